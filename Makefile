@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The extra for the newest CUDA that the driver supports; empty without a driver.
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *(12|13).*/,cuda\2/p' | head -n 1)
+
+.PHONY: run test lint
+
+run: $(VENV)/installed-test
+	$(BIN)/autotune run pool
+
+test: $(VENV)/installed-test
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8
+
+lint: $(VENV)/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	git ls-files -z '*.cu' '*.cuh' '*.h' '*.cpp' | xargs -0 $(BIN)/clang-format --dry-run --Werror
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*$(CUDA)]'
+	touch $@

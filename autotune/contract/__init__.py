@@ -1,0 +1,51 @@
+"""The values that a plugin declares. Nothing here touches a device."""
+
+from autotune.contract.config import Config, Value
+from autotune.contract.device import WIDEST_ALIGNMENT, Device
+from autotune.contract.errors import (
+    AutotuneError,
+    CompileError,
+    DeviceError,
+    Rejected,
+    UsageError,
+    require,
+)
+from autotune.contract.hooks import hookimpl
+from autotune.contract.op import Algorithm, Family, Op, Peer, Tolerance, Work
+from autotune.contract.plan import Argument, Divisor, Launch, Plan
+from autotune.contract.sizes import per_axis
+from autotune.contract.source import Kernel, Source
+from autotune.contract.tensor import FLOATS, Array, Signature, Tensor, ctype, numpy_dtype
+
+__all__ = [
+    "FLOATS",
+    "WIDEST_ALIGNMENT",
+    "Algorithm",
+    "Argument",
+    "Array",
+    "AutotuneError",
+    "CompileError",
+    "Config",
+    "Device",
+    "DeviceError",
+    "Divisor",
+    "Family",
+    "Kernel",
+    "Launch",
+    "Op",
+    "Peer",
+    "Plan",
+    "Rejected",
+    "Signature",
+    "Source",
+    "Tensor",
+    "Tolerance",
+    "UsageError",
+    "Value",
+    "Work",
+    "ctype",
+    "hookimpl",
+    "numpy_dtype",
+    "per_axis",
+    "require",
+]

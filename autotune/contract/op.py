@@ -1,0 +1,131 @@
+"""What a plugin declares: families of ops, each with its algorithms and its reference."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from autotune.contract.config import Config, Value
+from autotune.contract.device import Device
+from autotune.contract.errors import Rejected, require
+from autotune.contract.plan import Plan
+from autotune.contract.tensor import Signature
+
+Problem = TypeVar("Problem")
+
+Peer = Callable[..., Callable[[], object]]
+"""Takes one set of inputs as PyTorch tensors, by name, and returns the call to time."""
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """`plan(problem, device, **params)`, and the values that each parameter can take."""
+
+    plan: Callable[..., Plan]
+    space: Mapping[str, Sequence[Value]]
+    _: KW_ONLY
+    borrowed: Mapping[str, Value] = field(default_factory=dict)
+    """Parameters to override when a config is used for a problem that it was not tuned on."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(len(values) for values in self.space.values())
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """How far each floating-point output may be from the reference. Integers must be equal.
+
+    An element passes when `|out - ref| <= relative * |ref| + floor * rms(ref)`. A bound left as
+    None takes the default for the output's dtype.
+    """
+
+    relative: float | None = None
+    floor: float | None = None
+    l2: float | None = None
+    """If given, a bound on `‖out - ref‖ / ‖ref‖` as well."""
+    same_bits: bool = False
+    """Whether all configs must give identical bits on one device."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """The arithmetic in a problem, and the dtype whose peak rate bounds it."""
+
+    operations: int
+    unit: str
+
+
+@dataclass(frozen=True, eq=False)
+class Op(Generic[Problem]):
+    """One operation: what it computes, and the ways to launch it."""
+
+    name: str
+    """Unique among all plugins. Catalogues and caches refer to the op by it."""
+    problem: type[Problem]
+    """A frozen dataclass. `--dtype` and `--batch` set its fields of those names."""
+    tensors: Callable[[Problem], Signature]
+    reference: Callable[..., Any]
+    """`reference(problem, **inputs, **scalars)` gives the output, or a tuple of them, in NumPy."""
+    algorithms: Mapping[str, Algorithm]
+    _: KW_ONLY
+    default: Callable[[Problem, Device], Iterable[Config]] | None = None
+    """Configs for an untuned problem, best first. Parameters left out take their first value."""
+    inputs: Callable[[Problem, np.random.Generator], Mapping[str, Any]] | None = None
+    """Values for the inputs that cannot be random noise, such as indices."""
+    check: Callable[[Problem], Tolerance] | None = None
+    work: Callable[[Problem], Work] | None = None
+    samples: Sequence[Problem] = ()
+    """Small, awkward problems for conformance tests."""
+    peers: Callable[[Problem], Mapping[str, Peer]] | None = None
+
+    def configs(self) -> Iterator[Config]:
+        """Every point of every algorithm's space, valid or not."""
+        for name, algorithm in self.algorithms.items():
+            for values in itertools.product(*algorithm.space.values()):
+                yield Config(name, **dict(zip(algorithm.space, values, strict=True)))
+
+    def complete(self, config: Config) -> Config:
+        """`config` with every parameter, each taken from the declared space; else `Rejected`."""
+        require(config.algorithm in self.algorithms, f"{config.algorithm!r} is not an algorithm")
+        space = self.algorithms[config.algorithm].space
+        params = {name: values[0] for name, values in space.items()}
+        for name, value in config.params.items():
+            require(value in space.get(name, ()), f"{name}={value!r} is not in the space")
+            params[name] = space[name][space[name].index(value)]
+        return Config(config.algorithm, **params)
+
+    def plan(self, problem: Problem, device: Device, config: Config) -> Plan:
+        """The launches for `config`; `Rejected` if it cannot serve this problem and device."""
+        config = self.complete(config)
+        plan = self.algorithms[config.algorithm].plan(problem, device, **config.params)
+        for launch in plan.launches:
+            launch.require_fit(device)
+        return plan
+
+    def default_config(self, problem: Problem, device: Device) -> Config:
+        """The first of the plugin's defaults that is accepted, else the first in the space."""
+        preferred = self.default(problem, device) if self.default else ()
+        reasons: dict[str, str] = {}
+        for config in itertools.chain(preferred, self.configs()):
+            try:
+                self.plan(problem, device, config)
+            except Rejected as rejection:
+                reasons.setdefault(config.algorithm, f"{config.algorithm}: {rejection}")
+            else:
+                return self.complete(config)
+        raise Rejected(f"no config of {self.name} serves {problem} ({'; '.join(reasons.values())})")
+
+
+@dataclass(frozen=True)
+class Family:
+    """Related ops, and the problems that `autotune run NAME` tunes."""
+
+    name: str
+    ops: Sequence[Op[Any]]
+    catalog: Path | Sequence[Mapping[str, object]] = ()
+    """A TOML file, or its rows."""

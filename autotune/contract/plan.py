@@ -1,0 +1,96 @@
+"""A plan: the kernel launches that one config makes of one problem."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from autotune.contract.device import Device
+from autotune.contract.errors import require
+from autotune.contract.source import Kernel
+from autotune.contract.tensor import Tensor
+
+_GRID_LIMITS = (2**31 - 1, 65535, 65535)
+_BLOCK_LIMITS = (1024, 1024, 64)
+_THREAD_LIMIT = 1024
+
+
+@dataclass(frozen=True)
+class Divisor:
+    """An argument for `autotune::Divisor`, which divides by `value` with one multiplication."""
+
+    value: int
+
+    @property
+    def members(self) -> tuple[int, int, int]:
+        """The value, its multiplier and its shift."""
+        shift = (self.value - 1).bit_length()
+        return self.value, (2**32 * (2**shift - self.value)) // self.value + 1, shift
+
+
+Argument = str | int | float | np.generic | Divisor | tuple["Argument", ...] | None
+"""A kernel argument.
+
+A string names a tensor, a workspace or a run-time scalar. An int is an `int` and a float a `float`;
+a NumPy scalar keeps its type. None is a null pointer, and a tuple is a struct of its members.
+"""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel launch. A launch with no blocks is skipped."""
+
+    kernel: Kernel
+    grid: int | tuple[int, ...]
+    block: int | tuple[int, ...]
+    args: tuple[Argument, ...]
+    shared_bytes: int = 0
+    overlap: bool = False
+    """Let the kernel start while the one before it drains, on GPUs that can.
+
+    The kernel must call `autotune::await_previous_kernel()` before it touches global memory.
+    """
+
+    @property
+    def grid_xyz(self) -> tuple[int, ...]:
+        return _xyz(self.grid)
+
+    @property
+    def block_xyz(self) -> tuple[int, ...]:
+        return _xyz(self.block)
+
+    def require_fit(self, device: Device) -> None:
+        grid, block = self.grid_xyz, self.block_xyz
+        require(_within(grid, _GRID_LIMITS), f"a grid of {grid} exceeds {_GRID_LIMITS}")
+        require(
+            _within(block, _BLOCK_LIMITS) and 0 < math.prod(block) <= _THREAD_LIMIT,
+            f"a block of {block} is not within 1 to {_THREAD_LIMIT} threads",
+        )
+        require(
+            self.shared_bytes <= device.shared_bytes,
+            f"{self.shared_bytes} bytes of shared memory exceed the device's {device.shared_bytes}",
+        )
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Launches that run in order, and the scratch tensors that they share."""
+
+    launches: Sequence[Launch]
+    workspace: Mapping[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [launch.kernel for launch in self.launches]
+
+    def __hash__(self) -> int:
+        return hash((*self.launches, *self.workspace.items()))
+
+
+def _xyz(extent: int | tuple[int, ...]) -> tuple[int, ...]:
+    return (*extent, 1, 1)[:3] if isinstance(extent, tuple) else (extent, 1, 1)
+
+
+def _within(extent: tuple[int, ...], limits: tuple[int, ...]) -> bool:
+    return all(0 <= size <= limit for size, limit in zip(extent, limits, strict=True))

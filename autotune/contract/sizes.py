@@ -1,0 +1,20 @@
+"""Validation of the size arguments that spatial ops share."""
+
+import operator
+from collections.abc import Sequence
+
+_LARGEST_SIZE = 2**31 - 1
+
+
+def per_axis(name: str, value: int | Sequence[int], rank: int, least: int = 1) -> tuple[int, ...]:
+    """The argument `name` as `rank` ints of at least `least`. One int stands for every axis."""
+    given = value if isinstance(value, Sequence) else (value,)
+    try:
+        sizes = tuple(map(operator.index, given))
+    except TypeError:
+        raise TypeError(f"{name} must be an int or a tuple of ints, not {value!r}") from None
+    if len(sizes) not in (1, rank):
+        raise ValueError(f"{name} must be one int or {rank} of them, not {value!r}")
+    if not all(least <= size <= _LARGEST_SIZE for size in sizes):
+        raise ValueError(f"{name} must be from {least} to {_LARGEST_SIZE}, not {value!r}")
+    return sizes * (rank // len(sizes))

@@ -1,0 +1,84 @@
+"""Descriptions of an op's operands."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+Array = Any
+"""A CuPy array, a PyTorch tensor or a NumPy array."""
+
+FLOATS = ("float32", "float16", "bfloat16", "float64")
+
+CTYPES = {
+    "float32": "float",
+    "float16": "autotune::float16",
+    "bfloat16": "autotune::bfloat16",
+    "float64": "double",
+    "bool": "bool",
+    "int8": "signed char",
+    "uint8": "unsigned char",
+    "int16": "short",
+    "uint16": "unsigned short",
+    "int32": "int",
+    "uint32": "unsigned int",
+    "int64": "long long",
+    "uint64": "unsigned long long",
+}
+
+
+def ctype(dtype: str) -> str:
+    """The CUDA type for a dtype. The 16-bit floats are in `<autotune/numeric.cuh>`."""
+    return CTYPES[dtype]
+
+
+def numpy_dtype(dtype: str) -> np.dtype[Any]:
+    return np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """The shape and dtype of a dense, row-major array."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return numpy_dtype(self.dtype).itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    def __str__(self) -> str:
+        return f"shape {self.shape} and dtype {self.dtype}"
+
+
+@dataclass(frozen=True)
+class Signature:
+    """An op's operands for one problem. A name among both inputs and outputs works in place."""
+
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+    scalars: Mapping[str, np.generic] = field(default_factory=dict)
+    """Run-time arguments: each value gives the C type, and is the one used in tuning."""
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {**self.inputs, **self.outputs}
+
+    @property
+    def bytes_read(self) -> int:
+        return sum(tensor.nbytes for tensor in self.inputs.values())
+
+    @property
+    def bytes_written(self) -> int:
+        return sum(tensor.nbytes for tensor in self.outputs.values())

@@ -1,0 +1,15 @@
+"""Where autotune keeps its files."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+PACKAGE = Path(__file__).parent
+SHIPPED_RESULTS = PACKAGE / "cache"
+
+
+def cache_dir() -> Path:
+    """The folder for the user's results, with studies and binaries in subfolders."""
+    chosen = os.environ.get("AUTOTUNE_CACHE_DIR")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("autotune")
