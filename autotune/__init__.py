@@ -1,0 +1,58 @@
+"""A plugin-based CUDA autotuner. What this module exports is the whole public surface."""
+
+from autotune.contract import (
+    FLOATS,
+    Algorithm,
+    Array,
+    AutotuneError,
+    Config,
+    Device,
+    Divisor,
+    Family,
+    Kernel,
+    Launch,
+    Op,
+    Peer,
+    Plan,
+    Signature,
+    Source,
+    Tensor,
+    Tolerance,
+    Work,
+    ctype,
+    hookimpl,
+    numpy_dtype,
+    per_axis,
+    require,
+)
+from autotune.dispatch import dispatcher, explain
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "FLOATS",
+    "Algorithm",
+    "Array",
+    "AutotuneError",
+    "Config",
+    "Device",
+    "Divisor",
+    "Family",
+    "Kernel",
+    "Launch",
+    "Op",
+    "Peer",
+    "Plan",
+    "Signature",
+    "Source",
+    "Tensor",
+    "Tolerance",
+    "Work",
+    "ctype",
+    "dispatcher",
+    "explain",
+    "hookimpl",
+    "numpy_dtype",
+    "per_axis",
+    "require",
+]

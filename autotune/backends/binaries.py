@@ -1,0 +1,54 @@
+"""Compiled kernels, kept on disk under a hash of all that went into them."""
+
+import contextlib
+import hashlib
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+
+from autotune.contract import Kernel
+from autotune.paths import cache_dir
+from autotune.store.files import write_atomically
+
+
+class Binary(msgspec.Struct, frozen=True):
+    """A cubin or a shared library, and the symbol to launch."""
+
+    image: bytes
+    symbol: str
+    registers: int = 0
+    spilled_bytes: int = 0
+
+
+class Compiler(Protocol):
+    """Picklable, so that a process that can be killed may do the compiling."""
+
+    @property
+    def identity(self) -> str:
+        """The compiler's version, target and options."""
+
+    def compile(self, kernel: Kernel) -> Binary:
+        """Compile, or raise `CompileError`."""
+
+
+def stored_binary(compiler: Compiler, kernel: Kernel) -> Binary | None:
+    try:
+        return msgspec.msgpack.decode(_path(compiler, kernel).read_bytes(), type=Binary)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def build(compiler: Compiler, kernel: Kernel) -> Binary:
+    """The binary for `kernel`, compiled unless it is on disk."""
+    if binary := stored_binary(compiler, kernel):
+        return binary
+    binary = compiler.compile(kernel)
+    with contextlib.suppress(OSError):  # a full or read-only disk costs only a later compile
+        write_atomically(_path(compiler, kernel), msgspec.msgpack.encode(binary), durable=False)
+    return binary
+
+
+def _path(compiler: Compiler, kernel: Kernel) -> Path:
+    key = hashlib.sha256(f"{compiler.identity}\0{kernel.identity}".encode()).hexdigest()
+    return cache_dir() / "binaries" / key[:40]

@@ -1,0 +1,142 @@
+"""The host as a device: blocks are spread over its cores, and every launch is synchronous."""
+
+import ctypes
+import math
+import mmap
+import os
+import platform
+import re
+import tempfile
+import time
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.arguments import ArgumentBlock
+from autotune.backends.binaries import Binary, Compiler, build
+from autotune.backends.cpu.compiler import HOST_HEADERS, HostCompiler, compiler_version
+from autotune.backends.protocol import Enqueue, Memory, Stream, Timer
+from autotune.contract import WIDEST_ALIGNMENT, Device, DeviceError, Launch, Source
+
+_RUNTIME = Source(HOST_HEADERS.with_name("runtime.cpp")).kernel("nothing")
+_FENCE_BYTES = 1 << 16
+_NO_ACCESS = 0
+
+
+class CpuBackend:
+    name = serial = "cpu"
+    stream: Stream = 0
+
+    def __init__(self) -> None:
+        self.device = Device(
+            name=_processor(),
+            architecture=platform.machine(),
+            multiprocessors=_cores(),
+            capability=80,
+            shared_bytes=163 * 1024,
+            l2_bytes=1 << 20,
+        )
+        self.compiler: Compiler = HostCompiler(self.device.name)
+
+    def versions(self) -> dict[str, str]:
+        return {"compiler": compiler_version()}
+
+    def free_bytes(self) -> int:
+        return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+
+    def allocate(self, nbytes: int) -> Memory:
+        """Memory between two unreadable fences, ending as close to the second as it can."""
+        pages = nbytes + -nbytes % mmap.PAGESIZE
+        try:
+            region = mmap.mmap(-1, pages + 2 * _FENCE_BYTES, mmap.MAP_PRIVATE)
+        except (OSError, OverflowError):
+            raise DeviceError(f"out of memory: cannot allocate {nbytes:,} bytes") from None
+        start = ctypes.addressof(ctypes.c_char.from_buffer(region))
+        end = start + _FENCE_BYTES + pages
+        for fence in (start, end):
+            _libc().mprotect(ctypes.c_void_p(fence), ctypes.c_size_t(_FENCE_BYTES), _NO_ACCESS)
+        return Memory(end - nbytes - -nbytes % WIDEST_ALIGNMENT, nbytes, region)
+
+    def fill(self, memory: Memory, byte: int) -> None:
+        ctypes.memset(memory.address, byte, memory.nbytes)
+
+    def copy(self, target: Memory, source: Memory) -> None:
+        ctypes.memmove(target.address, source.address, source.nbytes)
+
+    def upload(self, target: Memory, array: np.ndarray[Any, Any]) -> None:
+        dense = np.ascontiguousarray(array)
+        ctypes.memmove(target.address, dense.ctypes.data, dense.nbytes)
+
+    def download(self, source: Memory, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+        array = np.empty(source.nbytes // dtype.itemsize, dtype)
+        ctypes.memmove(array.ctypes.data, source.address, source.nbytes)
+        return array
+
+    def synchronize(self) -> None:
+        pass
+
+    def bind(self, binary: Binary, launch: Launch, arguments: ArgumentBlock) -> Enqueue:
+        kernel = _Kernel.in_dll(_load(binary), binary.symbol)
+        arguments.require_sizes(launch.kernel.name, kernel.sizes[: kernel.parameters])
+        run = _runtime(self.device.name)
+        workers = min(self.device.multiprocessors, math.prod(launch.grid_xyz))
+        extents = (*launch.grid_xyz, *launch.block_xyz, launch.shared_bytes, workers)
+        geometry = (ctypes.c_uint * len(extents))(*extents)
+
+        def enqueue(stream: Stream) -> None:
+            if complaint := run(ctypes.byref(kernel), geometry, ctypes.c_void_p(arguments.address)):
+                raise DeviceError(f"{launch.kernel.name}: {complaint.decode()}")
+
+        return enqueue
+
+    def timer(self, call: Callable[[int], object], count: int) -> Timer:
+        def sample() -> float:
+            start = time.perf_counter()
+            for index in range(count):
+                call(index)
+            return 1e6 * (time.perf_counter() - start) / count
+
+        return lambda samples: [sample() for _ in range(samples)]
+
+
+class _Kernel(ctypes.Structure):
+    """`autotune::host::Kernel`."""
+
+    _fields_ = (
+        ("run_threads", ctypes.c_void_p),
+        ("parameters", ctypes.c_int),
+        ("sizes", ctypes.POINTER(ctypes.c_int)),
+    )
+
+
+@cache
+def _load(binary: Binary) -> ctypes.CDLL:
+    with tempfile.NamedTemporaryFile(prefix="autotune-", suffix=".so") as file:
+        file.write(binary.image)
+        file.flush()
+        return ctypes.CDLL(file.name)
+
+
+@cache
+def _runtime(processor: str) -> Any:
+    run = _load(build(HostCompiler(processor), _RUNTIME)).autotune_launch
+    run.restype = ctypes.c_char_p
+    return run
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = cpuinfo.exists() and re.search(r"model name\s*: (.+)", cpuinfo.read_text())
+    return model[1] if model else platform.processor() or "CPU"
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,99 @@
+"""Compiles CUDA source to a shared library for the host."""
+
+import hashlib
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from autotune.backends.binaries import Binary
+from autotune.contract import CompileError, DeviceError, Kernel
+
+HOST_HEADERS = Path(__file__).with_name("include")
+
+_OPTIONS = (
+    "-std=c++17",
+    "-O2",
+    "-march=native",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-fno-exceptions",
+    "-fno-strict-aliasing",  # CUDA code reinterprets memory freely
+    "-fno-math-errno",
+    "-ffp-contract=off",  # so that rounding does not depend on how a loop was unrolled
+    "-w",
+)
+_SANITIZERS = ("-fsanitize=bounds,alignment", "-fno-sanitize-recover=all")
+
+_DYNAMIC_SHARED = re.compile(
+    r"(?:extern\s+__shared__|__shared__\s+extern)\s+(?:__attribute__\s*\(\(.*?\)\)|alignas\(.*?\))?"
+    r"(?P<type>[^;]*?)\b(?P<name>\w+)\s*\[\s*\](?P<rows>[^;]*);"
+)
+
+
+@dataclass(frozen=True)
+class HostCompiler:
+    processor: str
+    """Part of the identity, because code is built for this processor's instructions."""
+    sanitize: bool = False
+
+    @property
+    def identity(self) -> str:
+        return f"{compiler_version()} {self.processor} {self._options} {_headers_digest()}"
+
+    @property
+    def _options(self) -> tuple[str, ...]:
+        return _OPTIONS + _SANITIZERS if self.sanitize else _OPTIONS
+
+    def compile(self, kernel: Kernel) -> Binary:
+        folders = (*kernel.source.include_dirs, HOST_HEADERS)
+        includes = [f"-I{folder}" for folder in folders]
+        text = f"#include <cuda_host.h>\n{kernel.translation_unit}AUTOTUNE_EXPORT({kernel.name})\n"
+        # Shared memory is rewritten after preprocessing, which reaches into headers and macros.
+        expanded = _run([*self._options, *includes, "-E", "-x", "c++", "-"], text)
+        with tempfile.TemporaryDirectory(prefix="autotune-") as folder:
+            library = Path(folder, "kernel.so")
+            link = ["-shared", "-pthread", "-o", str(library)]
+            _run([*self._options, "-x", "c++-cpp-output", "-", *link], _host_shared(expanded))
+            return Binary(library.read_bytes(), "autotune_kernel")
+
+
+@cache
+def compiler_version() -> str:
+    return _run(["--version"], "").splitlines()[0]
+
+
+def _host_shared(text: str) -> str:
+    """A block runs on one host thread, so its shared memory is that thread's own."""
+    dynamic = r"\g<type> (&\g<name>)[]\g<rows> = autotune::host::DynamicShared();"
+    text = _DYNAMIC_SHARED.sub(dynamic, text)
+    return re.sub(r"\b__shared__\b", "thread_local", text)
+
+
+def _run(arguments: list[str], text: str) -> str:
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    try:
+        done = subprocess.run(
+            [*compiler, *arguments],
+            input=text,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+    except OSError as error:
+        raise DeviceError(
+            f"the C++ compiler {compiler[0]!r} cannot be run; see `autotune doctor`"
+        ) from error
+    if done.returncode:
+        raise CompileError(done.stderr.strip())
+    return done.stdout
+
+
+@cache
+def _headers_digest() -> str:
+    headers = sorted(path for path in HOST_HEADERS.rglob("*") if path.is_file())
+    return hashlib.sha256(b"".join(header.read_bytes() for header in headers)).hexdigest()

@@ -1,0 +1,44 @@
+// Turns a `__global__` function into the `Kernel` that the runtime launches.
+#pragma once
+
+namespace autotune::host {
+
+template <int... positions>
+struct Positions {};
+
+template <auto function, class = decltype(function)>
+struct Exported;
+
+template <auto function, class... Parameters>
+struct Exported<function, void (*)(Parameters...)> {
+  template <int... positions>
+  static void call(void** arguments, Positions<positions...> = {}) {
+    if constexpr (sizeof...(positions) < sizeof...(Parameters)) {
+      call(arguments, Positions<positions..., sizeof...(positions)>());
+    } else {
+      function(*static_cast<Parameters*>(arguments[positions])...);
+    }
+  }
+
+  // Runs threads that have not begun. If one waits, the runtime calls this again on another stack,
+  // so a kernel without barriers is a plain loop.
+  static void run_threads(Block& block, void** arguments) {
+    const dim3 size = block.size;
+    const bool flat = size.x == block.threads;
+    while (block.started < block.threads) {
+      const unsigned thread = block.started++;
+      current = {&block, thread, {thread, 0, 0}};
+      if (!flat) threadIdx = {thread % size.x, thread / size.x % size.y, thread / size.x / size.y};
+      call(arguments);
+    }
+  }
+
+  static constexpr int sizes[] = {sizeof(Parameters)..., 0};
+  static constexpr Kernel kernel = {run_threads, sizeof...(Parameters), sizes};
+};
+
+}  // namespace autotune::host
+
+#define AUTOTUNE_EXPORT(...)                                                                       \
+  extern "C" __attribute__((visibility("default"))) const autotune::host::Kernel autotune_kernel = \
+      autotune::host::Exported<__VA_ARGS__>::kernel;

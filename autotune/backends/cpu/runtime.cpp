@@ -1,0 +1,200 @@
+// Runs a kernel's grid on the host.
+//
+// Host threads take blocks from a shared counter. Within a block, CUDA threads run one after
+// another on a fiber. One that waits keeps its fiber, and a new fiber carries on with the rest.
+// When none can run, the warps whose lanes have all arrived are released, or else the whole block.
+#include <pthread.h>
+
+#include "include/host/fiber.h"
+
+namespace autotune::host {
+namespace {
+
+constexpr size_t stack_bytes = 1 << 18;
+constexpr size_t shared_bytes = 1 << 18;
+constexpr unsigned most_threads = 1024;
+constexpr unsigned most_workers = 256;
+
+struct Geometry {
+  dim3 grid, block;
+  unsigned shared_bytes, workers;
+};
+
+struct Grid {
+  const Kernel& kernel;
+  const Geometry& geometry;
+  void** arguments;
+  unsigned long long next_block;
+  const char* complaint;
+};
+
+struct Fiber {
+  Context context;
+  char* stack;
+};
+
+class Scheduler : Block {
+ public:
+  Scheduler* next_idle;
+
+  void run(Grid& launched) {
+    active = this;
+    launch = &launched;
+    grid = launch->geometry.grid;
+    size = launch->geometry.block;
+    threads = size.x * size.y * size.z;
+    wait = suspend;
+    // Ending at the fence makes an overrun fault.
+    const size_t used = (launch->geometry.shared_bytes + 15) / 16 * 16;
+    dynamic_shared = shared + shared_bytes - used;
+
+    const unsigned long long blocks = 1ull * grid.x * grid.y * grid.z;
+    const unsigned long long batch = 1 + blocks / (64 * launch->geometry.workers);
+    for (;;) {
+      const auto first = __atomic_fetch_add(&launch->next_block, batch, __ATOMIC_RELAXED);
+      if (first >= blocks) return;
+      for (auto block = first; block < min(first + batch, blocks); ++block) {
+        index = dim3(block % grid.x, block / grid.x % grid.y, block / grid.x / grid.y);
+        __builtin_memset(dynamic_shared, 0xff, used);  // reading it unwritten gives NaN
+        if (!run_block()) return abandon("threads wait at different barriers, and none can go on");
+      }
+    }
+  }
+
+ private:
+  static inline thread_local Scheduler* active;
+
+  Grid* launch;
+  char* shared = fenced_memory(shared_bytes);
+  Context home;
+  Fiber fibers[most_threads];
+  Fiber* running;
+  struct {
+    Fiber* fiber;  // null unless the thread is waiting
+    unsigned lanes;
+  } waits[most_threads];
+  unsigned waiting;
+
+  bool run_block() {
+    started = 0;
+    for (Fiber* fiber = fibers; started < threads; ++fiber) {
+      if (!fiber->stack) fiber->stack = fenced_memory(stack_bytes);
+      // Stacks that all began at one page offset would evict each other from the cache.
+      const size_t stagger = (fiber - fibers) % 64 * 320;
+      fiber->context.prepare(fiber->stack, stack_bytes - stagger, fiber_main);
+      enter(fiber);
+    }
+    while (waiting) {
+      bool moved = false;
+      for (unsigned warp = 0; warp < threads; warp += warpSize) {
+        while (release_lanes(warp)) moved = true;
+      }
+      if (!moved && !release_block()) return false;
+    }
+    return true;
+  }
+
+  // Resumes one group of the warp's lanes that is complete: each waits for that group, or has
+  // ended.
+  bool release_lanes(unsigned warp) {
+    unsigned live = 0;
+    for (int lane = 0; lane < warpSize; ++lane)
+      live |= unsigned(!!waits[warp + lane].fiber) << lane;
+    for (unsigned untried = live; untried;) {
+      const unsigned lanes = waits[warp + __builtin_ctz(untried)].lanes;
+      unsigned arrived = 0;
+      for (int lane = 0; lane < warpSize; ++lane) {
+        arrived |= unsigned(waits[warp + lane].lanes == lanes) << lane;
+      }
+      arrived &= live;
+      untried &= ~arrived;
+      if (lanes == whole_block || (lanes & live & ~arrived)) continue;
+      for (; arrived; arrived &= arrived - 1) resume(warp + __builtin_ctz(arrived));
+      return true;
+    }
+    return false;
+  }
+
+  bool release_block() {
+    for (unsigned thread = 0; thread < threads; ++thread) {
+      if (waits[thread].fiber && waits[thread].lanes != whole_block) return false;
+    }
+    for (unsigned thread = 0; thread < threads; ++thread) {
+      if (waits[thread].fiber) resume(thread);
+    }
+    return true;
+  }
+
+  void resume(unsigned thread) {
+    Fiber* fiber = waits[thread].fiber;
+    waits[thread].fiber = nullptr;
+    --waiting;
+    enter(fiber);
+  }
+
+  void enter(Fiber* fiber) {
+    running = fiber;
+    switch_context(home, fiber->context);
+  }
+
+  void abandon(const char* complaint) {
+    __atomic_store_n(&launch->complaint, complaint, __ATOMIC_RELAXED);
+    __builtin_memset(waits, 0, sizeof waits);
+    __builtin_memset(posted, 0, sizeof posted);
+    waiting = 0;
+  }
+
+  static void fiber_main() {
+    Scheduler& self = *active;
+    self.launch->kernel.run_threads(self, self.launch->arguments);
+    switch_context(self.running->context, self.home);
+  }
+
+  static void suspend(Block& block, unsigned thread, unsigned lanes) {
+    Scheduler& self = static_cast<Scheduler&>(block);
+    self.waits[thread] = {self.running, lanes};
+    ++self.waiting;
+    switch_context(self.running->context, self.home);
+  }
+};
+
+// Schedulers are reused, because their stacks are slow to map.
+pthread_mutex_t idle_lock = PTHREAD_MUTEX_INITIALIZER;
+Scheduler* idle;
+
+void* work(void* grid) {
+  pthread_mutex_lock(&idle_lock);
+  Scheduler* scheduler = idle ? idle : new Scheduler();
+  idle = scheduler->next_idle;
+  pthread_mutex_unlock(&idle_lock);
+
+  scheduler->run(*static_cast<Grid*>(grid));
+
+  pthread_mutex_lock(&idle_lock);
+  scheduler->next_idle = idle;
+  idle = scheduler;
+  pthread_mutex_unlock(&idle_lock);
+  return nullptr;
+}
+
+}  // namespace
+
+// Returns null, or what went wrong.
+extern "C" __attribute__((visibility("default"))) const char* autotune_launch(
+    const Kernel& kernel, const Geometry& geometry, void** arguments) {
+  Grid grid = {kernel, geometry, arguments};
+  pthread_t helpers[most_workers];
+  unsigned count = 0;
+  while (count + 1 < min(geometry.workers, most_workers) &&
+         pthread_create(&helpers[count], nullptr, work, &grid) == 0) {
+    ++count;
+  }
+  work(&grid);
+  while (count) pthread_join(helpers[--count], nullptr);
+  return grid.complaint;
+}
+
+}  // namespace autotune::host
+
+// The runtime is built and cached as kernels are, and each of those exports one.
+__global__ void nothing() {}

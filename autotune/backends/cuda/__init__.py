@@ -1,0 +1,1 @@
+"""The CUDA back end. `nvrtc` needs no driver; `backend` needs a GPU."""

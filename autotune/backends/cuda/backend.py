@@ -1,0 +1,111 @@
+"""One CUDA GPU. CuPy owns the memory, the streams, the events and the graphs."""
+
+import itertools
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import cupy
+import numpy as np
+from cuda.bindings import driver
+
+from autotune.backends.arguments import ArgumentBlock
+from autotune.backends.binaries import Binary, Compiler
+from autotune.backends.cuda.driver import call, driver_version, identify
+from autotune.backends.cuda.launch import bind
+from autotune.backends.cuda.nvrtc import Nvrtc, nvrtc_version
+from autotune.backends.protocol import Enqueue, Memory, Stream, Timer
+from autotune.contract import DeviceError, Launch
+
+
+class CudaBackend:
+    def __init__(self, ordinal: int) -> None:
+        self.name = f"cuda:{ordinal}"
+        self.device, self.serial = identify(ordinal)
+        self.compiler: Compiler = Nvrtc(self.device.capability)
+        self._ordinal = ordinal
+
+    @cached_property
+    def _context(self) -> Any:
+        return call(driver.cuDevicePrimaryCtxRetain, call(driver.cuDeviceGet, self._ordinal))
+
+    @cached_property
+    def _stream(self) -> Any:
+        """Only measuring uses it, and measuring makes this GPU the current one."""
+        cupy.cuda.Device(self._ordinal).use()
+        return cupy.cuda.Stream(non_blocking=True)
+
+    @property
+    def stream(self) -> Stream:
+        return int(self._stream.ptr)
+
+    def versions(self) -> dict[str, str]:
+        return {"driver": driver_version(), "nvrtc": nvrtc_version(), "cupy": cupy.__version__}
+
+    def free_bytes(self) -> int:
+        with self._stream:
+            cupy.get_default_memory_pool().free_all_blocks()
+            return int(cupy.cuda.runtime.memGetInfo()[0])
+
+    def allocate(self, nbytes: int) -> Memory:
+        try:
+            with self._stream:
+                pointer = cupy.cuda.alloc(nbytes)
+        except cupy.cuda.memory.OutOfMemoryError:
+            raise DeviceError(f"out of GPU memory: cannot allocate {nbytes:,} bytes") from None
+        return Memory(pointer.ptr, nbytes, pointer)
+
+    def fill(self, memory: Memory, byte: int) -> None:
+        call(driver.cuMemsetD8Async, memory.address, byte, memory.nbytes, self.stream)
+
+    def copy(self, target: Memory, source: Memory) -> None:
+        self._transfer(target.address, source.address, source.nbytes)
+
+    def upload(self, target: Memory, array: np.ndarray[Any, Any]) -> None:
+        dense = np.ascontiguousarray(array)
+        self._transfer(target.address, dense.ctypes.data, dense.nbytes)
+        self.synchronize()
+
+    def download(self, source: Memory, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+        array = np.empty(source.nbytes // dtype.itemsize, dtype)
+        self._transfer(array.ctypes.data, source.address, source.nbytes)
+        self.synchronize()
+        return array
+
+    def synchronize(self) -> None:
+        call(driver.cuStreamSynchronize, self.stream)
+
+    def bind(self, binary: Binary, launch: Launch, arguments: ArgumentBlock) -> Enqueue:
+        return bind(self._context, self.device, binary, launch, arguments)
+
+    def timer(self, call: Callable[[int], object], count: int) -> Timer:
+        self._stream.begin_capture()
+        try:
+            for index in range(count):
+                call(index)
+        finally:
+            graph = self._stream.end_capture()
+
+        def replay(operands: object = call) -> None:  # the default keeps the operands alive
+            graph.launch(self._stream)
+
+        return self.replay_timer(replay, count)
+
+    def replay_timer(self, replay: Callable[[], object], count: int) -> Timer:
+        """A timer for a graph of `count` calls, which `replay` launches on this stream."""
+
+        def sample(samples: int) -> list[float]:
+            events = [cupy.cuda.Event() for _ in range(samples + 1)]
+            # The first replay is not timed: it keeps the GPU busy while the host queues the rest.
+            for event in events:
+                replay()
+                event.record(self._stream)
+            self.synchronize()
+            pairs = itertools.pairwise(events)
+            return [1000 * cupy.cuda.get_elapsed_time(*pair) / count for pair in pairs]
+
+        return sample
+
+    def _transfer(self, target: int, source: int, nbytes: int) -> None:
+        if nbytes:
+            call(driver.cuMemcpyAsync, target, source, nbytes, self.stream)

@@ -1,0 +1,82 @@
+"""Loads cubins and launches their kernels."""
+
+from functools import cache
+from typing import Any
+
+from cuda.bindings import driver
+
+from autotune.backends.arguments import ArgumentBlock
+from autotune.backends.binaries import Binary
+from autotune.backends.cuda.driver import call, failure
+from autotune.backends.protocol import Enqueue, Stream
+from autotune.contract import Device, Launch
+
+_FUNCTION = driver.CUfunction_attribute
+_ATTRIBUTE = driver.CUlaunchAttributeID
+_NO_CONTEXT = driver.CUresult.CUDA_ERROR_INVALID_CONTEXT
+_OVERLAP_CAPABILITY = 90
+
+
+def bind(
+    context: Any, device: Device, binary: Binary, launch: Launch, arguments: ArgumentBlock
+) -> Enqueue:
+    call(driver.cuCtxPushCurrent, context)
+    try:
+        function = _load(int(context), binary, device.shared_bytes)
+        arguments.require_sizes(launch.kernel.name, _parameter_sizes(function))
+    finally:
+        call(driver.cuCtxPopCurrent)
+
+    config = _launch_config(launch, device)
+    launch_kernel = driver.cuLaunchKernelEx
+    configured_stream = 0
+
+    def enqueue(stream: Stream) -> None:
+        nonlocal configured_stream
+        if stream != configured_stream:
+            config.hStream = configured_stream = stream
+        (status,) = launch_kernel(config, function, arguments.address, 0)
+        if status:
+            if status == _NO_CONTEXT:  # a thread has no context until it first uses the runtime
+                call(driver.cuCtxSetCurrent, context)
+                call(launch_kernel, config, function, arguments.address, 0)
+            else:
+                raise failure(status)
+
+    return enqueue
+
+
+@cache  # never unloaded: a captured graph may launch the function at any later time
+def _load(context: int, binary: Binary, shared_limit: int) -> Any:
+    module = call(driver.cuModuleLoadData, binary.image)
+    function = call(driver.cuModuleGetFunction, module, binary.symbol.encode())
+    static = call(
+        driver.cuFuncGetAttribute, _FUNCTION.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function
+    )
+    dynamic_limit = _FUNCTION.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    call(driver.cuFuncSetAttribute, function, dynamic_limit, shared_limit - static)
+    return function
+
+
+def _parameter_sizes(function: Any) -> list[int]:
+    sizes: list[int] = []
+    while True:
+        past_the_last, _, size = driver.cuFuncGetParamInfo(function, len(sizes))
+        if past_the_last:
+            return sizes
+        sizes.append(size)
+
+
+def _launch_config(launch: Launch, device: Device) -> Any:
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid_xyz
+    config.blockDimX, config.blockDimY, config.blockDimZ = launch.block_xyz
+    config.sharedMemBytes = launch.shared_bytes
+    attributes = []
+    if launch.overlap and device.capability >= _OVERLAP_CAPABILITY:
+        overlap = driver.CUlaunchAttribute()
+        overlap.id = _ATTRIBUTE.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        overlap.value.programmaticStreamSerializationAllowed = 1
+        attributes.append(overlap)
+    config.attrs, config.numAttrs = attributes, len(attributes)
+    return config

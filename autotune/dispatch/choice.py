@@ -1,0 +1,95 @@
+"""Which config a problem gets, and why."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal
+
+from autotune.contract import WIDEST_ALIGNMENT, Config, Device, Op, Rejected
+from autotune.dispatch.nearest import nearest_first
+from autotune.store import (
+    Entry,
+    Results,
+    Store,
+    StoreError,
+    problem_fields,
+    shipped_store,
+    user_store,
+)
+
+Origin = Literal["user", "shipped", "nearest", "default"]
+
+_NEIGHBOURS_TRIED = 32
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The config that a call gets."""
+
+    op: str
+    problem: Any
+    device: str
+    config: Config
+    origin: Origin
+    reason: str
+    time_us: float | None = None
+    """The stored time, if this very problem was tuned on today's source."""
+
+    def __str__(self) -> str:
+        return f"{self.op} on {self.device}: {self.config}\n{self.reason}"
+
+
+def choose(op: Op[Any], problem: object, device: Device) -> Choice:
+    """The first config that is accepted: the user's, the shipped, a neighbour's, the default."""
+    model = dataclasses.replace(device, alignment=WIDEST_ALIGNMENT)
+    passed_over = ""
+    for origin, entry in _stored(op, problem, model):
+        try:
+            config = op.complete(Config.from_dict(entry.config))
+            if origin == "nearest":
+                borrowed = op.algorithms[config.algorithm].borrowed
+                config = Config.from_dict({**config.as_dict(), **borrowed})
+            op.plan(problem, device, config)
+        except Rejected as rejection:
+            if origin != "nearest":
+                passed_over += f"The {origin} entry cannot serve this call: {rejection}. "
+            continue
+        current = origin != "nearest" and entry.is_current(op, problem, model)
+        reason = passed_over + _reason(origin, entry, current)
+        time_us = entry.time_us if current else None
+        return Choice(op.name, problem, device.name, config, origin, reason, time_us)
+    reason = passed_over + "No tuned entry fits, so this is the plugin's default."
+    config = op.default_config(problem, device)
+    return Choice(op.name, problem, device.name, config, "default", reason)
+
+
+@cache
+def loaded_results(store: Store, device: Device) -> Results:
+    try:
+        return store.read(device)
+    except StoreError as error:
+        warnings.warn(f"{error}; carrying on without it", stacklevel=2)
+        return Results(device=device)
+
+
+def _stored(op: Op[Any], problem: object, device: Device) -> Iterator[tuple[Origin, Entry]]:
+    stores: dict[Origin, Store] = {"user": user_store(), "shipped": shipped_store()}
+    others: list[Entry] = []
+    for origin, store in stores.items():
+        results = loaded_results(store, device)
+        if exact := results.find(op, problem):
+            yield origin, exact
+        others += [entry for entry in results.entries if entry.op == op.name and entry is not exact]
+    for entry in nearest_first(problem_fields(problem), others)[:_NEIGHBOURS_TRIED]:
+        yield "nearest", entry
+
+
+def _reason(origin: Origin, entry: Entry, current: bool) -> str:
+    if origin == "nearest":
+        return f"Borrowed from {entry.id}, the nearest tuned problem whose config fits."
+    where = "Tuned here" if origin == "user" else "Shipped with autotune"
+    if current:
+        return f"{where} as {entry.id}: {entry.time_us:.2f} ± {entry.spread_us:.2f} µs."
+    return f"{where} as {entry.id}, but stale: the source has changed since, so tune it again."

@@ -1,0 +1,81 @@
+"""What a cache file holds. docs/cache.md describes the format."""
+
+import hashlib
+from typing import Any
+
+import msgspec
+
+from autotune.contract import Config, Device, Op, Plan, Rejected, Value
+
+FORMAT = 1
+
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True):
+    """The best config found for one problem."""
+
+    id: str
+    op: str
+    problem: dict[str, Any]
+    config: dict[str, Value]
+    time_us: float
+    spread_us: float
+    default_time_us: float | None
+    """None if the default config failed."""
+    error: float
+    """`‖out - ref‖ / ‖ref‖`, for the worst output."""
+    source: str
+    versions: dict[str, str]
+
+    @property
+    def key(self) -> bytes:
+        return msgspec.json.encode((self.op, self.problem), order="sorted")
+
+    def is_current(self, op: Op[Any], problem: object, device: Device) -> bool:
+        """Whether today's source still makes the launches that were timed."""
+        try:
+            plan = op.plan(problem, device, Config.from_dict(self.config))
+        except Rejected:
+            return False
+        return fingerprint(op, plan) == self.source
+
+
+class Peaks(msgspec.Struct, frozen=True):
+    """A device's measured ceilings."""
+
+    read_gbps: float
+    write_gbps: float
+    tflops: dict[str, float] = {}
+
+
+class Results(msgspec.Struct, kw_only=True):
+    """One device's file."""
+
+    format: int = FORMAT
+    device: Device
+    peaks: Peaks | None = None
+    entries: list[Entry] = []
+
+    def find(self, op: Op[Any], problem: object) -> Entry | None:
+        fields = problem_fields(problem)
+        return next((e for e in self.entries if e.op == op.name and e.problem == fields), None)
+
+    def put(self, *entries: Entry) -> None:
+        """Add entries, each in place of any for the same problem."""
+        merged = {entry.key: entry for entry in (*self.entries, *entries)}
+        self.entries = [merged[key] for key in sorted(merged)]
+
+
+def problem_fields(problem: object) -> dict[str, Any]:
+    """A problem as it stands in a file."""
+    return msgspec.json.decode(msgspec.json.encode(problem), type=dict[str, Any])
+
+
+def fingerprint(op: Op[Any], plan: Plan) -> str:
+    """A hash of the plan's source with its headers, its launches, and the space it won in."""
+    launches = [
+        (launch.kernel.identity, launch.grid_xyz, launch.block_xyz, launch.shared_bytes)
+        for launch in plan.launches
+    ]
+    spaces = {name: dict(algorithm.space) for name, algorithm in op.algorithms.items()}
+    encoded = msgspec.json.encode((launches, spaces), enc_hook=list, order="sorted")
+    return hashlib.sha256(encoded).hexdigest()[:16]
