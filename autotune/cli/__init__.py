@@ -1,0 +1,30 @@
+"""The `autotune` command."""
+
+import sys
+
+import typer
+
+from autotune.cli import bench, cache, doctor, listing, run
+from autotune.cli.output import complain
+from autotune.contract import AutotuneError, UsageError
+
+app = typer.Typer(
+    help="Tune CUDA kernels, check every candidate, and dispatch to the winners.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"token_normalize_func": str.lower, "help_option_names": ["-h", "--help"]},
+)
+app.command("run")(run.run)
+app.command("list")(listing.list_families)
+app.command("bench")(bench.bench)
+app.add_typer(cache.app, name="cache")
+app.command("doctor")(doctor.doctor)
+
+
+def main() -> None:
+    try:
+        app(prog_name="autotune")
+    except AutotuneError as error:
+        complain(error)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,68 @@
+"""The figures that tables and `--json` give for a problem."""
+
+import statistics
+from collections.abc import Iterable
+from typing import Any
+
+from autotune.catalogue import Case
+from autotune.store import Peaks, problem_fields
+from autotune.tuning.bench import Benched
+from autotune.tuning.peaks import limit_us
+from autotune.tuning.run import Tuned
+from autotune.tuning.trial import Outcome
+
+Figures = dict[str, Any]
+
+
+def tuned_figures(tuned: Tuned, peaks: Peaks | None) -> Figures:
+    outcomes = [trial.outcome for trial in tuned.trials]
+    figures = _named(tuned.case) | {
+        "status": "failed" if not tuned.entry else "current" if tuned.skipped else "tuned",
+        "candidates": {str(o): outcomes.count(o) for o in Outcome if o in outcomes},
+    }
+    if not (entry := tuned.entry):
+        return figures | {"config": None, "time_us": None, "failure": tuned.failure}
+    return {
+        **figures,
+        "config": entry.config,
+        **_speed(tuned.case, entry.time_us, entry.spread_us, peaks),
+        "default_time_us": entry.default_time_us,
+        "gain": entry.default_time_us and entry.default_time_us / entry.time_us,
+    }
+
+
+def benched_figures(benched: Benched, peaks: Peaks | None) -> Figures:
+    timing = benched.timing
+    peers_us = {name: peer.time_us for name, peer in benched.peers.items()}
+    return {
+        **_named(benched.case),
+        "config": benched.choice.config.as_dict(),
+        "origin": benched.choice.origin,
+        **_speed(benched.case, timing.time_us, timing.spread_us, peaks),
+        "peers_us": peers_us,
+        "peer_failures": benched.peer_failures,
+        "speedup": min(peers_us.values()) / timing.time_us if peers_us else None,
+    }
+
+
+def geometric_mean(rows: Iterable[Figures], key: str) -> float | None:
+    values = [row[key] for row in rows if row.get(key)]
+    return statistics.geometric_mean(values) if values else None
+
+
+def _named(case: Case) -> Figures:
+    return {"id": case.id, "op": case.op.name, "problem": problem_fields(case.problem)}
+
+
+def _speed(case: Case, time_us: float, spread_us: float, peaks: Peaks | None) -> Figures:
+    signature = case.op.tensors(case.problem)
+    work = case.op.work(case.problem) if case.op.work else None
+    limit = limit_us(case.op, case.problem, peaks) if peaks else None
+    return {
+        "time_us": time_us,
+        "spread_us": spread_us,
+        "gbps": (signature.bytes_read + signature.bytes_written) / time_us / 1e3,
+        "tflops": work.operations / time_us / 1e6 if work else None,
+        "limit_us": limit,
+        "share": limit and limit / time_us,
+    }

@@ -1,0 +1,1 @@
+"""Compile, check, time and search: from a problem to a stored winner."""

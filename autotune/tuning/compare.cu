@@ -1,0 +1,69 @@
+// Compares a buffer with its reference, element by element, where the buffer lies.
+//
+// ACTUAL and EXPECTED are the two element types. With EXACT, integers must be equal and nothing
+// else is measured. Threads take CHUNK consecutive elements at a time, and each block adds its
+// findings to one `Verdict`.
+#include <autotune/numeric.cuh>
+
+using Count = unsigned long long;
+
+struct Verdict {
+  Count first_bad, bad, digest;
+  double error_squares, reference_squares;
+};
+
+__device__ __forceinline__ bool agree(double actual, double expected, double relative,
+                                      double absolute) {
+  if (actual == expected || (actual != actual && expected != expected)) return true;
+  return fabs(expected) < autotune::infinity() &&
+         fabs(actual - expected) <= relative * fabs(expected) + absolute;
+}
+
+// Summed over the elements, so it does not depend on the order in which they are visited.
+__device__ __forceinline__ Count mix(const ACTUAL& value, Count index) {
+  Count bits = 0;
+  memcpy(&bits, &value, sizeof value);
+  const Count product = (bits + (index + 1) * 0x9e3779b97f4a7c15) * 0xd6e8feb86659fd93;
+  return product ^ product >> 29;
+}
+
+__device__ __forceinline__ void add(Verdict& total, const Verdict& part) {
+  if (part.bad) atomicMin(&total.first_bad, part.first_bad);
+  if (part.bad) atomicAdd(&total.bad, part.bad);
+  if (part.digest) atomicAdd(&total.digest, part.digest);
+  if (part.error_squares) atomicAdd(&total.error_squares, part.error_squares);
+  if (part.reference_squares) atomicAdd(&total.reference_squares, part.reference_squares);
+}
+
+extern "C" __global__ void compare(const ACTUAL* actual, const EXPECTED* expected, Count count,
+                                   double relative, double absolute, Verdict* verdict) {
+  __shared__ Verdict block;
+  Verdict mine = {~0ull};
+  if (threadIdx.x == 0) block = mine;
+  __syncthreads();
+
+  const Count first = (Count(blockIdx.x) * blockDim.x + threadIdx.x) * CHUNK;
+  const Count step = Count(gridDim.x) * blockDim.x * CHUNK;
+  for (Count start = first; start < count; start += step) {
+    const Count end = start + CHUNK < count ? start + CHUNK : count;
+    for (Count i = start; i < end; ++i) {
+      mine.digest += mix(actual[i], i);
+#if EXACT
+      const bool good = actual[i] == expected[i];
+#else
+      const double got = autotune::Wide<ACTUAL>(actual[i]);
+      const double wanted = autotune::Wide<EXPECTED>(expected[i]);
+      const bool good = agree(got, wanted, relative, absolute);
+      if (good && fabs(wanted) < autotune::infinity()) {
+        mine.error_squares += (got - wanted) * (got - wanted);
+        mine.reference_squares += wanted * wanted;
+      }
+#endif
+      if (!good && mine.bad++ == 0) mine.first_bad = i;
+    }
+  }
+
+  add(block, mine);
+  __syncthreads();
+  if (threadIdx.x == 0) add(*verdict, block);
+}

@@ -1,0 +1,59 @@
+"""Compiles kernels in parallel, each in a process that can be killed."""
+
+import os
+import queue
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
+
+from autotune.backends.binaries import Binary, Compiler, build, stored_binary
+from autotune.contract import CompileError, Kernel
+from autotune.tuning.worker import Worker, WorkerLost
+
+_MOST_PROCESSES = 16
+
+
+class _Builder:
+    def __init__(self, compiler: Compiler) -> None:
+        self._compiler = compiler
+
+    def build(self, kernel: Kernel) -> Binary:
+        return build(self._compiler, kernel)
+
+
+class CompilePool:
+    def __init__(self, compiler: Compiler, timeout: float) -> None:
+        self.width = min(os.cpu_count() or 1, _MOST_PROCESSES)
+        self._compiler = compiler
+        self._timeout = timeout
+        self._threads = ThreadPoolExecutor(self.width)
+        self._workers = [Worker(_Builder, compiler) for _ in range(self.width)]
+        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
+        self._futures: dict[str, Future[Binary]] = {}
+        for worker in self._workers:
+            self._idle.put(worker)
+
+    def submit(self, kernel: Kernel) -> Future[Binary]:
+        """Start compiling, unless this kernel has been asked for already."""
+        if kernel.identity not in self._futures:
+            self._futures[kernel.identity] = self._threads.submit(self._build, kernel)
+        return self._futures[kernel.identity]
+
+    def _build(self, kernel: Kernel) -> Binary:
+        if binary := stored_binary(self._compiler, kernel):
+            return binary
+        worker = self._idle.get()
+        try:
+            built: Binary = worker.call("build", kernel, timeout=self._timeout)
+        except WorkerLost as error:
+            raise CompileError(f"the compiler was stopped: {error}") from None
+        finally:
+            self._idle.put(worker)
+        return built
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for worker in self._workers:
+            worker.stop()

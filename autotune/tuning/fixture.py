@@ -1,0 +1,119 @@
+"""A problem's inputs, and what the reference makes of them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from autotune.contract import (
+    FLOATS,
+    AutotuneError,
+    Op,
+    Signature,
+    Tensor,
+    Tolerance,
+    numpy_dtype,
+)
+
+HostArray = np.ndarray[Any, Any]
+
+# Relative bounds allow a 16-bit output one rounding; floors allow for the order of a long sum.
+_DEFAULT_BOUNDS = {
+    "float64": (1e-12, 1e-12),
+    "float32": (1e-5, 5e-5),
+    "float16": (2**-10, 1e-4),
+    "bfloat16": (2**-7, 1e-4),
+}
+_CHUNK = 1 << 20
+
+
+@dataclass(frozen=True)
+class Expected:
+    """An output's reference values. An element passes within `relative * |value| + absolute`."""
+
+    values: HostArray
+    relative: float = 0.0
+    absolute: float = 0.0
+    l2: float | None = None
+
+
+@dataclass(frozen=True)
+class Fixture:
+    signature: Signature
+    inputs: dict[str, HostArray]
+    expected: dict[str, Expected]
+
+
+def make_inputs(op: Op[Any], problem: object, seed: int) -> dict[str, HostArray]:
+    rng = np.random.default_rng(seed)
+    special = op.inputs(problem, rng) if op.inputs else {}
+    return {
+        name: _conformed(f"input {name}", special[name], tensor, tensor.dtype)
+        if name in special
+        else _noise(tensor, rng)
+        for name, tensor in op.tensors(problem).inputs.items()
+    }
+
+
+def make_fixture(op: Op[Any], problem: object, seed: int) -> Fixture:
+    signature = op.tensors(problem)
+    try:
+        inputs = make_inputs(op, problem, seed)
+        # The reference of an in-place op may well work in place too.
+        lent = {name: x.copy() if name in signature.outputs else x for name, x in inputs.items()}
+        answer = op.reference(problem, **lent, **signature.scalars)
+    except Exception as error:
+        raise AutotuneError(f"the reference raised {type(error).__name__}: {error}") from error
+    answers = answer if isinstance(answer, tuple) else (answer,)
+    if len(answers) != len(signature.outputs):
+        raise AutotuneError(f"the reference must return {', '.join(signature.outputs)}")
+    tolerance = op.check(problem) if op.check else Tolerance()
+    expected = {
+        name: _expected(name, values, tensor, tolerance)
+        for (name, tensor), values in zip(signature.outputs.items(), answers, strict=True)
+    }
+    return Fixture(signature, inputs, expected)
+
+
+def _noise(tensor: Tensor, rng: np.random.Generator) -> HostArray:
+    """Floats are uniform with unit variance, which NumPy draws four times faster than normals."""
+    dtype = numpy_dtype(tensor.dtype)
+    if tensor.dtype not in FLOATS:
+        return rng.integers(0, 2 if tensor.dtype == "bool" else 100, tensor.shape).astype(dtype)
+    noise = np.empty(tensor.size, dtype)
+    for start in range(0, tensor.size, _CHUNK):
+        chunk = noise[start : start + _CHUNK]
+        unit = rng.random(chunk.size, np.float64 if tensor.dtype == "float64" else np.float32)
+        chunk[:] = (unit - 0.5) * math.sqrt(12)
+    return noise.reshape(tensor.shape)
+
+
+def _expected(name: str, answer: Any, tensor: Tensor, tolerance: Tolerance) -> Expected:
+    label = f"the reference's {name}"
+    if tensor.dtype not in FLOATS or tolerance.relative == tolerance.floor == 0:
+        return Expected(_conformed(label, answer, tensor, tensor.dtype))
+    values = _conformed(label, answer, tensor, "float64" if tensor.itemsize == 8 else "float32")
+    relative, floor = _DEFAULT_BOUNDS[tensor.dtype]
+    relative = relative if tolerance.relative is None else tolerance.relative
+    floor = floor if tolerance.floor is None else tolerance.floor
+    finest_step = float(ml_dtypes.finfo(numpy_dtype(tensor.dtype)).smallest_subnormal)
+    return Expected(values, relative, floor * _rms(values) + finest_step, tolerance.l2)
+
+
+def _conformed(label: str, values: Any, tensor: Tensor, dtype: str) -> HostArray:
+    if np.shape(values) != tensor.shape:
+        raise AutotuneError(f"{label} has shape {np.shape(values)}, not {tensor.shape}")
+    return np.asarray(values, numpy_dtype(dtype), order="C")
+
+
+def _rms(values: HostArray) -> float:
+    """The root mean square of the finite values."""
+    flat, total = values.reshape(-1), 0.0
+    for start in range(0, flat.size, _CHUNK):
+        chunk = flat[start : start + _CHUNK]
+        if not np.isfinite(chunk).all():
+            chunk = chunk[np.isfinite(chunk)]
+        total += float(np.square(chunk, dtype=np.float64).sum())
+    return math.sqrt(total / max(flat.size, 1))

@@ -1,0 +1,44 @@
+"""An Optuna study over one problem's distinct, valid candidates."""
+
+import random
+from typing import Any
+
+import optuna
+
+from autotune.contract import Config, Device, Op, Plan, Rejected
+from autotune.tuning.trial import Trial
+
+
+def distinct_candidates(op: Op[Any], problem: object, device: Device) -> dict[Config, Plan]:
+    """The accepted configs, the default first, without those that repeat an earlier one's plan."""
+    configs: dict[Plan, Config] = {}
+    for config in (op.default_config(problem, device), *op.configs()):
+        try:
+            configs.setdefault(op.plan(problem, device, config), config)
+        except Rejected:
+            continue
+    return {config: plan for plan, config in configs.items()}
+
+
+class Search:
+    """Proposes each candidate at most once: `first` in order, then the rest at random."""
+
+    def __init__(self, candidates: list[Config], first: list[Config], seed: int) -> None:
+        rest = [config for config in candidates if config not in first]
+        random.Random(seed).shuffle(rest)
+        self._queue = [*first, *rest]
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self._study = optuna.create_study()
+        self._running: dict[Config, optuna.Trial] = {}
+
+    def ask(self, count: int) -> list[Config]:
+        batch, self._queue = self._queue[:count], self._queue[count:]
+        self._running |= {config: self._study.ask() for config in batch}
+        return batch
+
+    def tell(self, trial: Trial) -> None:
+        running = self._running.pop(trial.config)
+        if trial.timing:
+            self._study.tell(running, trial.timing.time_us)
+        else:
+            self._study.tell(running, state=optuna.trial.TrialState.FAIL)

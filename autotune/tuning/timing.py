@@ -1,0 +1,57 @@
+"""The timing method, which is the same for candidates, peers and peaks."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from autotune.backends.protocol import Timer
+from autotune.contract import Device
+
+_L2_MULTIPLE = 4
+_MOST_SETS = 128
+_MOST_CALLS = 512
+_REPLAY_US = 2_000.0
+_LONGEST_REPLAY_US = 20_000.0
+_SAMPLES_A_ROUND = 3
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The median time of a call, and half the interquartile range of the samples."""
+
+    time_us: float
+    spread_us: float
+
+    @classmethod
+    def of(cls, samples: Sequence[float]) -> Self:
+        if len(samples) == 1:
+            return cls(samples[0], 0.0)
+        low, median, high = statistics.quantiles(samples, method="inclusive")
+        return cls(median, (high - low) / 2)
+
+
+def operand_sets(device: Device, nbytes: int) -> int:
+    """How many copies of `nbytes` of operands it takes to keep them out of the L2."""
+    return min(math.ceil(_L2_MULTIPLE * device.l2_bytes / max(nbytes, 1)), _MOST_SETS)
+
+
+def steady_timer(make_timer: Callable[[int], Timer], sets: int, call_us: float) -> Timer:
+    """A timer with enough calls to hide the cost of starting them, in whole rotations."""
+    calls = min(math.ceil(_REPLAY_US / max(call_us, 1.0)), _MOST_CALLS)
+    if sets * call_us < _LONGEST_REPLAY_US:
+        calls += -calls % sets
+    return make_timer(calls)
+
+
+def interleave(
+    timers: Sequence[Timer], rounds: int, samples: int = _SAMPLES_A_ROUND
+) -> list[Timing]:
+    """Time contenders in turn, so that a drifting clock or temperature favours none."""
+    taken: list[list[float]] = [[] for _ in timers]
+    for turn in range(rounds):
+        for index in range(len(timers)):
+            contender = (index + turn) % len(timers)
+            taken[contender] += timers[contender](samples)
+    return [Timing.of(samples) for samples in taken]

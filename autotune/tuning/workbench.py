@@ -1,0 +1,69 @@
+"""The worker's side of tuning: it holds one problem on the device, and tries candidates on it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from autotune.backends import open_backend
+from autotune.backends.binaries import Binary
+from autotune.backends.program import Program
+from autotune.contract import Plan
+from autotune.store import Peaks
+from autotune.tuning.checker import Checked, Checker
+from autotune.tuning.compare import Comparer
+from autotune.tuning.fixture import Fixture
+from autotune.tuning.operands import Rotation, require_room
+from autotune.tuning.peaks import measure_peaks
+from autotune.tuning.timing import Timing, interleave
+
+_FIRST_SAMPLES = 2
+_MORE_SAMPLES = 4
+_SECONDS_A_CANDIDATE = 0.1
+
+
+@dataclass(frozen=True)
+class Compiled:
+    plan: Plan
+    binaries: Sequence[Binary]
+
+
+class Workbench:
+    def __init__(self, device: str) -> None:
+        self._backend = open_backend(device)
+        self._comparer = Comparer(self._backend)
+
+    def peaks(self) -> Peaks:
+        return measure_peaks(self._backend)
+
+    def unload(self) -> None:
+        for part in ("_checker", "_rotation"):
+            vars(self).pop(part, None)
+
+    def require_room(self, nbytes: int) -> None:
+        self.unload()
+        require_room(self._backend, nbytes)
+
+    def load(self, fixture: Fixture) -> None:
+        self.unload()
+        self._signature = fixture.signature
+        self._checker = Checker(self._backend, self._comparer, fixture)
+        self._rotation = Rotation(self._backend, fixture.signature, self._checker.inputs)
+
+    def measure(self, candidate: Compiled, slow_us: float) -> tuple[Checked, Timing]:
+        """Check a candidate and only then time it, briefly if it takes longer than `slow_us`."""
+        program = self._program(candidate)
+        checked = self._checker.check(program, candidate.plan)
+        start = time.perf_counter()
+        timer = self._rotation.timer(program, candidate.plan)
+        samples = timer(_FIRST_SAMPLES if self._backend.device.is_gpu else 1)
+        if min(samples) < slow_us and time.perf_counter() - start < _SECONDS_A_CANDIDATE:
+            samples += timer(_MORE_SAMPLES)
+        return checked, Timing.of(samples)
+
+    def race(self, candidates: Sequence[tuple[Compiled, float]]) -> list[Timing]:
+        """Time checked candidates side by side. Each comes with its rough time."""
+        timers = [self._rotation.timer(self._program(c), c.plan, us) for c, us in candidates]
+        return interleave(timers, 5) if self._backend.device.is_gpu else interleave(timers, 2, 1)
+
+    def _program(self, candidate: Compiled) -> Program:
+        return Program(self._backend, candidate.plan, self._signature, candidate.binaries)
