@@ -1,0 +1,1 @@
+"""The built-in families. Each is an ordinary plugin."""

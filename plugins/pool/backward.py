@@ -1,0 +1,76 @@
+"""The backward algorithms. All gather, so each input's gradient is added up in a fixed order."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
+from autotune.plugins.pool.layout import (
+    VECTORS,
+    Layout,
+    ceil_div,
+    is_global,
+    sliding_axes,
+    widest_vector,
+)
+from autotune.plugins.pool.problems import Pool
+
+_CELLS = Source(Path(__file__).with_name("cells.cu"))
+_GATHER = Source(Path(__file__).with_name("gather.cu"))
+_BROADCAST = Source(Path(__file__).with_name("broadcast.cu"))
+
+_MOST_UNROLLED_STORES = 32
+_MOST_GRADIENTS = 80  # kept in one thread's registers
+
+
+def cells(pool: Pool, device: Device, tile: int, vector: int, threads: int) -> Plan:
+    axes = sliding_axes(pool)
+    tiles = [tile, 1, 1][: len(axes)]
+    pairs = list(zip(axes, tiles, strict=True))
+    stores = math.prod(axis.stride * count for axis, count in pairs)
+    gradients = math.prod((axis.extent - 1) // axis.stride + count for axis, count in pairs)
+    require(stores <= _MOST_UNROLLED_STORES, "the stride is too large to unroll")
+    require(gradients * max(vector, 2) <= _MOST_GRADIENTS, "the windows do not fit in registers")
+    require(tile <= axes[0].outputs, "the tile is longer than the output")
+    steps = [ceil_div(axis.size + axis.padding, axis.stride * count) for axis, count in pairs]
+    return _plan(_CELLS, Layout(pool, device, axes, steps, vector, threads, pool.is_max), tile)
+
+
+def gather(pool: Pool, device: Device, tile: int, vector: int, threads: int) -> Plan:
+    first, *rest = pool.size
+    require(tile <= first, "the tile is longer than the input")
+    steps = [ceil_div(first, tile), *rest]
+    layout = Layout(pool, device, pool.axes, steps, vector, threads, pool.is_max)
+    return _plan(_GATHER, layout, tile)
+
+
+def broadcast(pool: Pool, device: Device, tile: int, vector: int, threads: int) -> Plan:
+    require(is_global(pool), "the window is not the whole plane")
+    plane = math.prod(pool.size)
+    require(tile <= plane, "the tile is larger than the input")
+    layout = Layout(pool, device, pool.axes, [ceil_div(plane, tile)], vector, threads, pool.is_max)
+    return _plan(_BROADCAST, layout, tile)
+
+
+def _plan(source: Source, layout: Layout, tile: int) -> Plan:
+    kernel = layout.kernel(source, f"pool_{source.path.stem}", TILE=tile)
+    args = ("grad", layout.indices, "grad_x", layout.shape)
+    return Plan([Launch(kernel, layout.blocks, layout.threads, args, overlap=True)])
+
+
+def default(pool: Pool, device: Device) -> Iterator[Config]:
+    vector = widest_vector(pool, device, pool.is_max)
+    yield Config("broadcast", tile=4, vector=vector, threads=256)
+    yield Config("cells", tile=1, vector=vector, threads=256)
+    yield Config("gather", tile=1, vector=vector, threads=256)
+
+
+_THREADS = (256, 128, 512, 64)
+
+ALGORITHMS = {
+    "gather": Algorithm(gather, {"tile": (1, 4), "vector": VECTORS, "threads": (256, 128)}),
+    "cells": Algorithm(cells, {"tile": (1, 2, 4), "vector": VECTORS, "threads": _THREADS}),
+    "broadcast": Algorithm(
+        broadcast, {"tile": (1, 2, 4, 8), "vector": VECTORS, "threads": _THREADS}
+    ),
+}

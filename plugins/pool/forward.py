@@ -1,0 +1,101 @@
+"""The forward algorithms, and which to use untuned."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from autotune import Algorithm, Config, Device, Launch, Plan, Source, Tensor, require
+from autotune.plugins.pool.layout import (
+    VECTORS,
+    Layout,
+    ceil_div,
+    is_global,
+    sliding_axes,
+    widest_vector,
+)
+from autotune.plugins.pool.problems import Pool
+
+_WINDOW = Source(Path(__file__).with_name("window.cu"))
+_REDUCE = Source(Path(__file__).with_name("reduce.cu"))
+
+_MOST_UNROLLED_LOADS = 64
+_MOST_RESULTS = 32  # kept in one thread's registers
+_LONGEST_SUM = 4096  # past this, one thread's float32 sum loses too much
+
+
+def window(pool: Pool, device: Device, tile: int, vector: int, threads: int) -> Plan:
+    axes = first, *rest = sliding_axes(pool)
+    rows = (tile - 1) * first.stride + first.extent
+    loads = rows * math.prod(axis.kernel for axis in rest)
+    require(loads <= _MOST_UNROLLED_LOADS, "the window is too large to unroll")
+    require(tile * vector <= _MOST_RESULTS, "the tile does not fit in registers")
+    require(tile <= first.outputs, "the tile is longer than the output")
+    steps = [ceil_div(first.outputs, tile), *(axis.outputs for axis in rest)]
+    layout = Layout(pool, device, axes, steps, vector, threads, pool.writes_indices)
+    kernel = layout.kernel(_WINDOW, "pool_window", TILE=tile)
+    args = ("x", "y", layout.indices, layout.shape)
+    return Plan([Launch(kernel, layout.blocks, threads, args, overlap=True)])
+
+
+def direct(pool: Pool, device: Device, tile: int, vector: int, threads: int) -> Plan:
+    """One thread for each output vector."""
+    require(pool.taps <= _LONGEST_SUM, "the window is too large for one thread")
+    require(tile == 1 or tile <= pool.taps, "the tile is larger than the window")
+    return _reduce(_outputs(pool, device, vector, threads), tile, lanes=threads, splits=1)
+
+
+def split(pool: Pool, device: Device, tile: int, vector: int, threads: int, waves: int) -> Plan:
+    """Many threads for each output vector, in about `waves` blocks for each multiprocessor."""
+    layout = _outputs(pool, device, vector, threads)
+    lanes = min(32, 1 << (max(pool.channels // vector, 1) - 1).bit_length())
+    taps_a_turn = threads // lanes * tile
+    require(taps_a_turn <= 2 * pool.taps, "the window is too small to share")
+    turns = ceil_div(pool.taps, taps_a_turn)
+    wanted = waves * device.multiprocessors // max(ceil_div(layout.items, lanes), 1)
+    splits = max(min(wanted, turns), min(ceil_div(turns * tile, _LONGEST_SUM), 65535))
+    return _reduce(layout, tile, lanes, splits)
+
+
+def _outputs(pool: Pool, device: Device, vector: int, threads: int) -> Layout:
+    steps = [axis.outputs for axis in pool.axes]
+    return Layout(pool, device, pool.axes, steps, vector, threads, pool.writes_indices)
+
+
+def _reduce(layout: Layout, tile: int, lanes: int, splits: int) -> Plan:
+    pool, threads = layout.pool, layout.threads
+    defines = {"TILE": tile, "LANES": lanes, "SPLIT": splits > 1, "GLOBAL": is_global(pool)}
+    blocks = ceil_div(layout.items, lanes)
+    args = ("x", "y", layout.indices, "partials" if splits > 1 else None, layout.shape)
+    kernel = layout.kernel(_REDUCE, "pool_reduce", **defines)
+    reduce = Launch(kernel, (blocks, splits), threads, args, overlap=True)
+    if splits == 1:
+        return Plan([reduce])
+    kernel = layout.kernel(_REDUCE, "pool_merge", **defines | {"TILE": 1})
+    merge_args = ("partials", splits, "y", layout.indices, layout.shape)
+    merge = Launch(kernel, blocks, threads, merge_args, overlap=True)
+    # A sum or a maximum, and for a maximum its position in a field no wider.
+    partials = (splits, layout.items, 1 + pool.is_max, layout.vector)
+    dtype = "float64" if pool.dtype == "float64" else "float32"
+    return Plan([reduce, merge], {"partials": Tensor(partials, dtype)})
+
+
+def default(pool: Pool, device: Device) -> Iterator[Config]:
+    vector = widest_vector(pool, device, pool.writes_indices)
+    fills_the_device = pool.output.size // vector >= 512 * device.multiprocessors
+    if fills_the_device or pool.taps <= 16:
+        yield Config("window", tile=1, vector=vector, threads=256)
+        yield Config("direct", tile=4, vector=vector, threads=256)
+    yield Config("split", tile=4, vector=vector, threads=256, waves=8)
+    yield Config("direct", tile=4, vector=vector, threads=128)
+    yield Config("direct", tile=1, vector=vector, threads=128)
+
+
+_THREADS = (256, 128, 512, 64)
+
+ALGORITHMS = {
+    "window": Algorithm(window, {"tile": (1, 2, 4, 8), "vector": VECTORS, "threads": _THREADS}),
+    "direct": Algorithm(direct, {"tile": (1, 4), "vector": VECTORS, "threads": (256, 128)}),
+    "split": Algorithm(
+        split, {"tile": (4, 8), "vector": VECTORS, "threads": (256, 512), "waves": (8, 4, 16, 32)}
+    ),
+}
