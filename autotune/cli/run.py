@@ -1,5 +1,6 @@
 """`autotune run`."""
 
+from collections import Counter
 from typing import Annotated
 
 import typer
@@ -13,7 +14,7 @@ from autotune.reports.tables import plain, run_table
 from autotune.store import user_store
 from autotune.tuning.run import Tuned, tune_cases
 from autotune.tuning.settings import CPU_TRIALS, GPU_TRIALS, Settings
-from autotune.tuning.trial import Trial
+from autotune.tuning.trial import Outcome, Trial
 
 _INTERRUPTED = 130
 _TRIALS_HELP = (
@@ -28,15 +29,21 @@ def run(
     dtype: options.Dtype = None,
     batch: options.Batch = None,
     trials: Annotated[int | None, typer.Option(min=1, help=_TRIALS_HELP)] = None,
+    timeout: Annotated[
+        float, typer.Option(min=0.1, metavar="SECONDS", help="For each compile and measurement.")
+    ] = Settings.timeout,
     seed: options.Seed = 0,
     force: Annotated[bool, typer.Option("--force", help="Tune what is current too.")] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Say why each failed candidate failed.")
+    ] = False,
     device: options.DeviceName = "auto",
     json: options.Json = False,
 ) -> None:
     """Tune problems, and store each winner in this device's cache."""
     cases = options.select_cases(families, catalog, problem, dtype, batch)
     backend = options.open_device(device)
-    settings = Settings(trials=trials, seed=seed, force=force)
+    settings = Settings(trials=trials, seed=seed, force=force, timeout=timeout)
     finished: list[Tuned] = []
     try:
         with _Progress(len(cases)) as progress:
@@ -53,12 +60,25 @@ def run(
     elif rows:
         show(run_table(rows))
         show(f"Cache: {user_store().path(backend.device)}")
+    _tell_outcomes(finished, verbose)
     for tuned in finished:
         if not tuned.entry:
             complain(f"{tuned.case.id}: {tuned.failure}")
     if len(finished) < len(cases):
         raise typer.Exit(_INTERRUPTED)
     raise typer.Exit(int(any(not tuned.entry for tuned in finished)))
+
+
+def _tell_outcomes(finished: list[Tuned], verbose: bool) -> None:
+    trials = [(tuned.case, trial) for tuned in finished for trial in tuned.trials]
+    failures = [(case, trial) for case, trial in trials if trial.outcome is not Outcome.PASSED]
+    if verbose:
+        for case, trial in failures:
+            tell(f"{case.id}: {trial.config}: {trial.outcome}: {trial.reason}")
+    if counts := Counter(trial.outcome for _, trial in trials):
+        tally = ", ".join(f"{counts[outcome]} {outcome}" for outcome in Outcome if counts[outcome])
+        hint = " --verbose gives the reasons." if failures and not verbose else ""
+        tell(f"Candidates: {tally}.{hint}")
 
 
 class _Progress(Progress):

@@ -1,5 +1,6 @@
 """The loop over problems, which stores each winner as soon as it is known."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -45,7 +46,10 @@ def tune_cases(
 
     def current_entry(case: Case) -> Entry | None:
         entry = None if settings.force else stored.find(case.op, case.problem)
-        return entry if entry and entry.is_current(case.op, case.problem, device) else None
+        with contextlib.suppress(Exception):  # a plan that raises is reported when it is tuned
+            if entry and entry.is_current(case.op, case.problem, device):
+                return entry
+        return None
 
     current = {case: entry for case in cases if (entry := current_entry(case))}
     pending = [case for case in cases if case not in current]
@@ -80,7 +84,7 @@ def _tune_case(
     tuned = Tuned(case)
 
     def record(trial: Trial) -> None:
-        tuned.trials.append(trial)
+        tuned.trials = [t for t in tuned.trials if t.config != trial.config] + [trial]
         on_trial(case, trial)
 
     try:

@@ -1,22 +1,33 @@
 """An Optuna study over one problem's distinct, valid candidates."""
 
 import random
+from collections.abc import Callable
 from typing import Any
 
 import optuna
 
 from autotune.contract import Config, Device, Op, Plan, Rejected
-from autotune.tuning.trial import Trial
+from autotune.tuning.trial import Outcome, Trial, describe
 
 
-def distinct_candidates(op: Op[Any], problem: object, device: Device) -> dict[Config, Plan]:
+def distinct_candidates(
+    op: Op[Any], problem: object, device: Device, on_trial: Callable[[Trial], None]
+) -> dict[Config, Plan]:
     """The accepted configs, the default first, without those that repeat an earlier one's plan."""
     configs: dict[Plan, Config] = {}
-    for config in (op.default_config(problem, device), *op.configs()):
+    raised: set[Config] = set()
+    for config in (*(op.default(problem, device) if op.default else ()), *op.configs()):
         try:
+            config = op.complete(config)
             configs.setdefault(op.plan(problem, device, config), config)
         except Rejected:
             continue
+        except Exception as error:
+            if config not in raised:
+                raised.add(config)
+                on_trial(Trial(config, Outcome.NOT_PLANNED, reason=describe(error)))
+    if not configs and not raised:
+        op.default_config(problem, device)  # raises, with each algorithm's reason
     return {config: plan for plan, config in configs.items()}
 
 
