@@ -1,22 +1,39 @@
-"""Finds plugins and gathers their families."""
+"""Finds plugins and gathers their families. A faulty plugin is named, and left out."""
 
+import hashlib
 import importlib
+import importlib.machinery
+import importlib.metadata
+import importlib.util
+import os
 import pkgutil
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pluggy
 
-from autotune.contract import Family, Op, hooks
-from autotune.contract.names import match_name
+from autotune.contract import AutotuneError, Family, Op, UsageError, hooks
+from autotune.contract.blame import blame
+from autotune.contract.names import match_name, unknown_name
+
+PLUGINS_VARIABLE = "AUTOTUNE_PLUGINS"
+"""Lists plugin files, separated as in `PATH`."""
 
 _BUILT_IN = "autotune.plugins"
+_HOOK = hooks.autotune_families.__name__
 
 
 @dataclass(frozen=True)
 class Registry:
     families: dict[str, Family]
+    faults: dict[str, str] = field(default_factory=dict)
+    """The plugins that were left out, each with the reason."""
 
     @property
     def ops(self) -> dict[str, Op[Any]]:
@@ -24,21 +41,114 @@ class Registry:
 
     def select(self, names: Iterable[str]) -> list[Family]:
         """The families called `names`, or all of them if there are no names."""
-        chosen = dict.fromkeys(match_name("family", name, self.families) for name in names)
+        try:
+            chosen = dict.fromkeys(match_name("family", name, self.families) for name in names)
+        except UsageError as error:
+            if self.faults:
+                raise UsageError(f"{error} (not loaded: {', '.join(self.faults)})") from None
+            raise
         return [self.families[name] for name in chosen or self.families]
 
 
 def load_registry() -> Registry:
+    """The families of the built-in plugins, the installed ones and the listed files.
+
+    Of two plugins that claim one name, the earlier in that order keeps it.
+    """
+    families: list[Family] = []
+    faults: dict[str, str] = {}
+    owners: dict[tuple[str, str], str] = {}
+    seen: list[object] = []
+    for label, load in (*_built_in(), *_installed(), *_files()):
+        try:
+            plugin = load()
+            if plugin not in seen:
+                seen.append(plugin)
+                declared = _families(plugin)
+                owners = _claimed(owners, declared, label)
+                families += declared
+        except (Exception, SystemExit) as error:
+            faults[label] = blame(error)
+            warnings.warn(f"the plugin {label} is left out: {faults[label]}", stacklevel=1)
+    return Registry({f.name: f for f in sorted(families, key=lambda f: f.name)}, faults)
+
+
+def plugin_files() -> list[Path]:
+    listed = os.environ.get(PLUGINS_VARIABLE, "").split(os.pathsep)
+    return list(dict.fromkeys(Path(name).expanduser().resolve() for name in listed if name))
+
+
+_Found = Iterator[tuple[str, Callable[[], object]]]
+
+
+def _built_in() -> _Found:
+    package = importlib.import_module(_BUILT_IN)
+    for module in pkgutil.iter_modules(package.__path__, f"{_BUILT_IN}."):
+        yield module.name, partial(importlib.import_module, module.name)
+
+
+def _installed() -> _Found:
+    for entry in sorted(importlib.metadata.entry_points(group=hooks.PROJECT), key=lambda e: e.name):
+        yield entry.value, entry.load
+
+
+def _files() -> _Found:
+    for path in plugin_files():
+        yield str(path), partial(_import_file, path)
+
+
+def _import_file(path: Path) -> object:
+    """Import under a name of its own, so that a file called random.py hides no other module."""
+    name = f"autotune_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    if name in sys.modules:
+        return sys.modules[name]
+    if not path.is_file():
+        raise AutotuneError("there is no such file")
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # it may import its neighbours, as a script can
+    loader = importlib.machinery.SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        # Not through the bytecode cache, which misses an edit made within the same second.
+        exec(loader.source_to_code(path.read_bytes(), path), vars(module))
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def _families(plugin: object) -> list[Family]:
     manager = pluggy.PluginManager(hooks.PROJECT)
     manager.add_hookspecs(hooks)
-    for module in _built_in_modules():
-        manager.register(importlib.import_module(module))
-    manager.load_setuptools_entrypoints(hooks.PROJECT)
-    manager.check_pending()
-    found = [family for families in manager.hook.autotune_families() for family in families]
-    return Registry({family.name: family for family in sorted(found, key=lambda f: f.name)})
+    try:
+        manager.register(plugin)
+    except pluggy.PluginValidationError as error:
+        raise AutotuneError(re.sub(r"(?s).*\n", f"{_HOOK}: ", str(error))) from None
+    implemented = {c.name: c.get_hookimpls() for c in manager.get_hookcallers(plugin) or ()}
+    for name, implementations in implemented.items():
+        if name != _HOOK and not all(each.optionalhook for each in implementations):
+            raise unknown_name("hook", name, [_HOOK])
+    if _HOOK not in implemented:
+        raise AutotuneError(f"it has no function {_HOOK} marked with @autotune.hookimpl")
+    results = manager.hook.autotune_families()
+    families = [f for result in results if isinstance(result, Iterable) for f in result]
+    returned_lists = results and all(isinstance(result, Iterable) for result in results)
+    if not (returned_lists and all(isinstance(family, Family) for family in families)):
+        raise AutotuneError(f"{_HOOK} must return a list of autotune.Family")
+    return families
 
 
-def _built_in_modules() -> Iterator[str]:
-    package = importlib.import_module(_BUILT_IN)
-    return (module.name for module in pkgutil.iter_modules(package.__path__, f"{_BUILT_IN}."))
+def _claimed(
+    owners: dict[tuple[str, str], str], families: list[Family], plugin: str
+) -> dict[tuple[str, str], str]:
+    """`owners` with the names that `plugin` declares. Users type names in any letter case."""
+    owners = dict(owners)
+    names = [("family", family.name) for family in families]
+    names += [("op", op.name) for family in families for op in family.ops]
+    for kind, name in names:
+        if owner := owners.get((kind, name.casefold())):
+            raise AutotuneError(f"the {kind} name {name!r} is already taken by {owner}")
+        owners[kind, name.casefold()] = plugin
+    return owners

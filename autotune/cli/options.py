@@ -1,5 +1,6 @@
 """The options that commands share, and what they select."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +12,22 @@ from autotune.backends.protocol import Backend
 from autotune.catalogue import Case, pick, read_catalogue, vary
 from autotune.cli.output import tell
 from autotune.contract import DeviceError, UsageError
-from autotune.registry import load_registry
+from autotune.registry import PLUGINS_VARIABLE, load_registry
+
+
+def _add_plugins(context: typer.Context, files: list[Path] | None) -> None:
+    """List the files in the environment, where the registry and child processes find them."""
+    if not files:
+        return
+    for file in files:
+        if not file.is_file():
+            raise UsageError(f"--plugin {file}: there is no such file")
+        if os.pathsep in str(file.resolve()):
+            raise UsageError(f"--plugin {file}: the path must not contain {os.pathsep!r}")
+    before = os.environ.get(PLUGINS_VARIABLE, "")
+    os.environ[PLUGINS_VARIABLE] = os.pathsep.join([before, *(str(f.resolve()) for f in files)])
+    context.call_on_close(lambda: os.environ.update({PLUGINS_VARIABLE: before}))
+
 
 Families = Annotated[
     list[str] | None, typer.Argument(metavar="[FAMILY]...", help="By default, all of them.")
@@ -27,6 +43,12 @@ Dtype = Annotated[str | None, typer.Option(help="Give the problems this dtype.")
 Batch = Annotated[int | None, typer.Option(min=1, help="Give the problems this batch size.")]
 DeviceName = Annotated[str, typer.Option("--device", help="auto, cpu, cuda or cuda:N.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the inputs and the search.")]
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--plugin", metavar="FILE", callback=_add_plugins, help="Load this Python file too."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 

@@ -4,9 +4,12 @@ from collections.abc import Iterable
 
 import pluggy
 
+from autotune.contract.errors import AutotuneError
 from autotune.contract.op import Family
 
 PROJECT = "autotune"
+CONTRACT = 1
+"""Goes up whenever plugins are offered something new."""
 
 hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)
@@ -16,3 +19,12 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 def autotune_families() -> Iterable[Family]:
     """Return the operation families that this plugin provides."""
     raise NotImplementedError
+
+
+def require_contract(version: int) -> None:
+    """Stop the plugin being imported unless this autotune offers `version` of the contract."""
+    if version > CONTRACT:
+        raise AutotuneError(
+            f"it needs plugin contract {version}, and this autotune offers {CONTRACT}: "
+            "upgrade autotune"
+        )

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from autotune.contract import declarations
 from autotune.contract.config import Config, Value
 from autotune.contract.device import Device
 from autotune.contract.errors import Rejected, require
@@ -30,6 +31,14 @@ class Algorithm:
     _: KW_ONLY
     borrowed: Mapping[str, Value] = field(default_factory=dict)
     """Parameters to override when a config is used for a problem that it was not tuned on."""
+
+    def __post_init__(self) -> None:
+        declarations.require_space(self.space)
+        declarations.require_plan(self.plan, self.space)
+        for name, value in self.borrowed.items():
+            declarations.expect(
+                value in self.space.get(name, ()), f"borrowed {name}={value!r} is not in the space"
+            )
 
     @property
     def size(self) -> int:
@@ -83,6 +92,21 @@ class Op(Generic[Problem]):
     """Small, awkward problems for conformance tests."""
     peers: Callable[[Problem], Mapping[str, Peer]] | None = None
 
+    def __post_init__(self) -> None:
+        declarations.require_name("an op", self.name)
+        declarations.require_problem(self.problem, self.samples)
+        declarations.require_functions(self, "tensors", "reference")
+        optional = ("default", "inputs", "check", "work", "peers")
+        declarations.require_functions(self, *(f for f in optional if getattr(self, f) is not None))
+        declarations.expect(
+            isinstance(self.algorithms, Mapping)
+            and declarations.all_are(list(self.algorithms.values()), Algorithm),
+            f"the algorithms of {self.name} must be a dict from names to autotune.Algorithm",
+        )
+        for name in self.algorithms:
+            declarations.require_name("an algorithm", name)
+        declarations.require_size(sum(algorithm.size for algorithm in self.algorithms.values()))
+
     def configs(self) -> Iterator[Config]:
         """Every point of every algorithm's space, valid or not."""
         for name, algorithm in self.algorithms.items():
@@ -129,3 +153,16 @@ class Family:
     ops: Sequence[Op[Any]]
     catalog: Path | Sequence[Mapping[str, object]] = ()
     """A TOML file, or its rows."""
+
+    def __post_init__(self) -> None:
+        declarations.require_name("a family", self.name)
+        declarations.expect(
+            declarations.all_are(self.ops, Op),
+            f"the ops of {self.name} must be a list of autotune.Op",
+        )
+        declarations.expect(
+            isinstance(self.catalog, Path)
+            or self.catalog in ((), [])
+            or declarations.all_are(self.catalog, Mapping),
+            f"the catalog of {self.name} must be a pathlib.Path or a list of dicts",
+        )
