@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from autotune import Peer
-from autotune.plugins.pool.problems import AdaptiveAvgPool, AvgPool, MaxPool, Pool
+from autotune.plugins.pool.problems import AdaptiveAvgPool, AdaptiveMaxPool, AvgPool, MaxPool, Pool
 
 
 def forward_peers(pool: Pool) -> dict[str, Peer]:
@@ -19,6 +19,8 @@ def backward_peers(pool: Pool) -> dict[str, Peer]:
         if indices is not None:
             tensors.append(indices.long())
         planes = map(_channels_first, tensors)
+        if isinstance(pool, AdaptiveMaxPool) and len(pool.size) == 3:
+            return tuple(plane.contiguous() for plane in planes)  # it misreads any other layout
         return tuple(plane.unsqueeze(2) if len(pool.size) == 1 else plane for plane in planes)
 
     return _eager_and_compiled(_backward(pool), operands)
