@@ -34,6 +34,7 @@ class Registry:
     families: dict[str, Family]
     faults: dict[str, str] = field(default_factory=dict)
     """The plugins that were left out, each with the reason."""
+    files: list[Path] = field(default_factory=list)
 
     @property
     def ops(self) -> dict[str, Op[Any]]:
@@ -50,8 +51,8 @@ class Registry:
         return [self.families[name] for name in chosen or self.families]
 
 
-def load_registry() -> Registry:
-    """The families of the built-in plugins, the installed ones and the listed files.
+def load_registry(files: Iterable[str | Path] = ()) -> Registry:
+    """The families of the built-in plugins, the installed ones, the listed files and `files`.
 
     Of two plugins that claim one name, the earlier in that order keeps it.
     """
@@ -59,7 +60,8 @@ def load_registry() -> Registry:
     faults: dict[str, str] = {}
     owners: dict[tuple[str, str], str] = {}
     seen: list[object] = []
-    for label, load in (*_built_in(), *_installed(), *_files()):
+    paths = _plugin_files(files)
+    for label, load in (*_built_in(), *_installed(), *_files(paths)):
         try:
             plugin = load()
             if plugin not in seen:
@@ -70,12 +72,13 @@ def load_registry() -> Registry:
         except (Exception, SystemExit) as error:
             faults[label] = blame(error)
             warnings.warn(f"the plugin {label} is left out: {faults[label]}", stacklevel=1)
-    return Registry({f.name: f for f in sorted(families, key=lambda f: f.name)}, faults)
+    return Registry({f.name: f for f in sorted(families, key=lambda f: f.name)}, faults, paths)
 
 
-def plugin_files() -> list[Path]:
+def _plugin_files(more: Iterable[str | Path]) -> list[Path]:
     listed = os.environ.get(PLUGINS_VARIABLE, "").split(os.pathsep)
-    return list(dict.fromkeys(Path(name).expanduser().resolve() for name in listed if name))
+    names = (*listed, *more)
+    return list(dict.fromkeys(Path(name).expanduser().resolve() for name in names if name))
 
 
 _Found = Iterator[tuple[str, Callable[[], object]]]
@@ -92,8 +95,8 @@ def _installed() -> _Found:
         yield entry.value, entry.load
 
 
-def _files() -> _Found:
-    for path in plugin_files():
+def _files(paths: list[Path]) -> _Found:
+    for path in paths:
         yield str(path), partial(_import_file, path)
 
 

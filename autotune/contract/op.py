@@ -59,6 +59,8 @@ class Tolerance:
     """If given, a bound on `‖out - ref‖ / ‖ref‖` as well."""
     same_bits: bool = False
     """Whether all configs must give identical bits on one device."""
+    repeatable: bool = True
+    """Whether one config must give the same bits every time. Atomic sums of floats do not."""
 
 
 @dataclass(frozen=True)

@@ -27,10 +27,12 @@ _NO_ACCESS = 0
 
 
 class CpuBackend:
+    """With `sanitize`, bad accesses abort, and each repeat of a launch reverses thread order."""
+
     name = serial = "cpu"
     stream: Stream = 0
 
-    def __init__(self) -> None:
+    def __init__(self, *, sanitize: bool = False) -> None:
         self.device = Device(
             name=_processor(),
             architecture=platform.machine(),
@@ -39,7 +41,8 @@ class CpuBackend:
             shared_bytes=163 * 1024,
             l2_bytes=1 << 20,
         )
-        self.compiler: Compiler = HostCompiler(self.device.name)
+        self.compiler: Compiler = HostCompiler(self.device.name, sanitize)
+        self._sanitize = sanitize
 
     def versions(self) -> dict[str, str]:
         return {"compiler": compiler_version()}
@@ -83,12 +86,13 @@ class CpuBackend:
         arguments.require_sizes(launch.kernel.name, kernel.sizes[: kernel.parameters])
         run = _runtime(self.device.name)
         workers = min(self.device.multiprocessors, math.prod(launch.grid_xyz))
-        extents = (*launch.grid_xyz, *launch.block_xyz, launch.shared_bytes, workers)
+        extents = (*launch.grid_xyz, *launch.block_xyz, launch.shared_bytes, workers, False)
         geometry = (ctypes.c_uint * len(extents))(*extents)
 
         def enqueue(stream: Stream) -> None:
             if complaint := run(ctypes.byref(kernel), geometry, ctypes.c_void_p(arguments.address)):
                 raise DeviceError(f"{launch.kernel.name}: {complaint.decode()}")
+            geometry[-1] ^= self._sanitize
 
         return enqueue
 

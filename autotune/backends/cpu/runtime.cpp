@@ -17,7 +17,7 @@ constexpr unsigned most_workers = 256;
 
 struct Geometry {
   dim3 grid, block;
-  unsigned shared_bytes, workers;
+  unsigned shared_bytes, workers, backwards;
 };
 
 struct Grid {
@@ -43,6 +43,7 @@ class Scheduler : Block {
     grid = launch->geometry.grid;
     size = launch->geometry.block;
     threads = size.x * size.y * size.z;
+    backwards = launch->geometry.backwards;
     wait = suspend;
     // Ending at the fence makes an overrun fault.
     const size_t used = (launch->geometry.shared_bytes + 15) / 16 * 16;
@@ -53,7 +54,8 @@ class Scheduler : Block {
     for (;;) {
       const auto first = __atomic_fetch_add(&launch->next_block, batch, __ATOMIC_RELAXED);
       if (first >= blocks) return;
-      for (auto block = first; block < min(first + batch, blocks); ++block) {
+      for (auto turn = first; turn < min(first + batch, blocks); ++turn) {
+        const auto block = backwards ? blocks - 1 - turn : turn;
         index = dim3(block % grid.x, block / grid.x % grid.y, block / grid.x / grid.y);
         __builtin_memset(dynamic_shared, 0xff, used);  // reading it unwritten gives NaN
         if (!run_block()) return abandon("threads wait at different barriers, and none can go on");
@@ -86,8 +88,9 @@ class Scheduler : Block {
     }
     while (waiting) {
       bool moved = false;
-      for (unsigned warp = 0; warp < threads; warp += warpSize) {
-        while (release_lanes(warp)) moved = true;
+      const unsigned warps = (threads + warpSize - 1) / warpSize;
+      for (unsigned turn = 0; turn < warps; ++turn) {
+        while (release_lanes(in_order(turn, warps) * warpSize)) moved = true;
       }
       if (!moved && !release_block()) return false;
     }
@@ -109,7 +112,10 @@ class Scheduler : Block {
       arrived &= live;
       untried &= ~arrived;
       if (lanes == whole_block || (lanes & live & ~arrived)) continue;
-      for (; arrived; arrived &= arrived - 1) resume(warp + __builtin_ctz(arrived));
+      for (int turn = 0; turn < warpSize; ++turn) {
+        const unsigned lane = in_order(turn, warpSize);
+        if (arrived >> lane & 1) resume(warp + lane);
+      }
       return true;
     }
     return false;
@@ -119,7 +125,8 @@ class Scheduler : Block {
     for (unsigned thread = 0; thread < threads; ++thread) {
       if (waits[thread].fiber && waits[thread].lanes != whole_block) return false;
     }
-    for (unsigned thread = 0; thread < threads; ++thread) {
+    for (unsigned turn = 0; turn < threads; ++turn) {
+      const unsigned thread = in_order(turn, threads);
       if (waits[thread].fiber) resume(thread);
     }
     return true;

@@ -10,10 +10,15 @@ struct Block {
   dim3 grid, size, index;
   unsigned threads;
   unsigned started;  // how many threads have begun
+  bool backwards;    // whether they take turns from last to first, which shows up races
   void* dynamic_shared;
   const void* posted[1024];  // what each thread shows its warp during an exchange
   // Suspends `thread` until the `lanes` of its warp, or the whole block, have waited or ended.
   void (*wait)(Block& block, unsigned thread, unsigned lanes);
+
+  unsigned in_order(unsigned turn, unsigned count) const {
+    return backwards ? count - 1 - turn : turn;
+  }
 };
 
 struct Kernel {

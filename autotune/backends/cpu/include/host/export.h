@@ -26,7 +26,7 @@ struct Exported<function, void (*)(Parameters...)> {
     const dim3 size = block.size;
     const bool flat = size.x == block.threads;
     while (block.started < block.threads) {
-      const unsigned thread = block.started++;
+      const unsigned thread = block.in_order(block.started++, block.threads);
       current = {&block, thread, {thread, 0, 0}};
       if (!flat) threadIdx = {thread % size.x, thread / size.x % size.y, thread / size.x / size.y};
       call(arguments);

@@ -1,0 +1,207 @@
+"""Runs an op's spread of configs in a worker, and reports what fails and how to see it again."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from autotune.backends.protocol import Backend
+from autotune.conformance.examiner import Examiner, strictest
+from autotune.conformance.report import Failure, Report
+from autotune.conformance.spread import Run, Spread, unused_values
+from autotune.contract import (
+    WIDEST_ALIGNMENT,
+    AutotuneError,
+    CompileError,
+    Config,
+    Family,
+    Op,
+    Tolerance,
+    UsageError,
+)
+from autotune.contract.blame import blame
+from autotune.contract.names import match_name
+from autotune.tuning.checker import WrongResult
+from autotune.tuning.compile_pool import CompilePool
+from autotune.tuning.fixture import Fixture, make_fixture
+from autotune.tuning.lab import turn_on
+from autotune.tuning.trial import Outcome
+from autotune.tuning.worker import Worker, WorkerTimeout
+
+TIMEOUT = 60.0
+
+
+@dataclass(frozen=True)
+class Focus:
+    """Narrows a test. What is left as None is not narrowed."""
+
+    op: str | None = None
+    sample: int | None = None
+    """Counted from 1."""
+    config: str | None = None
+    alignment: int | None = None
+
+
+class Exam:
+    """Tests ops on one device, allowing each compile and each run `timeout` seconds."""
+
+    def __init__(
+        self, backend: Backend, seed: int, plugins: Sequence[Path], timeout: float = TIMEOUT
+    ) -> None:
+        self.backend, self.seed, self.plugins, self.timeout = backend, seed, plugins, timeout
+        self.compilers = CompilePool(strictest(backend).compiler, timeout)
+        self.compiled: set[str] = set()
+        self._worker = Worker(Examiner, backend.name)
+
+    def reports(self, families: Sequence[Family], focus: Focus) -> Iterator[Report]:
+        ops = {op.name: (family.name, op) for family in families for op in family.ops}
+        names = [match_name("op", focus.op, ops)] if focus.op else list(ops)
+        if len(names) > 1 and (focus.sample or focus.config):
+            raise UsageError(f"--sample and --config need --op, one of {', '.join(names)}")
+        # All are planned first, so that the compilers are never idle.
+        papers = [_Paper(self, *ops[name], focus) for name in names]
+        return (paper.sit() for paper in papers)
+
+    def examine(self, run: Run, fixture: Fixture, repeatable: bool) -> int:
+        binaries = [self.compilers.submit(kernel).result() for kernel in run.plan.kernels]
+        args = fixture, run.alignment, run.plan, binaries, repeatable
+        try:
+            with turn_on(self.backend):
+                digest: int = self._worker.call("examine", *args, timeout=self.timeout)
+        except WrongResult:
+            raise
+        except AutotuneError:
+            self._worker.stop()  # after a fault, a CUDA context is of no more use
+            raise
+        return digest
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._worker.stop()
+        self.compilers.__exit__()
+
+
+class _Paper:
+    """One op's part of the test. Making it chooses the runs, and starts compiling for them."""
+
+    def __init__(self, exam: Exam, family: str, op: Op[Any], focus: Focus) -> None:
+        self._exam, self._op = exam, op
+        self._report = Report(family, op.name)
+        self._samples = dict(enumerate(op.samples, start=1))
+        self._fixtures: dict[int, tuple[Fixture, Tolerance]] = {}
+        self._digests: dict[int, tuple[int, Config]] = {}
+        if not self._samples:
+            self._fail("no samples", "give the op samples=[...], some small and awkward problems")
+        elif focus.sample and focus.sample not in self._samples:
+            raise UsageError(f"--sample {focus.sample}: {op.name} has {len(self._samples)}")
+        config = _parse_config(op, focus.config) if focus.config else None
+        defaults = self._prepare([focus.sample] if focus.sample else list(self._samples))
+        self._runs = self._choose(defaults, config, focus)
+        kernels = {kernel.identity: kernel for run in self._runs for kernel in run.plan.kernels}
+        self._report.kernels = len(kernels)
+        for kernel in kernels.values():
+            exam.compilers.submit(kernel)
+
+    def sit(self) -> Report:
+        endless: set[str] = set()
+        for run in self._runs:
+            if run.config.algorithm in endless:
+                continue
+            self._report.runs += 1
+            try:
+                self._try(run)
+            except CompileError as error:
+                self._fail(Outcome.NOT_COMPILED, str(error), run)
+            except WrongResult as error:
+                self._fail(Outcome.WRONG, str(error), run)
+            except WorkerTimeout as error:
+                self._fail(Outcome.TIMED_OUT, str(error), run)
+                endless.add(run.config.algorithm)
+                self._report.untested.append(f"the rest of {run.config.algorithm}, as it timed out")
+            except AutotuneError as error:
+                self._fail(Outcome.CRASHED, str(error), run)
+        return self._report
+
+    def _prepare(self, numbers: list[int]) -> dict[int, Config]:
+        """Work out each sample's reference, and return the config that it gets untuned."""
+        op, defaults = self._op, {}
+        for number in numbers:
+            problem = self._samples[number]
+            try:
+                tolerance = op.check(problem) if op.check else Tolerance()
+                self._fixtures[number] = make_fixture(op, problem, self._exam.seed), tolerance
+                defaults[number] = op.default_config(problem, self._exam.backend.device)
+            except Exception as error:
+                self._fail("cannot be tried", blame(error), number)
+        return defaults
+
+    def _choose(
+        self, defaults: dict[int, Config], config: Config | None, focus: Focus
+    ) -> list[Run]:
+        exam, samples = self._exam, {number: self._samples[number] for number in defaults}
+        spread = Spread(self._op, samples, exam.backend.device, focus.alignment)
+        # A default comes first, because other configs may have to match its bits.
+        planned = (spread.run(n, WIDEST_ALIGNMENT, default) for n, default in defaults.items())
+        firsts = [run for run in planned if run]
+        if config:
+            runs = list(spread.runs_of([config]))
+            if samples and not (runs or spread.raised):
+                raise UsageError(f"--config {config}: its plan rejects the chosen samples")
+            firsts = [run for run in firsts if self._fixtures[run.sample][1].same_bits]
+            runs = list(dict.fromkeys(firsts + runs))
+        else:
+            runs = spread.covering(firsts, exam.compiled, exam.seed)
+            if runs and not (focus.sample or focus.alignment):
+                self._report.untested += _untested(self._op, runs)
+        for reason, run in spread.raised.items():
+            self._fail("plan raised", reason, run)
+        return runs
+
+    def _try(self, run: Run) -> None:
+        fixture, tolerance = self._fixtures[run.sample]
+        digest = self._exam.examine(run, fixture, tolerance.repeatable)
+        first_digest, first = self._digests.setdefault(run.sample, (digest, run.config))
+        if tolerance.same_bits and digest != first_digest:
+            raise WrongResult(f"its bits differ from those of {first}")
+
+    def _fail(self, outcome: str, reason: str, where: Run | int | None = None) -> None:
+        exam = self._exam
+        sample = where.sample if isinstance(where, Run) else where
+        flags: list[object] = ["--op", self._op.name]
+        flags += ["--sample", sample] if sample else []
+        if isinstance(where, Run):
+            flags += ["--config", where.config, "--alignment", where.alignment]
+        flags += ["--device", exam.backend.name]
+        flags += ["--seed", exam.seed] if exam.seed else []
+        flags += ["--timeout", exam.timeout] if exam.timeout != TIMEOUT else []
+        flags += [word for plugin in exam.plugins for word in ("--plugin", plugin)]
+        command = shlex.join(["autotune", "check", self._report.family, *map(str, flags)])
+        problem = repr(self._samples[sample]) if sample else ""
+        self._report.failures.append(Failure(outcome, reason, command, problem))
+
+
+def _untested(op: Op[Any], runs: list[Run]) -> list[str]:
+    tried = {run.config.algorithm for run in runs}
+    unused = [name for name in op.algorithms if name not in tried]
+    unused += [f"{a} {name}={value}" for a, name, value in unused_values(op, runs) if a in tried]
+    notes = [f"{', '.join(unused)}, which no sample accepts"] if unused else []
+    if all(run.alignment == WIDEST_ALIGNMENT for run in runs):
+        notes.append("unaligned pointers, which no config accepts")
+    return notes
+
+
+def _parse_config(op: Op[Any], text: str) -> Config:
+    """The config that prints as `text`. Parameters left out take their first value."""
+    typed, *settings = re.split(r"\s+(?=\w+=)", text.strip())
+    algorithm = match_name("algorithm", typed, op.algorithms)
+    space, params = op.algorithms[algorithm].space, {}
+    for setting in settings:
+        key, _, spelling = setting.partition("=")
+        name = match_name("parameter", key, space)
+        values = {str(value): value for value in space[name]}
+        params[name] = values[match_name(f"{name} of", spelling, values)]
+    return op.complete(Config(algorithm, **params))

@@ -1,0 +1,141 @@
+"""Chooses which configs to run on which samples: much coverage for few compiles."""
+
+import dataclasses
+import itertools
+import math
+import random
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from autotune.contract import WIDEST_ALIGNMENT, Config, Device, Op, Plan, Rejected, Value
+from autotune.contract.blame import blame
+
+_DRAWS = 256  # configs planned for each algorithm, sample and alignment
+_FREE_RUNS = 8  # for each of those too, among the configs that need no further compile
+
+
+@dataclass(frozen=True)
+class Run:
+    """One config on one sample, with every tensor aligned to just `alignment` bytes."""
+
+    sample: int
+    alignment: int
+    config: Config
+    plan: Plan = field(compare=False)
+
+
+class Spread:
+    """Plans an op's configs on its numbered samples. `raised` collects the plans that raise."""
+
+    def __init__(
+        self, op: Op[Any], samples: Mapping[int, object], device: Device, alignment: int | None
+    ) -> None:
+        self._op, self._samples, self._device = op, samples, device
+        self._places = [
+            (number, each)
+            for number, problem in samples.items()
+            for each in ([alignment] if alignment else _alignments(op, problem))
+        ]
+        self.raised: dict[str, Run] = {}
+
+    def runs_of(self, configs: Iterable[Config]) -> Iterator[Run]:
+        """Each of `configs`, wherever it is accepted."""
+        for config, (sample, alignment) in itertools.product(configs, self._places):
+            if run := self.run(sample, alignment, config):
+                yield run
+
+    def run(self, sample: int, alignment: int, config: Config) -> Run | None:
+        device = dataclasses.replace(self._device, alignment=alignment)
+        try:
+            plan = self._op.plan(self._samples[sample], device, config)
+            _kernels(plan)  # reads the source, which may be missing
+        except Rejected:
+            return None
+        except Exception as error:
+            self.raised.setdefault(blame(error), Run(sample, alignment, config, Plan([])))
+            return None
+        return Run(sample, alignment, config, plan)
+
+    def covering(self, required: Sequence[Run], compiled: set[str], seed: int) -> list[Run]:
+        """`required`, and then runs until each goal that can be met is. Extends `compiled`.
+
+        The goals are each parameter value, and each algorithm on each sample and off alignment.
+        """
+        accepted = list(self.runs_of(self._drawn(random.Random(seed))))
+        for algorithm, name, value in unused_values(self._op, accepted):
+            if self._op.algorithms[algorithm].size > _DRAWS:  # the draws may just have missed it
+                wanted = self._having(algorithm, name, value)
+                accepted += itertools.islice(self.runs_of(wanted), 1)
+
+        offers = {run: (self._goals(run), _kernels(run.plan)) for run in (*required, *accepted)}
+        unmet = set().union(*(goals for goals, _ in offers.values()))
+        chosen: list[Run] = []
+
+        def take(run: Run) -> None:
+            chosen.append(run)
+            unmet.difference_update(offers[run][0])
+            compiled.update(offers[run][1])
+
+        def worth(run: Run) -> float:
+            goals, kernels = offers[run]
+            return len(goals & unmet) / (0.1 + len(kernels - compiled))
+
+        for run in required:
+            take(run)
+        while unmet:
+            take(max(offers, key=worth))
+        free: dict[Hashable, list[Run]] = {}
+        for run, (_, kernels) in offers.items():
+            if kernels <= compiled:
+                free.setdefault((run.sample, run.alignment, run.config.algorithm), []).append(run)
+        return list(
+            dict.fromkeys(itertools.chain(chosen, *(f[:_FREE_RUNS] for f in free.values())))
+        )
+
+    def _drawn(self, rng: random.Random) -> Iterator[Config]:
+        for name, algorithm in self._op.algorithms.items():
+            for index in rng.sample(range(algorithm.size), min(algorithm.size, _DRAWS)):
+                params = {}
+                for parameter, values in algorithm.space.items():
+                    index, position = divmod(index, len(values))
+                    params[parameter] = values[position]
+                yield Config(name, **params)
+
+    def _having(self, algorithm: str, parameter: str, value: Value) -> Iterator[Config]:
+        space = {**self._op.algorithms[algorithm].space, parameter: (value,)}
+        for values in itertools.product(*space.values()):
+            yield Config(algorithm, **dict(zip(space, values, strict=True)))
+
+    def _goals(self, run: Run) -> set[Hashable]:
+        algorithm = run.config.algorithm
+        goals: set[Hashable] = {*_values(run.config), (algorithm, run.sample)}
+        if run.alignment == min(a for sample, a in self._places if sample == run.sample):
+            goals.add((algorithm, "unaligned"))
+        return goals
+
+
+def unused_values(op: Op[Any], runs: Iterable[Run]) -> list[tuple[str, str, Value]]:
+    """Each algorithm, parameter and value that none of `runs` has."""
+    used = set().union(*(_values(run.config) for run in runs))
+    return [
+        (name, parameter, value)
+        for name, algorithm in op.algorithms.items()
+        for parameter, values in algorithm.space.items()
+        for value in values
+        if (name, parameter, value) not in used
+    ]
+
+
+def _values(config: Config) -> set[tuple[str, str, Value]]:
+    return {(config.algorithm, name, value) for name, value in config.params.items()}
+
+
+def _kernels(plan: Plan) -> set[str]:
+    return {kernel.identity for kernel in plan.kernels}
+
+
+def _alignments(op: Op[Any], problem: object) -> list[int]:
+    """The widest, and that of a view one element into a buffer."""
+    itemsizes = (tensor.itemsize for tensor in op.tensors(problem).tensors.values())
+    return [WIDEST_ALIGNMENT, math.gcd(WIDEST_ALIGNMENT // 2, *itemsizes)]

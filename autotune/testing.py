@@ -1,0 +1,31 @@
+"""`autotune check`, for a plugin's own test suite."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from autotune.backends import choose_backend
+from autotune.conformance import Exam, Focus
+from autotune.registry import load_registry
+
+__all__ = ["check"]
+
+
+def check(
+    family: str,
+    *,
+    op: str | None = None,
+    device: str = "auto",
+    seed: int = 0,
+    plugins: Iterable[str | Path] = (),
+) -> None:
+    """Raise `AssertionError`, with a command for each failure, unless `family` conforms.
+
+    `plugins` are files to load beside the installed plugins.
+    """
+    __tracebackhide__ = True  # pytest then shows the caller's line
+    registry = load_registry([plugins] if isinstance(plugins, str | Path) else plugins)
+    families = registry.select([family])
+    with Exam(choose_backend(device)[0], seed, registry.files) as exam:
+        failed = [report for report in exam.reports(families, Focus(op)) if report.failures]
+    if failed:
+        raise AssertionError("\n\n".join(map(str, failed)))
