@@ -1,10 +1,10 @@
 """Compiles kernels in parallel, each in a process that can be killed."""
 
-import os
 import queue
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
+from autotune.backends import open_backend
 from autotune.backends.binaries import Binary, Compiler, build, stored_binary
 from autotune.contract import CompileError, Kernel
 from autotune.tuning.worker import Worker, WorkerLost
@@ -22,7 +22,7 @@ class _Builder:
 
 class CompilePool:
     def __init__(self, compiler: Compiler, timeout: float) -> None:
-        self.width = min(os.cpu_count() or 1, _MOST_PROCESSES)
+        self.width = min(open_backend("cpu").device.multiprocessors, _MOST_PROCESSES)
         self._compiler = compiler
         self._timeout = timeout
         self._threads = ThreadPoolExecutor(self.width)
@@ -55,5 +55,8 @@ class CompilePool:
 
     def __exit__(self, *exception: object) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
+        for worker in self._workers:
+            worker.cancel()
+        self._threads.shutdown()
         for worker in self._workers:
             worker.stop()

@@ -11,7 +11,7 @@ from typing import Any, Self
 import filelock
 
 from autotune.backends.protocol import Backend
-from autotune.contract import AutotuneError, CompileError, Config, Plan, Signature
+from autotune.contract import AutotuneError, CompileError, Config, DeviceError, Plan, Signature
 from autotune.store import Peaks
 from autotune.tuning.checker import WrongResult
 from autotune.tuning.compile_pool import CompilePool
@@ -22,13 +22,25 @@ from autotune.tuning.workbench import Compiled, Workbench
 from autotune.tuning.worker import Worker, WorkerTimeout
 
 _COPIES = 4  # pristine or expected, checked, timed, and room for a workspace
+_POLL_SECONDS = 0.005
 
 
-def turn_on(backend: Backend) -> contextlib.AbstractContextManager[object]:
-    """A lock that makes the machine's jobs take turns at timing on one GPU."""
-    if not backend.device.is_gpu:
-        return contextlib.nullcontext()
-    return filelock.FileLock(Path(tempfile.gettempdir(), f"autotune-{backend.serial}"), mode=0o666)
+@contextlib.contextmanager
+def turn_on(backend: Backend) -> Iterator[None]:
+    """Make the machine's jobs take turns at timing on one GPU."""
+
+    def lock(role: str) -> contextlib.AbstractContextManager[object]:
+        path = Path(tempfile.gettempdir(), f"autotune-{backend.serial}.{role}")
+        return filelock.FileLock(path, mode=0o666).acquire(poll_interval=_POLL_SECONDS)
+
+    with contextlib.ExitStack() as held:
+        if backend.device.is_gpu:
+            try:
+                with lock("next"):  # or a job that has just had its turn would take the next too
+                    held.enter_context(lock("turn"))
+            except OSError as error:
+                raise DeviceError(f"cannot take a turn on {backend.name}: {error}") from error
+        yield
 
 
 class Lab:
@@ -91,7 +103,6 @@ class Lab:
             self._loaded = False
             return Trial(config, Outcome.WRONG, reason=str(error))
         except AutotuneError as error:
-            self._worker.stop()  # after a fault, a CUDA context is of no more use
             outcome = Outcome.TIMED_OUT if isinstance(error, WorkerTimeout) else Outcome.CRASHED
             return Trial(config, outcome, reason=str(error))
         if self._digest is None:
@@ -110,7 +121,12 @@ class Lab:
 
     def _call(self, method: str, *args: object, **limit: float) -> Any:
         with turn_on(self.backend):
-            return self._worker.call(method, *args, **limit)
+            try:
+                return self._worker.call(method, *args, **limit)
+            except AutotuneError as error:
+                if not isinstance(error, WrongResult):
+                    self._worker.stop()  # after a fault, a CUDA context is of no more use
+                raise
 
     def __enter__(self) -> Self:
         return self

@@ -3,20 +3,27 @@
 import contextlib
 import os
 import pickle
-import select
+import resource
+import selectors
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
+import time
 from collections.abc import Callable
-from typing import Any, Self
+from typing import IO, Any, Self, cast
 
 from autotune.contract import AutotuneError
 
 _BOOT = "from autotune.tuning.worker import serve; serve()"
+# Its input closes however the parent dies. A thread of the worker could not do this job: it would
+# need the interpreter's lock, which a stuck call may hold.
+_WATCHDOG = ("/bin/sh", "-c", "read line; kill -s KILL 0")
 _SETUP_SECONDS = 600.0
-_SIGNALS = {signal.SIGSEGV: "illegal address", signal.SIGBUS: "illegal address"}
+_LONGEST_WAIT = 3600.0
+_PIPE_BYTES = 1 << 16
+_LAST_WORDS_BYTES = 2000
+_SIGNALS: dict[int, str] = {signal.SIGSEGV: "illegal address", signal.SIGBUS: "illegal address"}
 
 
 class WorkerLost(AutotuneError):
@@ -34,6 +41,8 @@ class Worker:
         self._recipe = factory, args
         self._child: _Child | None = None
         self._built = False
+        self._cancelled = False
+        self._lock = threading.Lock()
 
     @property
     def running(self) -> bool:
@@ -41,7 +50,10 @@ class Worker:
 
     def call(self, method: str, *args: object, timeout: float = _SETUP_SECONDS) -> Any:
         """Call a method of the object, and return its result or raise its error."""
-        child = self._child = self._child or _Child()
+        with self._lock:
+            if self._cancelled:
+                raise WorkerLost("cancelled")
+            child = self._child = self._child or _Child()
         try:
             if not self._built:
                 child.request(self._recipe, _SETUP_SECONDS)
@@ -52,10 +64,18 @@ class Worker:
                 self.stop()
             raise
 
+    def cancel(self) -> None:
+        """Fail the call in progress, and all later ones. Any thread may do this."""
+        with self._lock:
+            self._cancelled = True
+            if self._child:
+                self._child.kill()
+
     def stop(self) -> None:
-        child, self._child, self._built = self._child, None, False
+        with self._lock:
+            child, self._child, self._built = self._child, None, False
         if child:
-            child.kill()
+            child.close()
 
     def __enter__(self) -> Self:
         return self
@@ -65,38 +85,40 @@ class Worker:
 
 
 class _Child:
+    """A process group: the worker, whatever it starts, and the watchdog that leads them."""
+
     def __init__(self) -> None:
         self.in_step = True
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `kill`)
-        lifeline, self._lifeline = os.pipe()
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOT, str(lifeline)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            pass_fds=[lifeline],
-            start_new_session=True,  # Ctrl-C is the parent's to handle
-            env={
-                **os.environ,
-                "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-                "OPENBLAS_NUM_THREADS": "1",
-            },
-        )
-        os.close(lifeline)
+        self._printed = b""
+        try:
+            # In a group of their own, they leave Ctrl-C to the parent.
+            self._watchdog = subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, process_group=0)
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOT],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                process_group=self._watchdog.pid,
+                env={
+                    **os.environ,
+                    "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+                    "OPENBLAS_NUM_THREADS": "1",
+                },
+            )
+        except OSError as error:
+            raise WorkerLost(f"cannot start a worker: {error.strerror}") from error
+        pipes = self._process.stdin, self._process.stdout, self._process.stderr
+        self._requests, self._replies, self._log = cast(tuple[IO[bytes], ...], pipes)
+        os.set_blocking(self._log.fileno(), False)
 
     def request(self, message: object, timeout: float) -> Any:
-        requests, replies = self._process.stdin, self._process.stdout
-        assert requests and replies
-        self.in_step = False
+        self.in_step, self._printed = False, b""
         try:
-            pickle.dump(message, requests, protocol=5)
-            requests.flush()
-            poll = select.poll()
-            poll.register(replies, select.POLLIN)
-            if not poll.poll(1000 * timeout):
-                raise WorkerTimeout(f"no answer within {timeout:.0f} s")
-            succeeded, result = pickle.load(replies)
-        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+            pickle.dump(message, self._requests, protocol=5)
+            self._requests.flush()
+            self._await_reply(timeout)
+            succeeded, result = pickle.load(self._replies)
+        except (EOFError, OSError, pickle.UnpicklingError):
             raise WorkerLost(self._last_words()) from None
         self.in_step = True
         if not succeeded:
@@ -104,32 +126,52 @@ class _Child:
         return result
 
     def kill(self) -> None:
-        if self._process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)  # the group includes its compiler
-        self._process.wait()
-        os.close(self._lifeline)
-        for file in (self._process.stdin, self._process.stdout, self._log):
-            with contextlib.suppress(OSError):
-                assert file
-                file.close()
+        with contextlib.suppress(ProcessLookupError, PermissionError):  # all are dead already
+            os.killpg(self._watchdog.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
+        for process in (self._process, self._watchdog):
+            with contextlib.suppress(BrokenPipeError):
+                process.__exit__(None, None, None)
+            process.wait()
+
+    def _await_reply(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        with selectors.PollSelector() as pipes:
+            pipes.register(self._replies, selectors.EVENT_READ)
+            pipes.register(self._log, selectors.EVENT_READ)
+            while True:
+                left = deadline - time.monotonic()
+                ready = [key.fileobj for key, _ in pipes.select(min(left, _LONGEST_WAIT))]
+                if self._log in ready:
+                    self._listen()
+                if self._replies in ready:
+                    return
+                if left <= 0:
+                    raise WorkerTimeout(f"no answer within {timeout:g} s")
+
+    def _listen(self) -> None:
+        """Keep only the end of what the worker prints: a kernel may print for ever."""
+        with contextlib.suppress(BlockingIOError):
+            news = os.read(self._log.fileno(), _PIPE_BYTES)
+            self._printed = (self._printed + news)[-_LAST_WORDS_BYTES:]
 
     def _last_words(self) -> str:
+        self.kill()
         status = self._process.wait()
-        printed = ""
-        with contextlib.suppress(ValueError):  # another thread has already stopped the worker
-            self._log.seek(0)
-            printed = self._log.read()[-2000:].decode(errors="replace").strip()
+        self._listen()
         if status < 0:
-            cause = _SIGNALS.get(signal.Signals(-status)) or signal.strsignal(-status)
+            cause = _SIGNALS.get(-status) or str(signal.strsignal(-status)).lower()
         else:
             cause = f"exit status {status}"
-        return f"{cause}: {printed}" if printed else str(cause)
+        printed = self._printed.decode(errors="replace").strip()
+        return f"{cause}: {printed}" if printed else cause
 
 
 def serve() -> None:
-    """The child's side: build the object, then answer calls until the parent goes."""
-    threading.Thread(target=_die_with_parent, args=(int(sys.argv[1]),), daemon=True).start()
+    """The child's side: build the object, then answer calls until it is killed."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are routine here
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a kernel's printf must not land among the replies
     target = None
@@ -143,13 +185,9 @@ def serve() -> None:
                 reply = True, getattr(target, action)(*args)
         except AutotuneError as error:
             reply = False, error
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             reply = False, AutotuneError(f"{type(error).__name__}: {error}")
         del args
         pickle.dump(reply, replies, protocol=5)
         replies.flush()
-
-
-def _die_with_parent(lifeline: int) -> None:
-    os.read(lifeline, 1)  # returns only when the parent's end closes, however the parent died
-    os.killpg(0, signal.SIGKILL)
+        del reply  # an error's traceback holds on to device memory
