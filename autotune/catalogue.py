@@ -1,20 +1,34 @@
-"""Reads catalogues: named problems, one TOML table each."""
+"""Reads catalogues: named problems, one TOML table each. docs/catalogues.md has the rules."""
 
 import dataclasses
 import fnmatch
+import re
 import tomllib
 import typing
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Annotated, Any
 
 import msgspec
 
 from autotune.contract import Op, UsageError
+from autotune.contract.blame import blame
 from autotune.contract.names import match_name, unknown_name
 
+MOST_CHARACTERS = 8_000_000
+
 Row = Mapping[str, object]
+
+_LABELS: dict[str, Any] = {
+    "id": str,
+    "op": str,
+    "tags": tuple[str, ...],
+    "count": Annotated[int, msgspec.Meta(ge=1)],
+}
 
 
 @dataclass(frozen=True)
@@ -25,41 +39,32 @@ class Case:
     op: Op[Any]
     problem: Any
     tags: tuple[str, ...] = ()
-
-
-class _Labels(msgspec.Struct):
-    """The keys of a row that are not fields of its problem."""
-
-    id: str
-    op: str
-    tags: tuple[str, ...] = ()
+    count: int = 1
+    """How many times a workload calls the problem."""
 
 
 def read_catalogue(catalogue: Path | Sequence[Row], ops: Mapping[str, Op[Any]]) -> list[Case]:
     origin = str(catalogue) if isinstance(catalogue, Path) else "the plugin's catalogue"
-    rows = _read_rows(catalogue) if isinstance(catalogue, Path) else catalogue
-    cases: dict[str, Case] = {}
+    try:
+        rows = _read_rows(catalogue) if isinstance(catalogue, Path) else catalogue
+    except UsageError as error:
+        raise UsageError(f"{origin}: {error}") from None
+    cases: list[Case] = []
+    numbers: dict[str, int] = {}
     for number, row in enumerate(rows, start=1):
         try:
-            case = _case(row, ops)
-            if cases.setdefault(case.id.casefold(), case) is not case:
-                raise ValueError("an earlier problem has the same id")
-        except (ValueError, TypeError, msgspec.ValidationError) as error:
-            raise UsageError(f"{origin}: problem {row.get('id', number)!r}: {error}") from None
-    return list(cases.values())
+            cases.append(_case(row, ops))
+            if (first := numbers.setdefault(_folded(cases[-1].id), number)) != number:
+                raise UsageError(f"id: problems {first} and {number} have the same one")
+        except UsageError as error:
+            name = next((row[key] for key in row if _folded(key) == "id"), None) or number
+            raise UsageError(f"{origin}: problem {name!r}: {error}") from None
+    return cases
 
 
 def decode_problem(op: Op[Any], fields: Row) -> Any:
-    """The problem that `fields` describe. One number stands for a list of one."""
-    types = typing.get_type_hints(op.problem)
-    values: dict[str, object] = {}
-    for name, value in fields.items():
-        if name not in types:
-            raise unknown_name("field", name, types)
-        if typing.get_origin(types[name]) is tuple and isinstance(value, int):
-            value = [value]
-        values[name] = value.lower() if name == "dtype" and isinstance(value, str) else value
-    return msgspec.convert(values, op.problem)
+    """The problem that `fields` describe, or a `UsageError` that names the field at fault."""
+    return _problem(op, _converted(fields, _field_types(op)))
 
 
 def pick(cases: Sequence[Case], patterns: Iterable[str]) -> list[Case]:
@@ -80,30 +85,108 @@ def vary(case: Case, **changes: object) -> Case:
     applied = {key: value for key, value in changes.items() if key in fields and value is not None}
     try:
         return dataclasses.replace(case, problem=dataclasses.replace(case.problem, **applied))
-    except (ValueError, TypeError) as error:
-        raise UsageError(f"{case.id}: {error}") from None
+    except Exception as error:
+        raise UsageError(f"{case.id}: {_objection(error)}") from None
 
 
 def _matches(case: Case, pattern: str) -> bool:
-    wanted = pattern.casefold()
-    names = (name.casefold() for name in (case.id, *case.tags))
+    wanted = _folded(pattern)
+    names = map(_folded, (case.id, *case.tags))
     return any(name == wanted or fnmatch.fnmatchcase(name, wanted) for name in names)
 
 
-def _read_rows(path: Path) -> list[dict[str, object]]:
-    class Document(msgspec.Struct, forbid_unknown_fields=True):
-        problem: list[dict[str, object]] = []
+def _folded(name: str) -> str:
+    """Equal for names that differ only in case, in outer spaces or in how accents are encoded."""
+    return unicodedata.normalize("NFC", name.strip().casefold())
 
+
+def _read_rows(path: Path) -> list[Row]:
     try:
-        return msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), Document).problem
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MOST_CHARACTERS + 1)
+        if len(text) > MOST_CHARACTERS:
+            raise UsageError(f"a catalogue has at most {MOST_CHARACTERS:,} characters")
+        document = tomllib.loads(text)
     except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}") from None
-    except (ValueError, msgspec.ValidationError) as error:
-        raise UsageError(f"{path}: {error}") from None
+        raise UsageError(error.strerror) from None
+    except UnicodeDecodeError:
+        raise UsageError("this is not UTF-8 text; save it as UTF-8") from None
+    except UsageError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"this is not valid TOML: {error}") from None
+    rows: list[Row] = []
+    for key, tables in document.items():
+        if _folded(key) != "problem" or not _is_tables(tables):
+            raise UsageError(f"{key!r} is out of place: start each problem with [[problem]]")
+        rows += tables
+    return rows
+
+
+def _is_tables(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
 def _case(row: Row, ops: Mapping[str, Op[Any]]) -> Case:
-    labels = msgspec.convert(row, _Labels)
-    op = ops[match_name("op", labels.op, ops)]
-    fields = {key: value for key, value in row.items() if key not in _Labels.__struct_fields__}
-    return Case(labels.id, op, decode_problem(op, fields), labels.tags)
+    names = {key: row[key] for key in row if _folded(key) in ("id", "op")}
+    labels = _converted(names, _LABELS)
+    for key in ("id", "op"):
+        if not labels.get(key):
+            raise UsageError(f"{key} is missing")
+    op = ops[match_name("op", labels["op"], ops)]
+    types = _field_types(op)
+    values = _converted({key: row[key] for key in row if key not in names}, _LABELS | types)
+    fields = {name: value for name, value in values.items() if name in types}
+    notes = {name: value for name, value in values.items() if name not in types}
+    return Case(labels["id"], op, _problem(op, fields), **notes)
+
+
+@cache
+def _field_types(op: Op[Any]) -> dict[str, Any]:
+    hints = typing.get_type_hints(op.problem, include_extras=True)
+    return {field.name: hints[field.name] for field in dataclasses.fields(op.problem) if field.init}
+
+
+def _converted(row: Row, types: Mapping[str, Any]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in row.items():
+        name = key if key in types else match_name("field", key, types)
+        if name in values:
+            raise UsageError(f"{name} is given twice")
+        if isinstance(value, str) and name in ("id", "op", "dtype"):
+            value = value.strip().lower() if name == "dtype" else value.strip()
+        try:
+            values[name] = _convert(value, types[name])
+        except msgspec.ValidationError as error:
+            complaint = re.sub(r"`| - at .*", "", str(error))
+            raise UsageError(f"{name}: {complaint[0].lower()}{complaint[1:]}") from None
+    return values
+
+
+def _convert(value: object, wanted: Any) -> Any:
+    """`value` as the type `wanted`. Where a list is needed, one item stands for a list of one."""
+    try:
+        return msgspec.convert(value, wanted)
+    except msgspec.ValidationError:
+        union = typing.get_origin(wanted) in (typing.Union, UnionType)
+        choices = typing.get_args(wanted) if union else (wanted,)
+        takes_list = any(typing.get_origin(choice) is tuple for choice in choices)
+        if isinstance(value, list | tuple) or not takes_list:
+            raise
+        return msgspec.convert([value], wanted)
+
+
+def _problem(op: Op[Any], values: Mapping[str, Any]) -> Any:
+    for field in dataclasses.fields(op.problem):
+        optional = (field.default, field.default_factory) != (dataclasses.MISSING,) * 2
+        if field.init and not optional and field.name not in values:
+            raise UsageError(f"{field.name} is missing")
+    try:
+        return op.problem(**values)
+    except Exception as error:
+        raise UsageError(_objection(error)) from None
+
+
+def _objection(error: Exception) -> str:
+    """A problem refuses a value with one of these two errors. Any other is the plugin's bug."""
+    return str(error) if isinstance(error, ValueError | TypeError) else blame(error)
