@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import zlib
 from pathlib import Path
 from typing import Protocol
 
@@ -34,9 +35,11 @@ class Compiler(Protocol):
 
 def stored_binary(compiler: Compiler, kernel: Kernel) -> Binary | None:
     try:
-        return msgspec.msgpack.decode(_path(compiler, kernel).read_bytes(), type=Binary)
-    except (OSError, msgspec.DecodeError):
+        content = _path(compiler, kernel).read_bytes()
+        checksum, binary = msgspec.msgpack.decode(content, type=tuple[int, Binary])
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError):
         return None
+    return binary if checksum == _checksum(binary) else None  # damaged code must never run
 
 
 def build(compiler: Compiler, kernel: Kernel) -> Binary:
@@ -44,9 +47,14 @@ def build(compiler: Compiler, kernel: Kernel) -> Binary:
     if binary := stored_binary(compiler, kernel):
         return binary
     binary = compiler.compile(kernel)
+    content = msgspec.msgpack.encode((_checksum(binary), binary))
     with contextlib.suppress(OSError):  # a full or read-only disk costs only a later compile
-        write_atomically(_path(compiler, kernel), msgspec.msgpack.encode(binary), durable=False)
+        write_atomically(_path(compiler, kernel), content, durable=False)
     return binary
+
+
+def _checksum(binary: Binary) -> int:
+    return zlib.crc32(msgspec.msgpack.encode(binary))
 
 
 def _path(compiler: Compiler, kernel: Kernel) -> Path:

@@ -1,82 +1,213 @@
 """`autotune cache`."""
 
 import shutil
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
-import msgspec
 import typer
 
-from autotune.catalogue import decode_problem
 from autotune.cli import options
-from autotune.cli.output import show, show_json
-from autotune.contract import Config, Device, Op
-from autotune.registry import load_registry
+from autotune.cli.output import show, show_json, tell
+from autotune.contract import Config, Device, UsageError
+from autotune.registry import Registry, load_registry
 from autotune.reports.tables import table
-from autotune.store import Entry, user_store
+from autotune.store import (
+    Entry,
+    Results,
+    StoreError,
+    entry_document,
+    read_results,
+    user_store,
+    write_results,
+)
+from autotune.tuning.settings import Settings
+from autotune.tuning.verify import Standing, Status, standing, verify
 
 app = typer.Typer(help="Look at or change the stored results.", no_args_is_help=True)
+
+_LABELS = ("problem", "dtype", "batch", "status", "config")
 
 
 @app.command("show")
 def show_entries(
     families: options.Families = None,
     device: options.DeviceName = "auto",
+    plugin: options.Plugins = None,
     json: options.Json = False,
 ) -> None:
     """Show what is stored for the device."""
-    registry = load_registry()
-    wanted = {op.name for family in registry.select(families or ()) for op in family.ops}
-    model = options.open_device(device).device
+    registry, model = load_registry(), options.open_device(device).device
     results, path = user_store().read(model), user_store().path(model)
-    rows = [
-        msgspec.to_builtins(entry) | {"status": _status(entry, registry.ops.get(entry.op), model)}
-        for entry in results.entries
-        if entry.op in wanted or not families
-    ]
+    ops = registry.ops
+    found = [standing(entry, ops, model) for entry in _chosen(results, registry, families)]
     if json:
+        rows = [_row(one) for one in found]
         show_json({"device": model, "path": str(path), "peaks": results.peaks, "results": rows})
         return
-    lines = [
-        (
-            row["id"],
-            row["problem"].get("dtype", ""),
-            row["status"],
-            Config.from_dict(row["config"]),
-            f"{row['time_us']:,.2f}" if row["status"] == "current" else "",
+    if found:
+        lines = [(*_labels(one), _stored_time(one)) for one in found]
+        show(table([*_LABELS, "µs"], lines, len(_LABELS)))
+    show(f"{_entries(len(found))} in {path}")
+
+
+@app.command("verify")
+def verify_entries(
+    families: options.Families = None,
+    timeout: Annotated[
+        float, typer.Option(min=0.1, metavar="SECONDS", help="For each compile and each check.")
+    ] = Settings.timeout,
+    device: options.DeviceName = "auto",
+    plugin: options.Plugins = None,
+    json: options.Json = False,
+) -> None:
+    """Check and time the stored winners again, and say which are stale."""
+    registry, backend = load_registry(), options.open_device(device)
+    entries = _chosen(user_store().read(backend.device, strict=True), registry, families)
+    found = []
+    for one in verify(backend, entries, registry.ops, timeout):
+        found.append(one)
+        tell(": ".join(filter(None, (one.entry.id, one.status, one.reason))))
+    times = [one.timing and one.timing.time_us for one in found]
+    counts = Counter(one.status for one in found)
+    if json:
+        rows = [_row(one) | {"fresh_time_us": us} for one, us in zip(found, times, strict=True)]
+        show_json({"device": backend.device, "results": rows})
+    elif found:
+        lines = [
+            (*_labels(one), _stored_time(one), "" if us is None else f"{us:,.2f}")
+            for one, us in zip(found, times, strict=True)
+        ]
+        show(table([*_LABELS, "stored µs", "µs now"], lines, len(_LABELS)))
+    tell(", ".join([_entries(len(found)), *(f"{n} {status}" for status, n in counts.items())]))
+    if counts[Status.FAILED]:
+        tell(
+            "Dispatch still uses a failed entry: `run --force` replaces it, `cache clear` drops it."
         )
-        for row in rows
-    ]
-    if lines:
-        show(table(["problem", "dtype", "status", "config", "µs"], lines, 4))
-    show(f"{len(lines)} entries in {path}")
+        raise typer.Exit(1)
+
+
+@app.command("export")
+def export_entries(
+    file: Annotated[Path, typer.Argument(help="Made, or merged into if it is an earlier export.")],
+    families: options.Families = None,
+    device: options.DeviceName = "auto",
+    plugin: options.Plugins = None,
+) -> None:
+    """Write the device's results to a file, for `import` on another machine."""
+    registry, model = load_registry(), options.open_device(device).device
+    ours = user_store().read(model, strict=True)
+    ours.entries = _chosen(ours, registry, families)
+    target = _export_target(file, model)
+    _merge(target, ours, registry)
+    write_results(file, target)
+    show(f"Exported {_entries(len(ours.entries))} to {file}")
+
+
+@app.command("import")
+def import_entries(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Exports or cache files.")],
+    plugin: options.Plugins = None,
+) -> None:
+    """Merge results into the cache, each file under the device that it was measured on."""
+    registry, store = load_registry(), user_store()
+    for file, theirs in [(file, _read(file)) for file in files]:  # all are read before any is used
+        with store.update(theirs.device) as ours:
+            taken = _merge(ours, theirs, registry)
+        counts = f"{taken} of {_entries(len(theirs.entries))}"
+        show(f"Imported {counts} from {file} into {store.path(theirs.device)}")
 
 
 @app.command()
 def clear(
     families: options.Families = None,
-    device: options.DeviceName = "auto",
     binaries: Annotated[
         bool, typer.Option("--binaries", help="Delete the compiled kernels too.")
     ] = False,
+    device: options.DeviceName = "auto",
+    plugin: options.Plugins = None,
 ) -> None:
-    """Forget the device's results, or those of some families."""
-    doomed = {op.name for family in load_registry().select(families or ()) for op in family.ops}
-    store = user_store()
-    with store.update(options.open_device(device).device) as results:
+    """Forget the device's results and studies, or those of some families."""
+    registry, model, store = load_registry(), options.open_device(device).device, user_store()
+    ops = _op_names(registry, families)
+    with store.update(model) as results:
         before = len(results.entries)
-        results.entries = [e for e in results.entries if families and e.op not in doomed]
-        if not families:
-            results.peaks = None
+        results.entries = [entry for entry in results.entries if families and entry.op not in ops]
+        results.peaks = results.peaks if families else None
+    for op in ops if families else [None]:
+        _delete(store.studies(model, op))
     if binaries:
-        shutil.rmtree(store.folder / "binaries", ignore_errors=True)
-    show(f"Removed {before - len(results.entries)} entries.")
+        _delete(store.folder / "binaries")
+    show(f"Removed {_entries(before - len(results.entries))} from {store.path(model)}")
 
 
-def _status(entry: Entry, op: Op[Any] | None, device: Device) -> str:
-    if not op:
-        return "no plugin"
+def _merge(ours: Results, theirs: Results, registry: Registry) -> int:
+    """Take the entries that we lack or that are better, and say how many those are."""
+    ops, held = registry.ops, {entry.key: entry for entry in ours.entries}
+
+    def rank(entry: Entry) -> tuple[bool, float]:
+        return standing(entry, ops, ours.device).status != Status.CURRENT, entry.time_us
+
+    taken = [e for e in theirs.entries if e.key not in held or rank(e) < rank(held[e.key])]
+    ours.put(*taken)
+    ours.peaks = ours.peaks or theirs.peaks
+    ours.unknown = theirs.unknown | ours.unknown
+    return len(taken)
+
+
+def _export_target(file: Path, device: Device) -> Results:
+    if file.exists() and not file.is_file():
+        raise UsageError(f"{file} is not a regular file")
+    if not file.exists() or not file.stat().st_size:
+        return Results(device=device)
     try:
-        problem = decode_problem(op, entry.problem)
-    except (ValueError, msgspec.ValidationError):
-        return "stale"
-    return "current" if entry.is_current(op, problem, device) else "stale"
+        earlier = read_results(file)
+    except StoreError as error:
+        raise UsageError(f"{file} exists, and is not an export to merge into") from error
+    if user_store().path(earlier.device) != user_store().path(device):
+        raise UsageError(f"{file} holds results for another device, {earlier.device.name}")
+    return earlier
+
+
+def _read(file: Path) -> Results:
+    try:
+        return read_results(file)
+    except StoreError as error:
+        raise UsageError(str(error)) from error
+
+
+def _delete(folder: Path) -> None:
+    try:
+        if folder.exists():
+            shutil.rmtree(folder)
+    except OSError as error:
+        raise StoreError(f"cannot delete {folder}: {error.strerror or error}") from error
+
+
+def _op_names(registry: Registry, families: Sequence[str] | None) -> set[str]:
+    return {op.name for family in registry.select(families or ()) for op in family.ops}
+
+
+def _chosen(results: Results, registry: Registry, families: Sequence[str] | None) -> list[Entry]:
+    ops = _op_names(registry, families)
+    chosen = (entry for entry in results.entries if not families or entry.op in ops)
+    return sorted(chosen, key=lambda entry: entry.id)
+
+
+def _row(one: Standing) -> dict[str, Any]:
+    return entry_document(one.entry) | {"status": one.status, "reason": one.reason}
+
+
+def _labels(one: Standing) -> tuple[object, ...]:
+    entry = one.entry
+    variant = (entry.problem.get(field, "") for field in ("dtype", "batch"))
+    return entry.id, *variant, one.status, Config.from_dict(entry.config)
+
+
+def _stored_time(one: Standing) -> str:
+    return f"{one.entry.time_us:,.2f}" if one.status == Status.CURRENT else ""
+
+
+def _entries(count: int) -> str:
+    return "1 entry" if count == 1 else f"{count:,} entries"

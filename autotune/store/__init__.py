@@ -1,7 +1,8 @@
 """The JSON cache of tuned results: one file for each device model."""
 
+from autotune.store.codec import StoreError, entry_document, read_results
 from autotune.store.records import Entry, Peaks, Results, fingerprint, problem_fields
-from autotune.store.store import Store, StoreError, shipped_store, user_store
+from autotune.store.store import Store, shipped_store, user_store, write_results
 
 __all__ = [
     "Entry",
@@ -9,8 +10,11 @@ __all__ = [
     "Results",
     "Store",
     "StoreError",
+    "entry_document",
     "fingerprint",
     "problem_fields",
+    "read_results",
     "shipped_store",
     "user_store",
+    "write_results",
 ]

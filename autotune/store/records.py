@@ -1,13 +1,17 @@
 """What a cache file holds. docs/cache.md describes the format."""
 
+import dataclasses
 import hashlib
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 
 from autotune.contract import Config, Device, Op, Plan, Rejected, Value
 
 FORMAT = 1
+
+Microseconds = Annotated[float, msgspec.Meta(ge=0)]
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True):
@@ -17,14 +21,16 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     op: str
     problem: dict[str, Any]
     config: dict[str, Value]
-    time_us: float
-    spread_us: float
-    default_time_us: float | None
+    time_us: Microseconds
+    spread_us: Microseconds
+    default_time_us: Microseconds | None
     """None if the default config failed."""
     error: float
     """`‖out - ref‖ / ‖ref‖`, for the worst output."""
     source: str
     versions: dict[str, str]
+    unknown: dict[str, Any] = {}
+    """Keys that another version wrote, which go back into the file as they came."""
 
     @property
     def key(self) -> bytes:
@@ -32,11 +38,17 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
 
     def is_current(self, op: Op[Any], problem: object, device: Device) -> bool:
         """Whether today's source still makes the launches that were timed."""
+        return not self.why_stale(op, problem, device)
+
+    def why_stale(self, op: Op[Any], problem: object, device: Device) -> str:
+        """What has changed since the entry was timed, if anything."""
         try:
             plan = op.plan(problem, device, Config.from_dict(self.config))
-        except Rejected:
-            return False
-        return fingerprint(op, plan) == self.source
+        except Rejected as rejection:
+            return f"its config is no longer accepted: {rejection}"
+        if fingerprint(op, plan) != self.source:
+            return "the kernel's source, its launches or the op's space have changed"
+        return ""
 
 
 class Peaks(msgspec.Struct, frozen=True):
@@ -54,6 +66,8 @@ class Results(msgspec.Struct, kw_only=True):
     device: Device
     peaks: Peaks | None = None
     entries: list[Entry] = []
+    unknown: dict[str, Any] = {}
+    """As in `Entry`, with those of `device` and `peaks` under these names."""
 
     def find(self, op: Op[Any], problem: object) -> Entry | None:
         fields = problem_fields(problem)
@@ -65,9 +79,11 @@ class Results(msgspec.Struct, kw_only=True):
         self.entries = [merged[key] for key in sorted(merged)]
 
 
-def problem_fields(problem: object) -> dict[str, Any]:
+def problem_fields(problem: Any) -> dict[str, Any]:
     """A problem as it stands in a file."""
-    return msgspec.json.decode(msgspec.json.encode(problem), type=dict[str, Any])
+    # Given the dataclass itself, msgspec would leave out the defaults that it did not set.
+    encoded = msgspec.json.encode(dataclasses.asdict(problem), enc_hook=builtin)
+    return msgspec.json.decode(encoded, type=dict[str, Any])
 
 
 def fingerprint(op: Op[Any], plan: Plan) -> str:
@@ -77,5 +93,10 @@ def fingerprint(op: Op[Any], plan: Plan) -> str:
         for launch in plan.launches
     ]
     spaces = {name: dict(algorithm.space) for name, algorithm in op.algorithms.items()}
-    encoded = msgspec.json.encode((launches, spaces), enc_hook=list, order="sorted")
+    encoded = msgspec.json.encode((launches, spaces), enc_hook=builtin, order="sorted")
     return hashlib.sha256(encoded).hexdigest()[:16]
+
+
+def builtin(value: Any) -> Any:
+    """A NumPy value or a range, such as plugins compute, as JSON can hold it."""
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else list(value)

@@ -1,25 +1,21 @@
 """Reads and updates a folder of cache files."""
 
+import itertools
+import os
 import re
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from autotune import paths
-from autotune.contract import AutotuneError, Device
-from autotune.store.files import write_atomically
-from autotune.store.records import FORMAT, Results
+from autotune.contract import Device
+from autotune.store.codec import DamagedFile, StoreError, encode_results, read_results
+from autotune.store.files import remove_drafts, write_atomically
+from autotune.store.records import Results
 
-
-class StoreError(AutotuneError):
-    """A cache file cannot be read or written."""
-
-
-class _Header(msgspec.Struct):
-    format: int
+_POLL_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -27,15 +23,25 @@ class Store:
     folder: Path
 
     def path(self, device: Device) -> Path:
-        model = re.sub(r"[^a-z0-9]+", "-", device.name.lower()).strip("-")
-        return self.folder / f"{model}-{device.architecture}-{device.multiprocessors}.json"
+        name = f"{device.name}-{device.architecture}-{device.multiprocessors}"
+        return self.folder / f"{re.sub(r'[^a-z0-9_]+', '-', name.lower()).strip('-')}.json"
 
     def files(self) -> list[Path]:
         return sorted(self.folder.glob("*.json"))
 
-    def read(self, device: Device) -> Results:
-        path = self.path(device)
-        return read_results(path) if path.exists() else Results(device=device)
+    def studies(self, device: Device, op: str | None = None) -> Path:
+        """The folder of the searches made on a device, or of those for one op."""
+        return self.folder / "studies" / self.path(device).stem / (op or "")
+
+    def read(self, device: Device, *, strict: bool = False) -> Results:
+        """The device's results. Unless `strict`, a damaged file counts as empty, with a warning."""
+        try:
+            return self._read(device)
+        except DamagedFile as damage:
+            if strict:
+                raise
+            warnings.warn(f"{damage}; carrying on without it", stacklevel=1)
+            return Results(device=device)
 
     @contextmanager
     def update(self, device: Device) -> Iterator[Results]:
@@ -43,13 +49,27 @@ class Store:
         import filelock  # slow to import, and dispatch only reads
 
         path = self.path(device)
+        with ExitStack() as held:
+            with writing(path):
+                lock = filelock.FileLock(self.folder / "locks" / path.stem)
+                held.enter_context(lock.acquire(poll_interval=_POLL_SECONDS))
+                remove_drafts(path)
+                try:
+                    results = self._read(device)
+                except DamagedFile as damage:
+                    warnings.warn(f"{damage}; it is kept as {_set_aside(path).name}", stacklevel=1)
+                    results = Results(device=device)
+            yield results
+            write_results(path, results)
+
+    def _read(self, device: Device) -> Results:
+        path = self.path(device)
         try:
-            with filelock.FileLock(self.folder / "locks" / path.stem):
-                results = self.read(device)
-                yield results
-                write_atomically(path, encode_results(results))
-        except OSError as error:
-            raise StoreError(f"cannot write {path}: {error.strerror}") from error
+            return read_results(path)
+        except StoreError as error:
+            if isinstance(error.__cause__, FileNotFoundError | NotADirectoryError):
+                return Results(device=device)
+            raise
 
 
 def user_store() -> Store:
@@ -60,18 +80,20 @@ def shipped_store() -> Store:
     return Store(paths.SHIPPED_RESULTS)
 
 
-def read_results(path: Path) -> Results:
+def write_results(path: Path, results: Results) -> None:
+    with writing(path):
+        write_atomically(path, encode_results(results, path))
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report a read-only or full disk as a `StoreError`."""
     try:
-        text = path.read_text("utf-8-sig")
-        version = msgspec.json.decode(text, type=_Header).format
-        if version > FORMAT:
-            raise StoreError(f"{path} has format {version}, so it needs a newer autotune")
-        return msgspec.json.decode(text, type=Results)
+        yield
     except OSError as error:
-        raise StoreError(f"cannot read {path}: {error.strerror}") from error
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise StoreError(f"{path} is damaged: {error}") from error
+        raise StoreError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def encode_results(results: Results) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(results, order="deterministic")) + b"\n"
+def _set_aside(path: Path) -> Path:
+    names = (path.with_name(f"{path.name}.damaged-{number}") for number in itertools.count(1))
+    return path.rename(next(name for name in names if not os.path.lexists(name)))
