@@ -6,9 +6,12 @@ from pathlib import Path
 
 from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
 from autotune.plugins.pool.layout import (
+    PREFETCH_MB,
+    THREADS,
     VECTORS,
     Layout,
     ceil_div,
+    head,
     is_global,
     sliding_axes,
     widest_vector,
@@ -23,7 +26,9 @@ _MOST_UNROLLED_STORES = 32
 _MOST_GRADIENTS = 80  # kept in one thread's registers
 
 
-def cells(pool: Pool, device: Device, tile: int, vector: int, threads: int) -> Plan:
+def cells(
+    pool: Pool, device: Device, tile: int, vector: int, threads: int, prefetch_mb: int
+) -> Plan:
     axes = sliding_axes(pool)
     tiles = [tile, 1, 1][: len(axes)]
     pairs = list(zip(axes, tiles, strict=True))
@@ -33,7 +38,8 @@ def cells(pool: Pool, device: Device, tile: int, vector: int, threads: int) -> P
     require(gradients * max(vector, 2) <= _MOST_GRADIENTS, "the windows do not fit in registers")
     require(tile <= axes[0].outputs, "the tile is longer than the output")
     steps = [ceil_div(axis.size + axis.padding, axis.stride * count) for axis, count in pairs]
-    return _plan(_CELLS, Layout(pool, device, axes, steps, vector, threads, pool.is_max), tile)
+    layout = Layout(pool, device, axes, steps, vector, threads, pool.is_max)
+    return _plan(_CELLS, layout, tile, head(device, pool.output, prefetch_mb))
 
 
 def gather(pool: Pool, device: Device, tile: int, vector: int, threads: int) -> Plan:
@@ -52,25 +58,26 @@ def broadcast(pool: Pool, device: Device, tile: int, vector: int, threads: int) 
     return _plan(_BROADCAST, layout, tile)
 
 
-def _plan(source: Source, layout: Layout, tile: int) -> Plan:
+def _plan(source: Source, layout: Layout, tile: int, *more_args: int) -> Plan:
     kernel = layout.kernel(source, f"pool_{source.path.stem}", TILE=tile)
-    args = ("grad", layout.indices, "grad_x", layout.shape)
+    args = ("grad", layout.indices, "grad_x", layout.shape, *more_args)
     return Plan([Launch(kernel, layout.blocks, layout.threads, args, overlap=True)])
 
 
 def default(pool: Pool, device: Device) -> Iterator[Config]:
     vector = widest_vector(pool, device, pool.is_max)
     yield Config("broadcast", tile=4, vector=vector, threads=256)
-    yield Config("cells", tile=1, vector=vector, threads=256)
+    yield Config("cells", tile=1, vector=vector, threads=256, prefetch_mb=1)
     yield Config("gather", tile=1, vector=vector, threads=256)
 
 
-_THREADS = (256, 128, 512, 64)
-
 ALGORITHMS = {
     "gather": Algorithm(gather, {"tile": (1, 4), "vector": VECTORS, "threads": (256, 128)}),
-    "cells": Algorithm(cells, {"tile": (1, 2, 4), "vector": VECTORS, "threads": _THREADS}),
+    "cells": Algorithm(
+        cells,
+        {"tile": (1, 2, 4), "vector": VECTORS, "threads": THREADS, "prefetch_mb": PREFETCH_MB},
+    ),
     "broadcast": Algorithm(
-        broadcast, {"tile": (1, 2, 4, 8), "vector": VECTORS, "threads": _THREADS}
+        broadcast, {"tile": (1, 2, 4, 8), "vector": VECTORS, "threads": THREADS}
     ),
 }

@@ -3,7 +3,8 @@
 // The padded input is cut into cells of one stride along each axis. Which windows touch a cell, and
 // with which taps, is then the same for every cell and known at compile time. A thread takes TILE
 // cells along axis 0, for VECTOR channels: it loads each output's gradient that touches them once,
-// and writes every input in them once. THREADS is the block size.
+// and writes every input in them once. THREADS is the block size, and `head` is how much of the
+// gradient to prefetch.
 #include "gradient.cuh"
 
 __device__ constexpr int cells(int axis) { return axis == 0 ? TILE : 1; }
@@ -31,7 +32,10 @@ __device__ __forceinline__ bool is_tap(Point input, Point output) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    pool_cells(const Element* grad, const int* indices, Element* grad_x, Shape shape) {
+    pool_cells(const Element* grad, const int* indices, Element* grad_x, Shape shape,
+               unsigned head) {
+  prefetch_head(grad, head);
+  if (MAX) prefetch_head(indices, head);
   if (thread_item() >= shape.items) return;
   const Site site(shape, thread_item());
   constexpr int output_count = outputs(0) * outputs(1) * outputs(2);

@@ -6,9 +6,12 @@ from pathlib import Path
 
 from autotune import Algorithm, Config, Device, Launch, Plan, Source, Tensor, require
 from autotune.plugins.pool.layout import (
+    PREFETCH_MB,
+    THREADS,
     VECTORS,
     Layout,
     ceil_div,
+    head,
     is_global,
     sliding_axes,
     widest_vector,
@@ -23,7 +26,9 @@ _MOST_RESULTS = 32  # kept in one thread's registers
 _LONGEST_SUM = 4096  # past this, one thread's float32 sum loses too much
 
 
-def window(pool: Pool, device: Device, tile: int, vector: int, threads: int) -> Plan:
+def window(
+    pool: Pool, device: Device, tile: int, vector: int, threads: int, prefetch_mb: int
+) -> Plan:
     axes = first, *rest = sliding_axes(pool)
     rows = (tile - 1) * first.stride + first.extent
     loads = rows * math.prod(axis.kernel for axis in rest)
@@ -33,7 +38,7 @@ def window(pool: Pool, device: Device, tile: int, vector: int, threads: int) -> 
     steps = [ceil_div(first.outputs, tile), *(axis.outputs for axis in rest)]
     layout = Layout(pool, device, axes, steps, vector, threads, pool.writes_indices)
     kernel = layout.kernel(_WINDOW, "pool_window", TILE=tile)
-    args = ("x", "y", layout.indices, layout.shape)
+    args = ("x", "y", layout.indices, layout.shape, head(device, pool.input, prefetch_mb))
     return Plan([Launch(kernel, layout.blocks, threads, args, overlap=True)])
 
 
@@ -90,10 +95,11 @@ def default(pool: Pool, device: Device) -> Iterator[Config]:
     yield Config("direct", tile=1, vector=vector, threads=128)
 
 
-_THREADS = (256, 128, 512, 64)
-
 ALGORITHMS = {
-    "window": Algorithm(window, {"tile": (1, 2, 4, 8), "vector": VECTORS, "threads": _THREADS}),
+    "window": Algorithm(
+        window,
+        {"tile": (1, 2, 4, 8), "vector": VECTORS, "threads": THREADS, "prefetch_mb": PREFETCH_MB},
+    ),
     "direct": Algorithm(direct, {"tile": (1, 4), "vector": VECTORS, "threads": (256, 128)}),
     "split": Algorithm(
         split, {"tile": (4, 8), "vector": VECTORS, "threads": (256, 512), "waves": (8, 4, 16, 32)}

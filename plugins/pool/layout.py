@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autotune import Device, Divisor, Kernel, Source, ctype, require
+from autotune import Device, Divisor, Kernel, Source, Tensor, ctype, require
 from autotune.plugins.pool.geometry import Axis, SlidingAxis
 from autotune.plugins.pool.problems import Pool
 
 VECTORS = (8, 4, 2, 1)
+THREADS = (256, 128, 512, 64)
+PREFETCH_MB = (0, 1, 3)
 
 _AXES = 3
 _NO_WINDOW = (1, 1, 0, 1)
@@ -48,6 +50,13 @@ def _vector_fits(pool: Pool, device: Device, vector: int, indexed: bool) -> bool
 def widest_vector(pool: Pool, device: Device, indexed: bool) -> int:
     fitting = (vector for vector in VECTORS if _vector_fits(pool, device, vector, indexed))
     return next(fitting, 1)
+
+
+def head(device: Device, tensor: Tensor, prefetch_mb: int) -> int:
+    """The `count` for `prefetch_head`: none of a small tensor, or where it would not work."""
+    nbytes = prefetch_mb << 20
+    works = device.capability >= 90 and device.alignment >= 16
+    return nbytes // tensor.itemsize if works and nbytes <= tensor.nbytes else 0
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Small, awkward problems. Between them, every algorithm and parameter value is accepted."""
+"""Small, awkward problems. The ops share kernels, and between them every algorithm is reached."""
 
 from typing import Any
 

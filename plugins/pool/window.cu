@@ -3,11 +3,12 @@
 // A thread computes TILE consecutive outputs along axis 0, for VECTOR channels. It loads each input
 // row under them once, and feeds it to every output that has a tap there. Taps outside the input
 // are loaded from its edge and then ignored, so that no branch stands between two loads.
-// THREADS is the block size.
+// THREADS is the block size, and `head` is how much of the input to prefetch.
 #include "reduction.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    pool_window(const Element* x, Element* y, int* indices, Shape shape) {
+    pool_window(const Element* x, Element* y, int* indices, Shape shape, unsigned head) {
+  prefetch_head(x, head);
   if (thread_item() >= shape.items) return;
   const Site site(shape, thread_item());
   const Point corner = {site.step[0] * TILE, site.step[1], site.step[2]};

@@ -73,6 +73,13 @@ def test_wide_indices_give_the_same_bits(backend, monkeypatch, op, problem, conf
     assert check(backend, op, problem, config) == narrow
 
 
+@pytest.mark.parametrize(("op", "algorithm"), list(zip(ops.MAX, ("window", "cells"), strict=True)))
+def test_prefetching_stays_inside_a_tensor_of_just_that_size(gpu, op, algorithm):
+    problem = MaxPool(batch=1, size=(64, 64), channels=64, kernel_size=1, return_indices=True)
+    assert problem.input.nbytes == 1 << 20
+    assert check(gpu, op, problem, Config(algorithm, vector=4, prefetch_mb=1)).error == 0
+
+
 def test_a_new_batch_or_image_size_needs_no_new_kernel():
     config = Config("window", vector=4)
     other = dataclasses.replace(SMALL, batch=7, size=(224, 200))
