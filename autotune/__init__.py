@@ -24,6 +24,7 @@ from autotune.contract import (
     numpy_dtype,
     per_axis,
     require,
+    require_contract,
 )
 from autotune.dispatch import dispatcher, explain
 
@@ -55,4 +56,5 @@ __all__ = [
     "numpy_dtype",
     "per_axis",
     "require",
+    "require_contract",
 ]

@@ -1,11 +1,12 @@
 """The `autotune` command."""
 
 import sys
+import warnings
 
 import typer
 
-from autotune.cli import bench, cache, doctor, listing, run
-from autotune.cli.output import complain
+from autotune.cli import bench, cache, check, doctor, listing, run
+from autotune.cli.output import complain, tell
 from autotune.contract import AutotuneError, UsageError
 
 app = typer.Typer(
@@ -18,11 +19,13 @@ app = typer.Typer(
 app.command("run")(run.run)
 app.command("list")(listing.list_families)
 app.command("bench")(bench.bench)
+app.command("check")(check.check)
 app.add_typer(cache.app, name="cache")
 app.command("doctor")(doctor.doctor)
 
 
 def main() -> None:
+    warnings.showwarning = lambda message, *where, **more: tell(f"warning: {message}")
     try:
         app(prog_name="autotune")
     except AutotuneError as error:

@@ -26,6 +26,7 @@ def bench(
     timing: Annotated[Clock, typer.Option(case_sensitive=False, help=_TIMING_HELP)] = "device",
     seed: options.Seed = 0,
     device: options.DeviceName = "auto",
+    plugin: options.Plugins = None,
     json: options.Json = False,
 ) -> None:
     """Time afresh what dispatch picks."""

@@ -28,7 +28,7 @@ class Finding:
     fix: str = ""
 
 
-def doctor(json: options.Json = False) -> None:
+def doctor(plugin: options.Plugins = None, json: options.Json = False) -> None:
     """Say what works here, what is missing, and the command that fixes it."""
     cuda = _driver_cuda()
     install = f'in a clone of autotune: pip install ".[cuda{12 if cuda // 1000 == 12 else 13}]"'
@@ -40,7 +40,7 @@ def doctor(json: options.Json = False) -> None:
         gpu,
         cpu,
         cache,
-        _probe("plugins", lambda: ", ".join(load_registry().families), ""),
+        _probe("plugins", _load_plugins, "mend that plugin, or pip uninstall it"),
         _probe(
             "PyTorch", lambda: importlib.metadata.version("torch"), "for --peers: pip install torch"
         ),
@@ -79,6 +79,13 @@ def _run_kernel(name: str) -> str:
     if Comparer(backend).identical(zeros, ones).bad != 4:
         raise AutotuneError("a test kernel gave the wrong answer")
     return f"{backend.device.name}; {versions}"
+
+
+def _load_plugins() -> str:
+    registry = load_registry()
+    if registry.faults:
+        raise AutotuneError("\n".join(f"{name}: {why}" for name, why in registry.faults.items()))
+    return ", ".join(registry.families)
 
 
 def _write_cache() -> str:

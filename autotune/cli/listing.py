@@ -15,6 +15,7 @@ from autotune.store import problem_fields
 def list_families(
     families: options.Families = None,
     device: options.DeviceName = "auto",
+    plugin: options.Plugins = None,
     json: options.Json = False,
 ) -> None:
     """Show families, ops, spaces and problems, and what is tuned here."""

@@ -10,7 +10,7 @@ from autotune.contract.errors import (
     UsageError,
     require,
 )
-from autotune.contract.hooks import hookimpl
+from autotune.contract.hooks import hookimpl, require_contract
 from autotune.contract.op import Algorithm, Family, Op, Peer, Tolerance, Work
 from autotune.contract.plan import Argument, Divisor, Launch, Plan
 from autotune.contract.sizes import per_axis
@@ -48,4 +48,5 @@ __all__ = [
     "numpy_dtype",
     "per_axis",
     "require",
+    "require_contract",
 ]

@@ -16,6 +16,7 @@ from autotune.contract import (
     Tolerance,
     numpy_dtype,
 )
+from autotune.contract.blame import blame
 
 HostArray = np.ndarray[Any, Any]
 
@@ -65,7 +66,7 @@ def make_fixture(op: Op[Any], problem: object, seed: int) -> Fixture:
         lent = {name: x.copy() if name in signature.outputs else x for name, x in inputs.items()}
         answer = op.reference(problem, **lent, **signature.scalars)
     except Exception as error:
-        raise AutotuneError(f"the reference raised {type(error).__name__}: {error}") from error
+        raise AutotuneError(f"the reference raised {blame(error)}") from error
     answers = answer if isinstance(answer, tuple) else (answer,)
     if len(answers) != len(signature.outputs):
         raise AutotuneError(f"the reference must return {', '.join(signature.outputs)}")
