@@ -1,6 +1,7 @@
-"""From a library call to a memoised launch. Nothing here times or waits for a device."""
+"""From a library call to a memoised launch. No call times a kernel."""
 
 from autotune.dispatch.choice import Choice, choose
 from autotune.dispatch.dispatcher import dispatcher, explain, forget_choices
+from autotune.dispatch.state import State
 
-__all__ = ["Choice", "choose", "dispatcher", "explain", "forget_choices"]
+__all__ = ["Choice", "State", "choose", "dispatcher", "explain", "forget_choices"]

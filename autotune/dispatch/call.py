@@ -1,175 +1,163 @@
 """One kind of call, validated and planned, so that repeating it is an allocation and a launch."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from autotune.backends import open_backend
 from autotune.backends.program import Program
-from autotune.contract import WIDEST_ALIGNMENT, Array, Op, Signature, Tensor
-from autotune.dispatch.arrays import HOST, Kind, Layout, kind_of
+from autotune.contract import WIDEST_ALIGNMENT, Array, Op
+from autotune.dispatch.arrays import HOST, device_name, kind_of
 from autotune.dispatch.choice import Choice, choose
+from autotune.dispatch.operands import common_home, out_labels, require_scalars, require_tensors
+from autotune.dispatch.state import State, backing_array, lend
+
+Values = dict[str, Any]
+"""Each operand's address and each scalar, by name."""
 
 
 class Call:
-    """Made from the first call's arrays, and valid for all with the same layouts and options."""
+    """Made from the first call's arguments, and valid for all with the same layouts and options."""
 
     def __init__(
         self,
         op: Op[Any],
         describe: Callable[..., object],
         inputs: Mapping[str, Array | None],
-        options: tuple[object, ...],
-        outs: tuple[Array, ...],
+        options: Sequence[object],
+        outs: Sequence[Array],
+        scalars: Sequence[str],
     ) -> None:
-        given = {name: array for name, array in inputs.items() if array is not None}
-        labelled = {**given, **_labelled(outs)}
-        self._kind, self._ordinal = _common_home(labelled or inputs)
-        layouts = {label: self._kind.inspect(array)[0] for label, array in labelled.items()}
-        tensors = {label: self._tensor(layout) for label, layout in layouts.items()}
+        labels = out_labels(len(outs))
+        states = {name: backing_array(x) for name, x in inputs.items() if isinstance(x, State)}
+        arrays = {name: x for name, x in inputs.items() if x is not None and name not in states}
+        arrays |= zip(labels, outs, strict=True)
+        self._kind, self._ordinal = kind, ordinal = common_home(arrays or states or inputs)
+        tensors = {label: kind_of(label, x).tensor(x) for label, x in (arrays | states).items()}
 
         self.op = op
         self.problem = describe(*map(tensors.get, inputs), *options)
-        self._signature = signature = op.tensors(self.problem)
-        self._results = [name for name in signature.outputs if name not in signature.inputs]
-        _require_operands(signature, self._results, tensors, list(_labelled(outs)))
+        self.signature = signature = op.tensors(self.problem)
+        results = [name for name in signature.outputs if name not in signature.inputs]
+        if outs and len(outs) != len(results):
+            raise TypeError(f"out must give {len(results)} arrays ({', '.join(results)})")
+        names = dict(zip([*inputs, *labels], [*inputs, *results], strict=False))
+        expected = {label: signature.outputs[names[label]] for label in labels}
+        require_tensors({**signature.inputs, **expected}, tensors)
+        require_scalars(signature, scalars)
 
-        # The addresses of a call come in the order of these names.
-        self._names = [*given, *self._results[: len(outs)]]
-        self._inputs = list(given)
-        self._strided = {
-            name
-            for name, layout in zip(self._names, layouts.values(), strict=True)
-            if not layout[3]
-        }
-        offsets = (layout[4] for layout in layouts.values() if layout[3])
-        self._alignment = math.gcd(WIDEST_ALIGNMENT, *offsets)
-        self._backend = open_backend("cpu" if self._ordinal == HOST else f"cuda:{self._ordinal}")
-        self._device = dataclasses.replace(self._backend.device, alignment=self._alignment)
-        self._allocators = {
-            name: self._kind.allocator(signature.outputs[name], self._ordinal)
-            for name in self._results
-        }
+        self._names = list(names.values())
+        self._returned = results or list(signature.outputs)
+        self._state = next(iter(states), None)
+        self._new = {name: kind.allocator(signature.outputs[name], ordinal) for name in results}
+        used = {label: x for label, x in arrays.items() if names[label] in signature.tensors}
+        self._survey(used, names)
+
+    def _survey(self, arrays: Mapping[str, Array], names: Mapping[str, str]) -> None:
+        """Find which arrays are written, which need dense copies, and which could overlap."""
+        kind = self._kind
+        self._written: list[str] = []
+        self._strided: list[str] = []
+        dense: dict[str, int] = {}
+        alignment = WIDEST_ALIGNMENT
+        for label, array in arrays.items():
+            if names[label] in self.signature.outputs:
+                if not kind.is_writable(array):
+                    raise ValueError(f"{label} is read-only or broadcast, and cannot be written")
+                self._written.append(names[label])
+            if kind.is_dense(array):
+                dense[names[label]] = array.nbytes
+                alignment = math.gcd(alignment, kind.inspect(array)[1])
+            else:
+                self._strided.append(names[label])
+        self._hazards = [
+            (name, dense[name], other, dense[other])
+            for name, other in itertools.permutations(dense, 2)
+            if name in self._written and dense[name] and dense[other]
+        ]
+        self._plain = not (self._written or self._strided) and len(self._new) > 0
+        self._backend = open_backend(device_name(self._ordinal))
+        self._device = dataclasses.replace(self._backend.device, alignment=alignment)
 
     @cached_property
     def choice(self) -> Choice:
         return choose(self.op, self.problem, self._device)
 
-    @cached_property
-    def _compiled(self) -> tuple[Program | None, dict[str, Callable[[], tuple[Array, int]]]]:
-        """The program, unless there is nothing to write, and an allocator for each workspace."""
-        if not self._signature.bytes_written:
-            return None, {}
-        plan = self.op.plan(self.problem, self._device, self.choice.config)
-        workspace = {
-            name: self._kind.allocator(tensor, self._ordinal)
-            for name, tensor in plan.workspace.items()
-        }
-        return Program(self._backend, plan, self._signature), workspace
-
-    def run(self, arrays: list[Array], addresses: list[int], values: dict[str, Any]) -> Any:
-        """Launch on the given inputs and outputs, with the run-time scalars in `values`."""
-        kind = self._kind
-        if not kind.is_current(self._ordinal):
-            with kind.switched_to(self._ordinal):
-                return self.run(arrays, addresses, values)
-        values.update(zip(self._names, addresses, strict=False))
-        results = arrays[len(self._inputs) :]
-        if results or self._strided:
-            return self._run_with_care(dict(zip(self._names, arrays, strict=True)), values)
-        for name, allocate in self._allocators.items():
-            result, values[name] = allocate()
-            results.append(result)
-        self._launch(values)
-        return results[0] if len(results) == 1 else self._returned(results, arrays)
-
-    def _run_with_care(self, given: dict[str, Array], values: dict[str, Any]) -> Any:
-        """Strided arrays, and outputs that share memory with an operand, go through copies."""
-        for name in self._signature.outputs.keys() & given.keys():
-            if isinstance(given[name], np.ndarray) and not given[name].flags.writeable:
-                raise ValueError(f"{name if name in self._inputs else 'out'} is read-only")
-        overlapping = [name for name in self._results if self._overlaps(name, given, values)]
-        temporaries: dict[str, Array] = {}
-        for name in self._strided.intersection(self._inputs):
-            temporaries[name] = self._kind.dense_copy(given[name])
-            _, values[name] = self._kind.inspect(temporaries[name])
-        for name, allocate in self._allocators.items():
-            if name not in given:
-                given[name], values[name] = allocate()
-            elif name in self._strided or name in overlapping:
-                temporaries[name], values[name] = allocate()
-        self._launch(values)
-        if temporaries:
-            for name in self._signature.outputs.keys() & temporaries.keys():
-                given[name][...] = temporaries[name]
-            self._kind.release(list(temporaries.values()))
-        return self._returned([given[name] for name in self._results], list(given.values()))
-
-    def _launch(self, values: dict[str, Any]) -> None:
-        program, workspace = self._compiled
-        scratch = []
-        for name, allocate in workspace.items():
-            array, values[name] = allocate()
-            scratch.append(array)
-        if program:
-            program.launch(values, self._kind.stream(self._ordinal))
-        if scratch:
-            self._kind.release(scratch)
-
-    def _overlaps(self, name: str, given: dict[str, Array], addresses: dict[str, Any]) -> bool:
-        return name in given and any(
-            addresses[name] < addresses[other] + array.nbytes
-            and addresses[other] < addresses[name] + given[name].nbytes
-            for other, array in given.items()
-            if other != name
-        )
-
-    def _returned(self, results: list[Array], arrays: list[Array]) -> Any:
-        """The new outputs; or, for an op that has none, those that it changed in place."""
-        results = results or [arrays[self._inputs.index(name)] for name in self._signature.outputs]
+    def run(self, operands: Sequence[Array], addresses: Sequence[object], values: Values) -> Any:
+        """Launch on the inputs and any `out` arrays, with the run-time scalars in `values`."""
+        if self._ordinal != HOST and self._ordinal != self._kind.current_ordinal():
+            with self._kind.switched_to(self._ordinal):
+                return self.run(operands, addresses, values)
+        values.update(zip(self._names, addresses))  # noqa: B905 (a keyword triples the cost)
+        if self._plain:
+            results = []
+            for name, allocate in self._new.items():
+                result, values[name] = allocate()
+                results.append(result)
+            self._launch(values)
+        else:
+            results = self._run_with_care(dict(zip(self._names, operands)), values)  # noqa: B905
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _tensor(self, layout: Layout) -> Tensor:
-        return Tensor(tuple(layout[0]), self._kind.dtype_name(layout[1]))
+    def _run_with_care(self, arrays: dict[str, Array], values: Values) -> list[Array]:
+        """Strided arrays, and written ones that share memory with another, go through copies."""
+        kind = self._kind
+        copies: dict[str, Array] = {}
+        for name in (*self._strided, *self._overlapping(values)):
+            if name in self._new:
+                copies[name], values[name] = self._new[name]()
+            else:
+                copies[name] = kind.dense_copy(arrays[name])
+                _, values[name] = kind.inspect(copies[name])
+        for name, allocate in self._new.items():
+            if name not in arrays:
+                arrays[name], values[name] = allocate()
+        self._launch(values)
+        for name in self._written:
+            if name in copies:
+                kind.assign(arrays[name], copies[name])
+            kind.note_write(arrays[name])
+        if copies:
+            kind.release(list(copies.values()))
+        return [arrays[name] for name in self._returned]
 
+    def _overlapping(self, addresses: Values) -> set[str]:
+        found = set()
+        for name, nbytes, other, other_bytes in self._hazards:
+            if -nbytes < addresses[name] - addresses[other] < other_bytes:
+                if other in self._written:
+                    raise ValueError(f"out arrays must not overlap, but {name} and {other} do")
+                found.add(name)
+        return found
 
-def _labelled(outs: tuple[Array, ...]) -> dict[str, Array]:
-    return {"out" if len(outs) == 1 else f"out[{i}]": array for i, array in enumerate(outs)}
+    @cached_property
+    def _launch(self) -> Callable[[Values], None]:
+        """Compiled at the first launch, with no step that this call can do without."""
+        if not self.signature.bytes_written:
+            return lambda values: None
+        kind, ordinal, state = self._kind, self._ordinal, self._state
+        plan = self.op.plan(self.problem, self._device, self.choice.config)
+        program = Program(self._backend, plan, self.signature)
+        workspace = {name: kind.allocator(part, ordinal) for name, part in plan.workspace.items()}
 
+        def launch(values: Values) -> None:
+            program.launch(values, kind.stream(ordinal))
 
-def _common_home(arrays: Mapping[str, Array]) -> tuple[Kind, int]:
-    """The kind and the device that all of a call's arrays must share."""
-    homes = {}
-    for name, array in arrays.items():
-        kind = kind_of(name, array)
-        homes[name] = kind, kind.inspect(array)[0][2]
-    (first, home), *others = homes.items()
-    for name, other in others:
-        if other != home:
-            error = ValueError if other[0] is home[0] else TypeError
-            raise error(f"{name} is a {_described(*other)}, but {first} is a {_described(*home)}")
-    return home
+        def launch_with_workspace(values: Values) -> None:
+            # A fresh one each time: the library's allocator keeps streams and graphs apart.
+            scratch = []
+            for name, allocate in workspace.items():
+                array, values[name] = allocate()
+                scratch.append(array)
+            launch(values)
+            kind.release(scratch)
 
-
-def _described(kind: Kind, ordinal: int) -> str:
-    return f"{kind.name} on {'the CPU' if ordinal == HOST else f'cuda:{ordinal}'}"
-
-
-def _require_operands(
-    signature: Signature, results: list[str], given: Mapping[str, Tensor], outs: list[str]
-) -> None:
-    if outs and len(outs) != len(results):
-        raise TypeError(f"out must give {len(results)} arrays ({', '.join(results)})")
-    expected = dict(signature.inputs)
-    expected |= {out: signature.outputs[name] for out, name in zip(outs, results, strict=False)}
-    for name, tensor in expected.items():
-        if name not in given:
-            raise TypeError(f"{name} must be an array, not None")
-        if given[name].dtype != tensor.dtype:
-            raise TypeError(f"{name} must have dtype {tensor.dtype}, not {given[name].dtype}")
-        if given[name].shape != tensor.shape:
-            raise ValueError(f"{name} must have shape {tensor.shape}, not {given[name].shape}")
+        stateless = launch_with_workspace if workspace else launch
+        if state is None:
+            return stateless
+        return lambda values: lend(
+            values[state], kind, ordinal, lambda address: stateless(values | {state: address})
+        )

@@ -1,26 +1,35 @@
 """The memo in front of every library call."""
 
+import marshal
 import threading
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
+from types import NoneType
 from typing import Any, TypeVar
 
 from autotune.contract import Array, Op
-from autotune.dispatch.arrays import KINDS, kind_of
+from autotune.dispatch.arrays import kind_of
 from autotune.dispatch.call import Call
 from autotune.dispatch.choice import Choice, loaded_results
+from autotune.dispatch.state import State, inspect_state
 
 Problem = TypeVar("Problem")
 
 MEMO_LIMIT = 4096
 
+_BY_VALUE = 2  # the last version of marshal whose bytes do not depend on objects' identities
+
 _memo: dict[Hashable, Call] = {}
 _memo_lock = threading.Lock()
 _explaining = ContextVar("explaining", default=False)
+_inspectors: dict[type, Callable[[Any], tuple[Hashable, object]]] = {
+    NoneType: lambda absent: (None, 0),
+    State: inspect_state,
+}
 
 
-class _Explained(Exception):
-    """Carries a choice out of the function being explained, in place of a launch."""
+class _Explained(BaseException):
+    """Carries a choice out of the function being explained, past any `except Exception`."""
 
 
 def dispatcher(
@@ -38,31 +47,29 @@ def dispatcher(
 
     def decorate(describe: Callable[..., Problem]) -> Callable[..., Any]:
         def dispatch(*arguments: Any, out: Array = None, **scalars: Any) -> Any:
-            outs = () if out is None else tuple(out) if isinstance(out, tuple | list) else (out,)
-            options = arguments[count:]
-            key: list[object] = [describe, options]
-            given, addresses = [], []
-            for position, array in enumerate(arguments[:count] + outs):
-                if array is None and position < count:
-                    key.append(None)
-                    continue
-                kind = KINDS.get(type(array)) or kind_of(
-                    (*arrays, "out")[min(position, count)], array
-                )
-                layout, address = kind.inspect(array)
-                key += kind, layout
-                given.append(array)
+            operands, options = arguments[:count], arguments[count:]
+            if out is not None:
+                operands += tuple(out) if isinstance(out, (tuple, list)) else (out,)
+            try:
+                # Unlike a tuple, this takes lists, and tells 2 from 2.0.
+                key = (describe, marshal.dumps(options, _BY_VALUE), *scalars)
+            except ValueError:
+                key = (describe, _typed(options), *scalars)
+            addresses: list[object] = []
+            for array in operands:
+                inspect = _inspectors.get(type(array)) or _meet(array, len(addresses), arrays)
+                layout, address = inspect(array)
+                key += (layout,)
                 addresses.append(address)
 
-            try:
-                call = _memo[tuple(key)]
-            except (KeyError, TypeError):
-                key[1] = _frozen(options)
-                inputs = dict(zip(arrays, arguments, strict=False))
-                call = _remember(tuple(key), lambda: Call(op, describe, inputs, options, outs))
+            call = _memo.get(key)
+            if call is None:
+                inputs = dict(zip(arrays, operands, strict=False))
+                call = Call(op, describe, inputs, options, operands[count:], list(scalars))
+                _remember(key, call)
             if _explaining.get():
                 raise _Explained(call.choice)
-            return call.run(given, addresses, scalars)
+            return call.run(operands, addresses, scalars)
 
         return dispatch
 
@@ -89,18 +96,21 @@ def forget_choices() -> None:
         _memo.clear()
 
 
-def _frozen(option: object) -> object:
-    return tuple(map(_frozen, option)) if isinstance(option, list | tuple) else option
+def _meet(array: Array, position: int, inputs: tuple[str, ...]) -> Any:
+    """The inspector for a type of array that no call has brought before."""
+    label = inputs[position] if position < len(inputs) else "out"
+    return _inspectors.setdefault(type(array), kind_of(label, array).inspect)
 
 
-def _remember(key: Hashable, prepare: Callable[[], Call]) -> Call:
-    try:
-        known = _memo.get(key)
-    except TypeError:  # an option that cannot be hashed; the plugin says what is wrong with it
-        return prepare()
-    call = known or prepare()
+def _typed(option: object) -> Hashable:
+    """A key for options that are not plain data. One that cannot be hashed matches nothing."""
+    if isinstance(option, list | tuple):
+        return tuple(map(_typed, option))
+    return (type(option), option) if isinstance(option, Hashable) else object()
+
+
+def _remember(key: Hashable, call: Call) -> None:
     with _memo_lock:
         _memo[key] = call
         if len(_memo) > MEMO_LIMIT:
             del _memo[next(iter(_memo))]
-    return call
