@@ -8,7 +8,17 @@ import numpy as np
 
 from autotune.backends.program import Program
 from autotune.backends.protocol import Backend, Memory
-from autotune.contract import FLOATS, Launch, Plan, Signature, Source, Tensor, ctype, numpy_dtype
+from autotune.contract import (
+    FLOATS,
+    Device,
+    Launch,
+    Plan,
+    Signature,
+    Source,
+    Tensor,
+    ctype,
+    numpy_dtype,
+)
 
 _SOURCE = Source(Path(__file__).with_name("compare.cu"))
 _VERDICT = np.dtype("u8, u8, u8, f8, f8")
@@ -45,7 +55,8 @@ class Comparer:
         absolute: float = 0.0,
     ) -> Verdict:
         if dtypes not in self._programs:
-            self._programs[dtypes] = Program(self._backend, self._plan(*dtypes), _SIGNATURE)
+            plan = compare_plan(self._backend.device, *dtypes)
+            self._programs[dtypes] = Program(self._backend, plan, _SIGNATURE)
         self._backend.upload(self._verdict, _BLANK)
         values = {
             "actual": actual.address,
@@ -68,16 +79,16 @@ class Comparer:
         verdict = self.compare(actual, expected, (word, word))
         return Verdict(verdict.first_bad * width, verdict.bad, verdict.digest, 0.0)
 
-    def _plan(self, actual: str, expected: str) -> Plan:
-        device = self._backend.device
-        # A GPU wants neighbouring threads on neighbouring elements; a CPU wants long runs.
-        threads, chunk = (128, 1) if device.is_gpu else (1, 4096)
-        kernel = _SOURCE.kernel(
-            "compare",
-            ACTUAL=ctype(actual),
-            EXPECTED=ctype(expected),
-            EXACT=actual not in FLOATS,
-            CHUNK=chunk,
-        )
-        args = ("actual", "expected", "count", "relative", "absolute", "verdict")
-        return Plan([Launch(kernel, 12 * device.multiprocessors, threads, args)])
+
+def compare_plan(device: Device, actual: str, expected: str) -> Plan:
+    # A GPU wants neighbouring threads on neighbouring elements; a CPU wants long runs.
+    threads, chunk = (128, 1) if device.is_gpu else (1, 4096)
+    kernel = _SOURCE.kernel(
+        "compare",
+        ACTUAL=ctype(actual),
+        EXPECTED=ctype(expected),
+        EXACT=actual not in FLOATS,
+        CHUNK=chunk,
+    )
+    args = ("actual", "expected", "count", "relative", "absolute", "verdict")
+    return Plan([Launch(kernel, 12 * device.multiprocessors, threads, args)])

@@ -1,0 +1,128 @@
+"""The command line as a user meets it, with the pool family."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+CATALOGUE = """
+[[problem]]
+id = "small"
+op = "max_pool"
+batch = 2
+size = [16, 16]
+channels = 8
+kernel_size = 3
+stride = 2
+padding = 1
+"""
+LATER_PROGRAM = """
+import json, sys, autotune, {module} as xp
+from autotune.plugins import pool
+x = xp.ones((2, 16, 16, 8), "float32")
+assert pool.max_pool2d(x, 3, 2, 1).shape == (2, 8, 8, 8)
+assert "optuna" not in sys.modules
+choice = autotune.explain(pool.max_pool2d, x, 3, 2, 1)
+print(json.dumps([choice.origin, choice.config.as_dict()]))
+"""
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.fixture
+def catalogue(tmp_path):
+    (tmp_path / "small.toml").write_text(CATALOGUE)
+    return tmp_path / "small.toml"
+
+
+def document(done):
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_a_winner_is_stored_used_and_not_tuned_again(cli, backend, catalogue, pytestconfig):
+    options = ["--catalog", catalogue, "--device", backend.name, "--json"]
+    first = document(cli("run", "POOL", "--trials", 3, *options))
+    (result,) = first["results"]
+    assert first["device"]["name"] == backend.device.name
+    assert (result["id"], result["status"]) == ("small", "tuned")
+    assert result["candidates"] == {"passed": 3}
+    assert result["gain"] >= 1
+    assert result["share"] == pytest.approx(result["limit_us"] / result["time_us"])
+
+    program = LATER_PROGRAM.format(module="cupy" if backend.device.is_gpu else "numpy")
+    later = subprocess.run(
+        [sys.executable, "-c", program], cwd=pytestconfig.rootpath, capture_output=True, text=True
+    )
+    assert document(later) == ["user", result["config"]]
+
+    (again,) = document(cli("run", "pool", "--trials", 3, *options))["results"]
+    assert (again["status"], again["candidates"]) == ("current", {})
+    (benched,) = document(cli("bench", "pool", *options))["results"]
+    assert (benched["origin"], benched["config"]) == ("user", result["config"])
+
+
+@pytest.mark.parametrize("timing", ["device", "system"])
+def test_bench_times_the_peers_and_survives_one_that_fails(
+    cli, backend, catalogue, tmp_path, timing
+):
+    pytest.importorskip("torch")
+    (tmp_path / "rivals.py").write_text("""
+import dataclasses, autotune
+from autotune.plugins.pool import ops, peers
+
+def rivals(pool):
+    return {"clone": lambda x: x.clone, "broken": lambda x: lambda: 1 / 0}
+
+@autotune.hookimpl
+def autotune_families():
+    return [autotune.Family("rival", [dataclasses.replace(ops.MAX[0], name="rival", peers=rivals)])]
+""")
+    catalogue.write_text(CATALOGUE.replace("max_pool", "rival"))
+    options = ["--catalog", catalogue, "--plugin", "rivals.py", "--device", backend.name]
+    (row,) = document(cli("bench", "--peers", "--timing", timing, "--json", *options))["results"]
+    assert row["speedup"] == pytest.approx(row["peers_us"]["clone"] / row["time_us"])
+    assert "ZeroDivisionError" in row["peer_failures"]["broken"]
+
+
+def test_list_shows_spaces_and_problems(cli):
+    (family,) = document(cli("list", "pool", "--device", "cpu", "--json"))["families"]
+    assert family["ops"]["max_pool"]["window"]["tile"] == [1, 2, 4, 8]
+    assert [problem["status"] for problem in family["problems"]] == ["untuned"] * 10
+
+
+def test_auto_says_why_it_takes_the_cpu(cli):
+    done = cli("list", "pool", env=NO_GPU)
+    assert "Device: cpu" in done.stderr
+    assert "no GPU can be used" in done.stderr
+    assert "max_pool2d_fwd_resnet_init" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["run", "pol"], "did you mean 'pool'?"),
+        (["run", "pool", "--device", "cuda"], "no GPU can be used"),
+        (["run", "pool", "--device", "tpu"], "device must be"),
+        (
+            ["bench", "pool", "--problem", "max_pool2d_fwd_dep"],
+            "did you mean 'max_pool2d_fwd_deep'",
+        ),
+        (["bench", "pool", "--dtype", "int8"], "dtype must be one of"),
+    ],
+)
+def test_a_mistake_gets_one_sentence_and_status_2(cli, args, words):
+    done = cli(*args, env=NO_GPU)
+    assert done.returncode == 2
+    (line,) = done.stderr.splitlines()
+    assert words in line
+
+
+def test_doctor_names_what_is_missing_and_the_fix(cli):
+    done = cli("doctor", "--json", env={**NO_GPU, "CXX": "no-such-compiler"})
+    findings = {finding["part"]: finding for finding in json.loads(done.stdout)["findings"]}
+    assert done.returncode == 1
+    assert "no-such-compiler" in findings["CPU"]["detail"]
+    assert "apt install g++" in findings["CPU"]["fix"]
+    assert not findings["GPU"]["ok"]
+    assert findings["cache"]["ok"]

@@ -1,0 +1,28 @@
+from autotune import Device
+from autotune.tuning.timing import Timing, interleave, operand_sets, steady_timer
+
+H100 = Device("H100", "sm_90", 132, 90, 227 << 10, 50 << 20)
+
+
+def test_one_outlier_moves_neither_the_time_nor_the_spread():
+    assert Timing.of([10, 11, 12, 13, 500]) == Timing(12, 1)
+
+
+def test_operands_rotate_through_several_times_the_l2():
+    assert operand_sets(H100, 600 << 20) == 1
+    assert operand_sets(H100, 32 << 20) == 7
+
+
+def test_a_replay_is_made_of_whole_rotations_unless_a_call_is_very_slow():
+    assert steady_timer(lambda calls: calls, sets=7, call_us=100) == 21
+    assert steady_timer(lambda calls: calls, sets=7, call_us=50_000) == 1
+
+
+def test_interleaving_cancels_a_drift():
+    clock = iter(range(100, 1000))
+
+    def drifting(samples):
+        return [next(clock) for _ in range(samples)]
+
+    first, second = interleave([drifting, drifting], rounds=4, samples=1)
+    assert first.time_us == second.time_us
