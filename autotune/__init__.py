@@ -26,7 +26,7 @@ from autotune.contract import (
     require,
     require_contract,
 )
-from autotune.dispatch import dispatcher, explain
+from autotune.dispatch import State, dispatcher, explain
 
 __version__ = "0.1.0"
 
@@ -46,6 +46,7 @@ __all__ = [
     "Plan",
     "Signature",
     "Source",
+    "State",
     "Tensor",
     "Tolerance",
     "Work",
