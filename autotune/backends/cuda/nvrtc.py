@@ -31,7 +31,7 @@ class Nvrtc:
         folders = (*kernel.source.include_dirs, *toolkit_headers())
         options = [*_OPTIONS, f"-arch={self._target}", *(f"-I{folder}" for folder in folders)]
         text, name = kernel.translation_unit.encode(), kernel.name.encode()
-        program = _call(nvrtc.nvrtcCreateProgram, text, kernel.source.path.name.encode(), 0, [], [])
+        program = _call(nvrtc.nvrtcCreateProgram, text, bytes(kernel.source.path), 0, [], [])
         try:
             _call(nvrtc.nvrtcAddNameExpression, program, name)
             (status,) = nvrtc.nvrtcCompileProgram(
