@@ -1,7 +1,17 @@
 """From a library call to a memoised launch. No call times a kernel."""
 
 from autotune.dispatch.choice import Choice, choose
-from autotune.dispatch.dispatcher import dispatcher, explain, forget_choices
+from autotune.dispatch.dispatcher import dispatched_ops, dispatcher, explain, forget_choices
+from autotune.dispatch.recording import record
 from autotune.dispatch.state import State
 
-__all__ = ["Choice", "State", "choose", "dispatcher", "explain", "forget_choices"]
+__all__ = [
+    "Choice",
+    "State",
+    "choose",
+    "dispatched_ops",
+    "dispatcher",
+    "explain",
+    "forget_choices",
+    "record",
+]

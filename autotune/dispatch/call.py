@@ -49,7 +49,8 @@ class Call:
         require_tensors({**signature.inputs, **expected}, tensors)
         require_scalars(signature, scalars)
 
-        self._names = list(names.values())
+        # An input left as None has no name, so that it cannot hide an output or a scalar.
+        self._names = [*(name if name in tensors else "" for name in inputs), *results[: len(outs)]]
         self._returned = results or list(signature.outputs)
         self._state = next(iter(states), None)
         self._new = {name: kind.allocator(signature.outputs[name], ordinal) for name in results}

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, Literal
 
 from autotune.contract import WIDEST_ALIGNMENT, Config, Device, Op, Rejected
-from autotune.dispatch.nearest import nearest_first
+from autotune.dispatch.nearest import nearest
 from autotune.store import (
     Entry,
     Results,
@@ -82,7 +82,7 @@ def _stored(op: Op[Any], problem: object, device: Device) -> Iterator[tuple[Orig
         if exact := results.find(op, problem):
             yield origin, exact
         others += [entry for entry in results.entries if entry.op == op.name and entry is not exact]
-    for entry in nearest_first(problem_fields(problem), others)[:_NEIGHBOURS_TRIED]:
+    for entry in nearest(problem_fields(problem), others, _NEIGHBOURS_TRIED):
         yield "nearest", entry
 
 

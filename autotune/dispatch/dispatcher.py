@@ -11,6 +11,7 @@ from autotune.contract import Array, Op
 from autotune.dispatch.arrays import kind_of
 from autotune.dispatch.call import Call
 from autotune.dispatch.choice import Choice, loaded_results
+from autotune.dispatch.recording import recorders
 from autotune.dispatch.state import State, inspect_state
 
 Problem = TypeVar("Problem")
@@ -18,6 +19,9 @@ Problem = TypeVar("Problem")
 MEMO_LIMIT = 4096
 
 _BY_VALUE = 2  # the last version of marshal whose bytes do not depend on objects' identities
+
+dispatched_ops: dict[str, Op[Any]] = {}
+"""Every op that has a dispatcher, including those that no plugin declares."""
 
 _memo: dict[Hashable, Call] = {}
 _memo_lock = threading.Lock()
@@ -44,6 +48,7 @@ def dispatcher(
     run-time scalars by keyword. It returns the output, or a tuple of them.
     """
     count = len(arrays)
+    dispatched_ops[op.name] = op
 
     def decorate(describe: Callable[..., Problem]) -> Callable[..., Any]:
         def dispatch(*arguments: Any, out: Array = None, **scalars: Any) -> Any:
@@ -69,6 +74,9 @@ def dispatcher(
                 _remember(key, call)
             if _explaining.get():
                 raise _Explained(call.choice)
+            if recorders and call.signature.bytes_written:
+                for recorder in list(recorders.values()):
+                    recorder.count(op, call.problem)
             return call.run(operands, addresses, scalars)
 
         return dispatch

@@ -1,0 +1,48 @@
+"""`autotune run`, from Python."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from autotune.backends import choose_backend
+from autotune.contract import AutotuneError, UsageError, per_axis
+from autotune.dispatch import Choice, choose, forget_choices
+from autotune.tuning.run import tune_cases
+from autotune.tuning.selection import select_cases
+from autotune.tuning.settings import Settings
+
+
+def tune(
+    *families: str,
+    catalog: str | os.PathLike[str] | None = None,
+    problem: str | Sequence[str] = (),
+    dtype: str | None = None,
+    batch: int | None = None,
+    trials: int | None = None,
+    seed: int = 0,
+    force: bool = False,
+    device: str = "auto",
+) -> list[Choice]:
+    """Tune and store problems, and return what calls in this process get from now on.
+
+    The arguments are those of `autotune run`. If a problem gets no correct config, the others are
+    still tuned and stored, and then `AutotuneError` says what failed.
+    """
+    for family in families:
+        if not isinstance(family, str) or family.lower().endswith(".toml"):
+            raise UsageError(f"{family!r} is no family's name; pass a file as catalog=")
+    if trials is not None:
+        (trials,) = per_axis("trials", trials, 1)
+    if batch is not None:
+        (batch,) = per_axis("batch", batch, 1)
+    (seed,) = per_axis("seed", seed, 1, least=0)
+    path = None if catalog is None else Path(catalog).expanduser()
+    patterns = [problem] if isinstance(problem, str) else problem
+    cases = select_cases(families, path, patterns, dtype, batch)
+
+    backend, _ = choose_backend(str(device))
+    results = list(tune_cases(backend, cases, Settings(trials=trials, seed=seed, force=force)))
+    forget_choices()  # another process may have tuned what was skipped here
+    if failures := [f"{tuned.case.id}: {tuned.failure}" for tuned in results if not tuned.entry]:
+        raise AutotuneError("\n".join(failures))
+    return [choose(case.op, case.problem, backend.device) for case in cases]

@@ -1,0 +1,33 @@
+"""Which problems a command, or `autotune.tune`, was asked for."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from autotune.catalogue import Case, pick, read_catalogue, vary
+from autotune.contract import UsageError
+from autotune.dispatch import dispatched_ops
+from autotune.registry import load_registry
+
+
+def select_cases(
+    families: Sequence[str] | None,
+    catalog: Path | None,
+    problems: Sequence[str] | None,
+    dtype: str | None,
+    batch: int | None,
+) -> list[Case]:
+    registry = load_registry()
+    chosen = registry.select(families or ())
+    if catalog:
+        # A script can tune the ops that it defines itself, without making a plugin of them.
+        cases = read_catalogue(catalog, dispatched_ops | registry.ops)
+        if families:
+            ops = {op for family in chosen for op in family.ops}
+            cases = [case for case in cases if case.op in ops]
+    else:
+        cases = [case for family in chosen for case in read_catalogue(family.catalog, registry.ops)]
+    if not cases:
+        names = ", ".join(family.name for family in chosen)
+        raise UsageError(f"{catalog or 'the catalogue'} has no problems for {names}")
+    dtype = dtype and dtype.strip().lower()
+    return [vary(case, dtype=dtype, batch=batch) for case in pick(cases, problems or ())]

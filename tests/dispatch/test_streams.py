@@ -1,0 +1,69 @@
+"""Streams, graphs and several devices."""
+
+import pytest
+
+SIZE = 2**20
+
+
+@pytest.fixture
+def cupy(gpu):
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def torch(gpu):
+    return pytest.importorskip("torch")
+
+
+def test_each_cupy_stream_gets_its_own_launches_and_workspace(toy, cupy):
+    streams, results = [cupy.cuda.Stream(non_blocking=True) for _ in range(4)], []
+    for value in range(40):
+        with streams[value % 4]:
+            x = cupy.full(SIZE, value, "float32")
+            results.append((toy.reverse(x, mode="twice") == 2 * value).all())
+    cupy.cuda.Device().synchronize()
+    assert all(results)
+
+
+def test_each_pytorch_stream_gets_its_own_launches_and_workspace(toy, torch):
+    streams, results = [torch.cuda.Stream() for _ in range(4)], []
+    for value in range(40):
+        with torch.cuda.stream(streams[value % 4]):
+            x = torch.full((SIZE,), float(value), device="cuda")
+            results.append((toy.reverse(x, mode="twice") == 2 * value).all())
+    torch.cuda.synchronize()
+    assert all(results)
+
+
+def test_a_first_call_inside_a_cupy_capture(toy, cupy):
+    with cupy.cuda.Stream() as stream:
+        x = cupy.zeros(2 * SIZE, "float32")[::2]
+        stream.begin_capture()
+        y = toy.reverse(x, mode="twice")
+        graph = stream.end_capture()
+        bystanders = [cupy.full(SIZE, 7, "float32") for _ in range(3)]
+        x.fill(3)
+        graph.launch(stream)
+        assert (y == 6).all()
+        assert all((array == 7).all() for array in bystanders)
+
+
+def test_a_first_call_inside_a_pytorch_capture(torch, cache_dir):
+    from autotune.plugins import pool
+
+    (cache_dir / "binaries").unlink()  # so that it compiles and loads as well
+    x, graph = torch.zeros((2, 47, 47, 12), device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = pool.avg_pool2d(x, (2, 7), divisor_override=2)
+    x.fill_(3)
+    graph.replay()
+    assert (y == 21).all()
+
+
+def test_a_call_runs_on_the_gpu_of_its_arrays(toy, cupy):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("there is only one GPU")
+    with cupy.cuda.Device(1):
+        x = cupy.arange(3, dtype="float32")
+    y = toy.reverse(x)
+    assert (y.device.id, y.tolist(), cupy.cuda.Device().id) == (1, [4, 2, 0], 0)
