@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import linecache
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,11 +26,14 @@ class Source:
     path: Path
     _inline: tuple[int, str] | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(self.path).absolute())
+
     @classmethod
     def inline(cls, text: str) -> Self:
         """CUDA written in a Python string. Compile errors point at the caller's file and line."""
         caller = inspect.stack(context=0)[1]
-        return cls(Path(caller.filename), (caller.lineno, text))
+        return cls(Path(caller.filename), (_first_line(text, caller), text))
 
     def kernel(self, name: str, /, **defines: Define) -> "Kernel":
         """The `__global__` function `name`, compiled with each keyword as a macro.
@@ -40,7 +44,7 @@ class Source:
 
     @property
     def include_dirs(self) -> tuple[Path, ...]:
-        return self.path.absolute().parent, CORE_HEADERS
+        return self.path.parent, CORE_HEADERS, CORE_HEADERS / "standard"
 
     @cached_property
     def text(self) -> str:
@@ -49,7 +53,7 @@ class Source:
     @cached_property
     def digest(self) -> str:
         """A hash of the text and of every header that it reaches, wherever they are installed."""
-        texts = {self.path.absolute(): self.text}
+        texts = {self.path: self.text}
         pending = list(texts)
         while pending:
             includer = pending.pop()
@@ -82,6 +86,14 @@ class Kernel:
         line = self.source._inline[0] if self.source._inline else 1
         path = re.sub(r'["\\\n]', "_", self.source.path.as_posix())
         return f'{macros}#line {line} "{path}"\n{self.source.text}\n'
+
+
+def _first_line(text: str, caller: inspect.FrameInfo) -> int:
+    """Where `text` starts in the caller's file, which is often not on the line of the call."""
+    offset, longest = max(enumerate(text.split("\n")), key=lambda line: len(line[1].strip()))
+    lines = enumerate(linecache.getlines(caller.filename), start=1)
+    starts = [number - offset for number, line in lines if longest.strip() in line]
+    return max(1, min(starts, key=lambda n: abs(n - caller.lineno), default=caller.lineno))
 
 
 def _read(path: Path) -> str:

@@ -19,7 +19,7 @@ from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import Binary, Compiler, build
 from autotune.backends.cpu.compiler import HOST_HEADERS, HostCompiler, compiler_version
 from autotune.backends.protocol import Enqueue, Memory, Stream, Timer
-from autotune.contract import WIDEST_ALIGNMENT, Device, DeviceError, Launch, Source
+from autotune.contract import WIDEST_ALIGNMENT, CompileError, Device, DeviceError, Launch, Source
 
 _RUNTIME = Source(HOST_HEADERS.with_name("runtime.cpp")).kernel("nothing")
 _FENCE_BYTES = 1 << 16
@@ -121,7 +121,10 @@ def _load(binary: Binary) -> ctypes.CDLL:
     with tempfile.NamedTemporaryFile(prefix="autotune-", suffix=".so") as file:
         file.write(binary.image)
         file.flush()
-        return ctypes.CDLL(file.name)
+        try:
+            return ctypes.CDLL(file.name)
+        except OSError as error:  # such as a function that is declared and never defined
+            raise CompileError(str(error).removeprefix(f"{file.name}: ")) from None
 
 
 @cache

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import shlex
 import subprocess
 import tempfile
@@ -11,6 +10,8 @@ from functools import cache
 from pathlib import Path
 
 from autotune.backends.binaries import Binary
+from autotune.backends.cpu.shared_memory import host_shared
+from autotune.backends.cpu.unsupported import explained
 from autotune.contract import CompileError, DeviceError, Kernel
 
 HOST_HEADERS = Path(__file__).with_name("include")
@@ -25,14 +26,10 @@ _OPTIONS = (
     "-fno-strict-aliasing",  # CUDA code reinterprets memory freely
     "-fno-math-errno",
     "-ffp-contract=off",  # so that rounding does not depend on how a loop was unrolled
+    "-fmax-errors=5",
     "-w",
 )
 _SANITIZERS = ("-fsanitize=bounds,alignment", "-fno-sanitize-recover=all")
-
-_DYNAMIC_SHARED = re.compile(
-    r"(?:extern\s+__shared__|__shared__\s+extern)\s+(?:__attribute__\s*\(\(.*?\)\)|alignas\(.*?\))?"
-    r"(?P<type>[^;]*?)\b(?P<name>\w+)\s*\[\s*\](?P<rows>[^;]*);"
-)
 
 
 @dataclass(frozen=True)
@@ -52,13 +49,17 @@ class HostCompiler:
     def compile(self, kernel: Kernel) -> Binary:
         folders = (*kernel.source.include_dirs, HOST_HEADERS)
         includes = [f"-I{folder}" for folder in folders]
-        text = f"#include <cuda_host.h>\n{kernel.translation_unit}AUTOTUNE_EXPORT({kernel.name})\n"
-        # Shared memory is rewritten after preprocessing, which reaches into headers and macros.
-        expanded = _run([*self._options, *includes, "-E", "-x", "c++", "-"], text)
+        export = f'#line 1 "the name given to Source.kernel"\nAUTOTUNE_EXPORT({kernel.name})\n'
+        text = f"#include <cuda_host.h>\n{kernel.translation_unit}{export}"
+        # In an empty folder, so that no header is found in the user's working directory.
         with tempfile.TemporaryDirectory(prefix="autotune-") as folder:
+            # Shared memory is rewritten after preprocessing, which reaches headers and macros.
+            expanded = _run([*self._options, *includes, "-E", "-x", "c++", "-"], text, folder)
             library = Path(folder, "kernel.so")
             link = ["-shared", "-pthread", "-o", str(library)]
-            _run([*self._options, "-x", "c++-cpp-output", "-", *link], _host_shared(expanded))
+            _run(
+                [*self._options, "-x", "c++-cpp-output", "-", *link], host_shared(expanded), folder
+            )
             return Binary(library.read_bytes(), "autotune_kernel")
 
 
@@ -67,19 +68,14 @@ def compiler_version() -> str:
     return _run(["--version"], "").splitlines()[0]
 
 
-def _host_shared(text: str) -> str:
-    """A block runs on one host thread, so its shared memory is that thread's own."""
-    dynamic = r"\g<type> (&\g<name>)[]\g<rows> = autotune::host::DynamicShared();"
-    text = _DYNAMIC_SHARED.sub(dynamic, text)
-    return re.sub(r"\b__shared__\b", "thread_local", text)
-
-
-def _run(arguments: list[str], text: str) -> str:
+def _run(arguments: list[str], text: str, folder: str | None = None) -> str:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     try:
         done = subprocess.run(
             [*compiler, *arguments],
             input=text,
+            cwd=folder,
+            env={**os.environ, "LC_ALL": "C"},  # for messages that can be recognised
             capture_output=True,
             encoding="utf-8",
             errors="replace",
@@ -89,7 +85,7 @@ def _run(arguments: list[str], text: str) -> str:
             f"the C++ compiler {compiler[0]!r} cannot be run; see `autotune doctor`"
         ) from error
     if done.returncode:
-        raise CompileError(done.stderr.strip())
+        raise CompileError(explained(done.stderr.strip()))
     return done.stdout
 
 

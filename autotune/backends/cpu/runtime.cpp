@@ -3,6 +3,7 @@
 // Host threads take blocks from a shared counter. Within a block, CUDA threads run one after
 // another on a fiber. One that waits keeps its fiber, and a new fiber carries on with the rest.
 // When none can run, the warps whose lanes have all arrived are released, or else the whole block.
+#include <link.h>
 #include <pthread.h>
 
 #include "include/host/fiber.h"
@@ -33,6 +34,31 @@ struct Fiber {
   char* stack;
 };
 
+struct Span {
+  void* start;
+  size_t bytes;
+};
+
+// The calling thread's copy of the thread-local variables in the library that holds `code`.
+Span thread_locals(const void* code) {
+  Span span = {const_cast<void*>(code), 0};
+  const auto visit = [](dl_phdr_info* library, size_t, void* found) -> int {
+    Span& span = *static_cast<Span*>(found);
+    const size_t offset = reinterpret_cast<size_t>(span.start) - library->dlpi_addr;
+    size_t bytes = 0;
+    bool holds_code = false;
+    for (int i = 0; i < library->dlpi_phnum; ++i) {
+      const auto& segment = library->dlpi_phdr[i];
+      holds_code |= segment.p_type == PT_LOAD && offset - segment.p_vaddr < segment.p_memsz;
+      if (segment.p_type == PT_TLS) bytes = segment.p_memsz;
+    }
+    if (holds_code && library->dlpi_tls_data) span = {library->dlpi_tls_data, bytes};
+    return holds_code;
+  };
+  dl_iterate_phdr(visit, &span);
+  return span;
+}
+
 class Scheduler : Block {
  public:
   Scheduler* next_idle;
@@ -48,6 +74,7 @@ class Scheduler : Block {
     // Ending at the fence makes an overrun fault.
     const size_t used = (launch->geometry.shared_bytes + 15) / 16 * 16;
     dynamic_shared = shared + shared_bytes - used;
+    const Span static_shared = find_static_shared();
 
     const unsigned long long blocks = 1ull * grid.x * grid.y * grid.z;
     const unsigned long long batch = 1 + blocks / (64 * launch->geometry.workers);
@@ -57,7 +84,9 @@ class Scheduler : Block {
       for (auto turn = first; turn < min(first + batch, blocks); ++turn) {
         const auto block = backwards ? blocks - 1 - turn : turn;
         index = dim3(block % grid.x, block / grid.x % grid.y, block / grid.x / grid.y);
-        __builtin_memset(dynamic_shared, 0xff, used);  // reading it unwritten gives NaN
+        // Shared memory that is read unwritten gives NaN.
+        memset(dynamic_shared, 0xff, used);
+        memset(static_shared.start, 0xff, static_shared.bytes);
         if (!run_block()) return abandon("threads wait at different barriers, and none can go on");
       }
     }
@@ -73,12 +102,19 @@ class Scheduler : Block {
   Fiber* running;
   struct {
     Fiber* fiber;  // null unless the thread is waiting
-    unsigned lanes;
+    Company lanes;
   } waits[most_threads];
   unsigned waiting;
 
+  // A kernel's `__shared__` variables are thread-local, and are allocated on first use.
+  Span find_static_shared() {
+    started = threads;
+    launch->kernel.run_threads(*this, launch->arguments);
+    return thread_locals(reinterpret_cast<const void*>(launch->kernel.run_threads));
+  }
+
   bool run_block() {
-    started = 0;
+    started = votes = 0;
     for (Fiber* fiber = fibers; started < threads; ++fiber) {
       if (!fiber->stack) fiber->stack = fenced_memory(stack_bytes);
       // Stacks that all began at one page offset would evict each other from the cache.
@@ -104,7 +140,7 @@ class Scheduler : Block {
     for (int lane = 0; lane < warpSize; ++lane)
       live |= unsigned(!!waits[warp + lane].fiber) << lane;
     for (unsigned untried = live; untried;) {
-      const unsigned lanes = waits[warp + __builtin_ctz(untried)].lanes;
+      const Company lanes = waits[warp + __builtin_ctz(untried)].lanes;
       unsigned arrived = 0;
       for (int lane = 0; lane < warpSize; ++lane) {
         arrived |= unsigned(waits[warp + lane].lanes == lanes) << lane;
@@ -112,6 +148,7 @@ class Scheduler : Block {
       arrived &= live;
       untried &= ~arrived;
       if (lanes == whole_block || (lanes & live & ~arrived)) continue;
+      released = arrived;
       for (int turn = 0; turn < warpSize; ++turn) {
         const unsigned lane = in_order(turn, warpSize);
         if (arrived >> lane & 1) resume(warp + lane);
@@ -157,7 +194,7 @@ class Scheduler : Block {
     switch_context(self.running->context, self.home);
   }
 
-  static void suspend(Block& block, unsigned thread, unsigned lanes) {
+  static void suspend(Block& block, unsigned thread, Company lanes) {
     Scheduler& self = static_cast<Scheduler&>(block);
     self.waits[thread] = {self.running, lanes};
     ++self.waiting;

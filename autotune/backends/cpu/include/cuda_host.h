@@ -10,16 +10,41 @@
 #define __forceinline__ inline __attribute__((always_inline))
 #define __noinline__ __attribute__((noinline))
 #define __launch_bounds__(...)
+#define __maxnreg__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
+#define __builtin_assume(condition) ((void)0)
+#define NULL __null
+#define assert(condition) \
+  ((condition) ? (void)0 : autotune::host::fail(__FILE__, __LINE__, #condition))
 
 using size_t = decltype(sizeof 0);
+using ptrdiff_t = __PTRDIFF_TYPE__;
 
 extern "C" void* memcpy(void*, const void*, size_t) noexcept;
+extern "C" void* memset(void*, int, size_t) noexcept;
+extern "C" int dprintf(int, const char*, ...);
+
+// Unbuffered, so that what was printed before a fault is seen.
+template <class... Values>
+inline int printf(const char* format, Values... values) {
+  return dprintf(1, format, values...);
+}
+
+namespace autotune::host {
+
+[[noreturn]] inline void fail(const char* file, int line, const char* condition) {
+  dprintf(2, "%s:%d: assertion `%s` failed\n", file, line, condition);
+  __builtin_abort();
+}
+
+}  // namespace autotune::host
 
 #include "host/vectors.h"
 #include "host/block.h"
 #include "host/warp.h"
 #include "host/atomics.h"
+#include "host/bits.h"
 #include "host/maths.h"
+#include "host/memory.h"
 #include "host/half_bits.h"
 #include "host/export.h"

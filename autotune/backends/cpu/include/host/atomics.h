@@ -22,11 +22,22 @@ inline Value update_atomically(Value* address, Update update) {
 
 }  // namespace autotune::host
 
+#define AUTOTUNE_SCOPES(name)                   \
+  template <class... Arguments>                 \
+  inline auto name##_block(Arguments... all) {  \
+    return name(all...);                        \
+  }                                             \
+  template <class... Arguments>                 \
+  inline auto name##_system(Arguments... all) { \
+    return name(all...);                        \
+  }
+
 #define AUTOTUNE_ATOMIC(name, next)                                                              \
   template <class Value>                                                                         \
   inline Value name(Value* address, typename autotune::host::Same<Value>::type value) {          \
     return autotune::host::update_atomically(address, [=](Value old) -> Value { return next; }); \
-  }
+  }                                                                                              \
+  AUTOTUNE_SCOPES(name)
 
 // clang-format off
 AUTOTUNE_ATOMIC(atomicAdd, old + value)
@@ -48,3 +59,5 @@ inline Value atomicCAS(Value* address, typename autotune::host::Same<Value>::typ
   return autotune::host::update_atomically(
       address, [=](Value old) { return old == expected ? value : old; });
 }
+AUTOTUNE_SCOPES(atomicCAS)
+#undef AUTOTUNE_SCOPES

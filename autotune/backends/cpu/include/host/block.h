@@ -3,18 +3,23 @@
 
 namespace autotune::host {
 
-constexpr unsigned whole_block = 0;
+// Whom a thread waits for: a mask of its warp's lanes, the whole block, or, with only upper bits
+// set, whichever lanes wait with the same bits.
+using Company = unsigned long long;
+constexpr Company whole_block = 0;
 
 // One block runs on one host thread. Its CUDA threads run in turn, each until it ends or waits.
 struct Block {
   dim3 grid, size, index;
   unsigned threads;
-  unsigned started;  // how many threads have begun
-  bool backwards;    // whether they take turns from last to first, which shows up races
+  unsigned started;   // how many threads have begun
+  bool backwards;     // whether they take turns from last to first, which shows up races
+  unsigned released;  // the lanes whose wait ended last
+  int votes;
   void* dynamic_shared;
   const void* posted[1024];  // what each thread shows its warp during an exchange
   // Suspends `thread` until the `lanes` of its warp, or the whole block, have waited or ended.
-  void (*wait)(Block& block, unsigned thread, unsigned lanes);
+  void (*wait)(Block& block, unsigned thread, Company lanes);
 
   unsigned in_order(unsigned turn, unsigned count) const {
     return backwards ? count - 1 - turn : turn;
@@ -34,18 +39,27 @@ static thread_local struct {
   uint3 thread_index;
 } current;
 
-inline void wait_for(unsigned lanes) {
+inline void wait_for(Company lanes) {
   const auto self = current;
   self.block->wait(*self.block, self.thread, lanes);
   current = self;
 }
 
-// What `extern __shared__ Type name[];` is bound to.
+// What `extern __shared__ Type name[];` in a function is bound to.
 struct DynamicShared {
   template <class Array>
   operator Array&() const {
     return *static_cast<Array*>(current.block->dynamic_shared);
   }
+};
+
+// Outside a function, that declaration becomes a pointer, which one of these sets for each block.
+struct SharedBinding {
+  static inline SharedBinding* all;
+  void (*bind)(void* dynamic_shared);
+  SharedBinding* next;
+
+  SharedBinding(void (*bind)(void*)) : bind(bind), next(all) { all = this; }
 };
 
 }  // namespace autotune::host
@@ -57,5 +71,20 @@ struct DynamicShared {
 
 inline void __syncthreads() { autotune::host::wait_for(autotune::host::whole_block); }
 inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+inline void __threadfence_system() { __threadfence(); }
+inline void __nanosleep(unsigned) {}
 inline void __threadfence_block() {}
 inline void __trap() { __builtin_trap(); }
+
+inline int __syncthreads_count(int vote) {
+  int& votes = autotune::host::current.block->votes;
+  votes += vote != 0;
+  __syncthreads();
+  const int count = votes;
+  __syncthreads();
+  votes = 0;
+  __syncthreads();
+  return count;
+}
+inline int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
+inline int __syncthreads_and(int vote) { return __syncthreads_count(!vote) == 0; }

@@ -25,6 +25,8 @@ struct Exported<function, void (*)(Parameters...)> {
   static void run_threads(Block& block, void** arguments) {
     const dim3 size = block.size;
     const bool flat = size.x == block.threads;
+    current.block = &block;
+    for (auto* each = SharedBinding::all; each; each = each->next) each->bind(block.dynamic_shared);
     while (block.started < block.threads) {
       const unsigned thread = block.in_order(block.started++, block.threads);
       current = {&block, thread, {thread, 0, 0}};

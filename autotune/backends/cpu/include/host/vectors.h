@@ -19,6 +19,8 @@ AUTOTUNE_VECTORS(short, short)
 AUTOTUNE_VECTORS(ushort, unsigned short)
 AUTOTUNE_VECTORS(int, int)
 AUTOTUNE_VECTORS(uint, unsigned)
+AUTOTUNE_VECTORS(long, long)
+AUTOTUNE_VECTORS(ulong, unsigned long)
 AUTOTUNE_VECTORS(longlong, long long)
 AUTOTUNE_VECTORS(ulonglong, unsigned long long)
 AUTOTUNE_VECTORS(float, float)
@@ -28,4 +30,6 @@ AUTOTUNE_VECTORS(double, double)
 struct dim3 {
   unsigned x, y, z;
   constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+  constexpr dim3(uint3 from) : x(from.x), y(from.y), z(from.z) {}
+  constexpr operator uint3() const { return {x, y, z}; }
 };

@@ -1,0 +1,1 @@
+// What a kernel needs of this header is in cuda_host.h, which it already has.

@@ -1,0 +1,27 @@
+"""Recognises the host compiler's complaints about CUDA that only a GPU can run."""
+
+import re
+
+_GPU_HEADERS = r"(?:mma\.h|cu(?:da|b|te|tlass|rand|Complex)\S*|thrust/\S*|cooperative_groups/\S*)"
+_FEATURES = {
+    r"error: .*(?:\basm\b|constraint)|Assembler messages|<inline asm>": "inline PTX",
+    rf"fatal error: '?({_GPU_HEADERS})(?:: No such file|' file not found)": "<{}>",
+    r"error: .*'((?:cudaTextureObject|cudaSurfaceObject|tex[123]D|surf[123]D)\w*)'": "{}",
+    r"error: (?:use of undeclared identifier )?'(__\w+|clock64)'(?: was not declared|$)": "{}",
+    r"error: .*no member named '(\w+)'.*cooperative_groups": "cooperative groups' {}",
+    r"error: .*cooperative_groups::.*no member named '(\w+)'": "cooperative groups' {}",
+    r"error: '(\w+)' is not a member of '(?:cg|cooperative_groups)'": "cooperative groups' {}",
+    r"error: expected primary-expression before '<'.*\n.*<<<": "launches from a kernel",
+}
+
+
+def explained(message: str) -> str:
+    """The compiler's `message`, after a sentence on what the CPU lacks, if that is the cause."""
+    for pattern, feature in _FEATURES.items():
+        if found := re.search(pattern, message, re.MULTILINE):
+            return (
+                f"the CPU back end does not have {feature.format(*found.groups())}. Put it under "
+                "`#ifdef __CUDA_ARCH__` with plain C++ under `#else`, or add "
+                f'`require(device.is_gpu, "...")` to the plan.\n{message}'
+            )
+    return message

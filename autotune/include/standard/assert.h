@@ -1,0 +1,1 @@
+// assert is built in on both back ends.

@@ -1,0 +1,20 @@
+#ifndef __CUDACC_RTC__
+#include_next <limits.h>
+#elif !defined(INT_MAX)
+#define CHAR_BIT 8
+#define SCHAR_MAX 127
+#define SHRT_MAX 32767
+#define INT_MAX 2147483647
+#define LONG_MAX 9223372036854775807L
+#define LLONG_MAX 9223372036854775807LL
+#define SCHAR_MIN (-SCHAR_MAX - 1)
+#define SHRT_MIN (-SHRT_MAX - 1)
+#define INT_MIN (-INT_MAX - 1)
+#define LONG_MIN (-LONG_MAX - 1)
+#define LLONG_MIN (-LLONG_MAX - 1)
+#define UCHAR_MAX 255
+#define USHRT_MAX 65535
+#define UINT_MAX 4294967295U
+#define ULONG_MAX 18446744073709551615UL
+#define ULLONG_MAX 18446744073709551615ULL
+#endif

@@ -1,0 +1,1 @@
+// printf is built in on both back ends.
