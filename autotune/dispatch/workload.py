@@ -47,6 +47,7 @@ def _add(rows: Any, counts: Mapping[Called, int]) -> None:
         row = {"id": _unused_id(op, problem, ids), "op": op.name, "count": count, **fields}
         if _called(row, ops) == (op, problem):
             rows.append(row)
+            rows[-1].add(tomlkit.nl())
         else:
             warnings.warn(f"{problem} is not recorded: TOML cannot hold it", stacklevel=1)
 
