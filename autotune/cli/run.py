@@ -1,6 +1,8 @@
 """`autotune run`."""
 
+import re
 from collections import Counter
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,17 +11,30 @@ from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColum
 from autotune.catalogue import Case
 from autotune.cli import options
 from autotune.cli.output import complain, console, show, show_json, tell
+from autotune.contract import Device, UsageError
 from autotune.reports.figures import tuned_figures
 from autotune.reports.tables import plain, run_table
 from autotune.store import user_store
 from autotune.tuning.run import Tuned, tune_cases
-from autotune.tuning.settings import CPU_TRIALS, GPU_TRIALS, Settings
+from autotune.tuning.settings import CPU_TRIALS, GPU_TRIALS, Sampler, Settings
 from autotune.tuning.trial import Outcome, Trial
 
 _INTERRUPTED = 130
 _TRIALS_HELP = (
     f"Distinct candidates a problem: by default {GPU_TRIALS}, or {CPU_TRIALS} on the CPU."
 )
+_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+SamplerName = Annotated[
+    Sampler, typer.Option("--sampler", case_sensitive=False, help="What picks the candidates.")
+]
+
+
+def _seconds(text: object) -> float:
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(s|m|min|h|)", str(text).strip().lower())
+    if not match or not float(match[1]):
+        raise typer.BadParameter(f"{text!r} is not a time above zero, such as 90, 90s, 5m or 1.5h")
+    return float(match[1]) * _SECONDS[match[2]]
 
 
 def run(
@@ -29,30 +44,55 @@ def run(
     dtype: options.Dtype = None,
     batch: options.Batch = None,
     trials: Annotated[int | None, typer.Option(min=1, help=_TRIALS_HELP)] = None,
+    time: Annotated[
+        float | None,
+        typer.Option(parser=_seconds, metavar="SECONDS", help="For the whole run; or 5m, 1h."),
+    ] = None,
     timeout: Annotated[
-        float, typer.Option(min=0.1, metavar="SECONDS", help="For each compile and measurement.")
+        float,
+        typer.Option(parser=_seconds, metavar="SECONDS", help="For each compile and measurement."),
     ] = Settings.timeout,
+    sampler: SamplerName = Sampler.MODEL,
+    spaces: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER",
+            file_okay=False,
+            help="With --sampler grid: write each problem's times here, for `replay`.",
+        ),
+    ] = None,
     seed: options.Seed = 0,
     force: Annotated[bool, typer.Option("--force", help="Tune what is current too.")] = False,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Say why each failed candidate failed.")
     ] = False,
     device: options.DeviceName = "auto",
+    plugin: options.Plugins = None,
     json: options.Json = False,
 ) -> None:
     """Tune problems, and store each winner in this device's cache."""
+    if spaces and sampler != Sampler.GRID:
+        raise UsageError("--spaces records whole spaces, so it needs --sampler grid")
     cases = options.select_cases(families, catalog, problem, dtype, batch)
     backend = options.open_device(device)
-    settings = Settings(trials=trials, seed=seed, force=force, timeout=timeout)
+    settings = Settings(trials, seed, force, timeout, sampler, time)
     finished: list[Tuned] = []
+    interrupted = False
     try:
         with _Progress(len(cases)) as progress:
             for tuned in tune_cases(backend, cases, settings, progress.count):
                 finished.append(tuned)
                 progress.finish(tuned)
+                if spaces and tuned.entry:
+                    _write_space(spaces, tuned.case, backend.device)
     except KeyboardInterrupt:
+        interrupted = True
         tell(f"Interrupted. {len(finished)} of {len(cases)} problems are finished, and kept.")
+    if not interrupted and (left := len(cases) - len(finished)):
+        tell(f"Out of time. {left} of {len(cases)} problems are left for another run.")
 
+    order = {case.id: position for position, case in enumerate(cases)}
+    finished.sort(key=lambda tuned: order[tuned.case.id])
     peaks = user_store().read(backend.device).peaks
     rows = [tuned_figures(tuned, peaks) for tuned in finished]
     if json:
@@ -64,9 +104,19 @@ def run(
     for tuned in finished:
         if not tuned.entry:
             complain(f"{tuned.case.id}: {tuned.failure}")
-    if len(finished) < len(cases):
+    if interrupted:
         raise typer.Exit(_INTERRUPTED)
     raise typer.Exit(int(any(not tuned.entry for tuned in finished)))
+
+
+def _write_space(folder: Path, case: Case, device: Device) -> None:
+    from autotune.tuning.search.recorded import write_recording  # Optuna is slow to import
+    from autotune.tuning.search.studies import Journal
+
+    if study := Journal(user_store(), device, case).latest():
+        path = folder / study.path.with_suffix(".csv.gz").name
+        write_recording(path, study.trials)
+        tell(f"{case.id}: {len(study.trials)} of {study.candidates} candidates written to {path}")
 
 
 def _tell_outcomes(finished: list[Tuned], verbose: bool) -> None:
@@ -75,6 +125,9 @@ def _tell_outcomes(finished: list[Tuned], verbose: bool) -> None:
     if verbose:
         for case, trial in failures:
             tell(f"{case.id}: {trial.config}: {trial.outcome}: {trial.reason}")
+        for tuned in finished:
+            if tuned.study:
+                tell(f"{tuned.case.id}: study in {tuned.study}")
     if counts := Counter(trial.outcome for _, trial in trials):
         tally = ", ".join(f"{counts[outcome]} {outcome}" for outcome in Outcome if counts[outcome])
         hint = " --verbose gives the reasons." if failures and not verbose else ""
@@ -112,7 +165,9 @@ class _Progress(Progress):
         elif tuned.skipped:
             news = "already tuned"
         else:
-            news = f"{tuned.entry.time_us:,.2f} µs, the best of {len(tuned.trials)} candidates"
+            timing = f"{tuned.entry.time_us:,.2f} ± {tuned.entry.spread_us:,.2f} µs"
+            resumed = f", {tuned.resumed} of them from an earlier run" if tuned.resumed else ""
+            news = f"{timing}, the best of {len(tuned.trials)} candidates{resumed}"
         self.console.print(plain(f"{tuned.case.id}: {news}"), soft_wrap=True)
         self.update(self._task, advance=1, description="preparing")
         self._trials = []

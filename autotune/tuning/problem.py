@@ -1,78 +1,135 @@
-"""Tunes one problem: search, then a final race, then the entry to store."""
+"""Tunes one problem: a search, then a final among the best, then the entry to store."""
 
-import contextlib
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator, Sequence
 
 from autotune.catalogue import Case
-from autotune.contract import AutotuneError, Plan
-from autotune.store import Entry, fingerprint, problem_fields
+from autotune.contract import AutotuneError, Config
+from autotune.store import Entry, fingerprint, problem_fields, user_store
+from autotune.tuning.candidates import Candidates
+from autotune.tuning.final import choose_winner, pick_finalists
+from autotune.tuning.guard import plugin_code
 from autotune.tuning.lab import Lab
-from autotune.tuning.search import Search, distinct_candidates
+from autotune.tuning.search.loop import SAMPLERS, search
+from autotune.tuning.search.studies import Journal
 from autotune.tuning.settings import Settings
+from autotune.tuning.starts import warm_starts
 from autotune.tuning.timing import Timing
 from autotune.tuning.trial import Outcome, Trial
 from autotune.tuning.worker import WorkerTimeout
 
-_FINALISTS = 4
 _CLEARLY_SLOWER = 1.1
 
 
-def tune_problem(
-    lab: Lab, case: Case, settings: Settings, on_trial: Callable[[Trial], None]
-) -> Entry | None:
-    """The winner for the problem that `lab` holds, or None if no candidate passed."""
-    plans = distinct_candidates(case.op, case.problem, lab.backend.device, on_trial)
-    if not plans:
-        return None
-    default = next(iter(plans))
-    search = Search(list(plans), [default], settings.seed)
-    budget = settings.trials_on(lab.backend.device)
-    passed: list[tuple[float, Trial]] = []
-    for config in (proposed := search.ask(budget)):
-        lab.prepare(plans[config])
-    for config in proposed:
-        slow_us = _CLEARLY_SLOWER * min((time_us for time_us, _ in passed), default=math.inf)
-        for trial in lab.try_all({config: plans[config]}, slow_us):
-            search.tell(trial)
-            on_trial(trial)
-            if trial.timing:
-                passed.append((trial.timing.time_us, trial))
-    if not passed:
-        return None
+class ProblemTuner:
+    """Takes up the problem's study, or begins one. `lab` must hold the problem by `tune`."""
 
-    passed.sort(key=lambda pair: pair[0])
-    finalists = [p for i, p in enumerate(passed) if i < _FINALISTS or p[1].config == default]
-    fresh = _race(lab, {trial: (plans[trial.config], us) for us, trial in finalists}, on_trial)
-    if not fresh:
-        return None
-    winner = min(fresh, key=lambda trial: fresh[trial].time_us)
-    default_us = next((t.time_us for trial, t in fresh.items() if trial.config == default), None)
-    return Entry(
-        id=case.id,
-        op=case.op.name,
-        problem=problem_fields(case.problem),
-        config=winner.config.as_dict(),
-        time_us=round(fresh[winner].time_us, 3),
-        spread_us=round(fresh[winner].spread_us, 3),
-        default_time_us=default_us and round(default_us, 3),
-        error=float(f"{winner.error:.2g}"),
-        source=fingerprint(case.op, plans[winner.config]),
-        versions=lab.backend.versions(),
-    )
+    def __init__(
+        self, lab: Lab, case: Case, settings: Settings, on_trial: Callable[[Trial], None]
+    ) -> None:
+        self._lab, self._case, self._settings, self._on_trial = lab, case, settings, on_trial
+        self._device = device = lab.backend.device
+        self._candidates = candidates = Candidates(case, device, settings.timeout)
+        with plugin_code("reading the tolerance", settings.timeout):
+            tolerance = case.op.check(case.problem) if case.op.check else None
+        self.same_bits = bool(tolerance and tolerance.same_bits)
+        source = candidates.digest(tolerance, lab.backend.versions())
+        self.journal = Journal(user_store(), device, case)
+        earlier = self.journal.open(
+            source, len(candidates), candidates.rejections, resume=not settings.force
+        )
+        # A sampled space may not yet hold the configs that an earlier run reached.
+        list(candidates.admit(trial.config for trial in earlier))
+        self.trials = {trial.config: trial for trial in earlier}
+        self.resumed = len(earlier)
+        self._checked: set[Config] = set()
 
+    def tune(self, stored: Entry | None, deadline: float) -> Entry | None:
+        """The winner, or None if no candidate passed. The search stops at `deadline`."""
+        candidates = self._candidates
+        incumbents = [*candidates.admit([Config.from_dict(stored.config)] if stored else [])]
+        incumbents += candidates.defaults[:1]
+        first = [*incumbents[::-1], *candidates.defaults]
+        first += warm_starts(self._case, self._device, candidates)
+        for trial in candidates.raised.values():
+            if trial.config not in self.trials:
+                self._record(trial)
+        if self.same_bits:  # the first to pass sets the bits that the others must give
+            self._check([*self._passed()][:1])
 
-def _race(
-    lab: Lab, entrants: dict[Trial, tuple[Plan, float]], on_trial: Callable[[Trial], None]
-) -> dict[Trial, Timing]:
-    """Fresh timings, side by side, of the entrants that survive being timed again."""
-    with contextlib.suppress(AutotuneError):
-        return dict(zip(entrants, lab.race(list(entrants.values())), strict=True))
-    alone: dict[Trial, Timing] = {}
-    for trial, entrant in entrants.items():
+        budget = self._settings.trials_on(self._device)
+        sampler = SAMPLERS[self._settings.sampler](candidates, first, budget, self._settings.seed)
+        for trial in search(sampler, self._measure, self._tried()):
+            self._record(trial)
+            if time.monotonic() > deadline:
+                break
+        fresh = self._final(incumbents)
+        self.journal.conclude(len(self._tried()))
+        return self._entry(choose_winner(fresh, incumbents), fresh) if fresh else None
+
+    def _measure(self, batch: Sequence[Config], likely: Sequence[Config] = ()) -> Iterator[Trial]:
+        plans = self._candidates.plans
+        if self._device.is_gpu:  # on the CPU, a compiler would compete with the kernel being timed
+            for config in [*batch, *likely][: max(self._lab.compilers.width, len(batch))]:
+                self._lab.prepare(plans[config])
+        slow_us = _CLEARLY_SLOWER * min(self._passed().values(), default=math.inf)
+        for trial in self._lab.try_all({config: plans[config] for config in batch}, slow_us):
+            self._checked.add(trial.config)
+            yield trial
+
+    def _final(self, incumbents: Sequence[Config]) -> dict[Config, Timing]:
+        """Fresh timings of the best and the incumbents. One that fails gives up its place."""
+        self._check([config for config in incumbents if config not in self.trials])
+        while finalists := pick_finalists(self._passed(), incumbents):
+            self._check(finalists)
+            if all(self.trials[config].timing for config in finalists):
+                fresh = self._race(finalists)
+                if len(fresh) == len(finalists):
+                    return fresh
+        return {}
+
+    def _check(self, configs: Sequence[Config]) -> None:
+        """Try those that this run has not: an earlier run's word is not enough for a winner."""
+        for trial in self._measure([config for config in configs if config not in self._checked]):
+            if trial.config not in self.trials or not trial.timing:
+                self._record(trial)
+
+    def _race(self, finalists: Sequence[Config]) -> dict[Config, Timing]:
+        """Time finalists side by side; or, if that fails, one by one to find the culprit."""
+        rough = self._passed()
+        entrants = [(self._candidates.plans[config], rough[config]) for config in finalists]
         try:
-            [alone[trial]] = lab.race([entrant])
+            return dict(zip(finalists, self._lab.race(entrants), strict=True))
         except AutotuneError as error:
+            if len(finalists) > 1:
+                return {c: t for config in finalists for c, t in self._race([config]).items()}
             outcome = Outcome.TIMED_OUT if isinstance(error, WorkerTimeout) else Outcome.CRASHED
-            on_trial(Trial(trial.config, outcome, reason=f"in the final: {error}"))
-    return alone
+            self._record(Trial(finalists[0], outcome, reason=f"in the final: {error}"))
+            return {}
+
+    def _record(self, trial: Trial) -> None:
+        self.journal.add(self._candidates, trial)
+        self.trials[trial.config] = trial
+        self._on_trial(trial)
+
+    def _tried(self) -> list[Trial]:
+        return [trial for trial in self.trials.values() if trial.config in self._candidates.rows]
+
+    def _passed(self) -> dict[Config, float]:
+        return {trial.config: trial.timing.time_us for trial in self._tried() if trial.timing}
+
+    def _entry(self, winner: Config, fresh: dict[Config, Timing]) -> Entry:
+        case, default = self._case, fresh.get(self._candidates.defaults[0])
+        return Entry(
+            id=case.id,
+            op=case.op.name,
+            problem=problem_fields(case.problem),
+            config=winner.as_dict(),
+            time_us=round(fresh[winner].time_us, 3),
+            spread_us=round(fresh[winner].spread_us, 3),
+            default_time_us=round(default.time_us, 3) if default else None,
+            error=float(f"{self.trials[winner].error:.2g}"),
+            source=fingerprint(case.op, self._candidates.plans[winner]),
+            versions=self._lab.backend.versions(),
+        )

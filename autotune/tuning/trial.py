@@ -1,10 +1,9 @@
 """What became of one candidate."""
 
-import traceback
 from dataclasses import dataclass
 from enum import StrEnum
 
-from autotune.contract import AutotuneError, Config
+from autotune.contract import Config
 from autotune.tuning.timing import Timing
 
 
@@ -25,11 +24,3 @@ class Trial:
     """Only a candidate that passed is timed."""
     error: float = 0.0
     reason: str = ""
-
-
-def describe(error: Exception) -> str:
-    """An error of a plugin's, with the line that raised it."""
-    if isinstance(error, AutotuneError):
-        return str(error)
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} ({frame.filename}:{frame.lineno})"

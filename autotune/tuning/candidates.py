@@ -1,0 +1,110 @@
+"""The configs of an op that serve one problem, each with a plan of its own."""
+
+import hashlib
+import itertools
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from autotune.catalogue import Case
+from autotune.contract import Config, Device, Op, Plan, Rejected
+from autotune.contract.blame import blame
+from autotune.tuning.guard import plugin_code
+from autotune.tuning.search.space import Space
+from autotune.tuning.trial import Outcome, Trial
+
+MOST_PLANNED = 50_000
+_SAMPLE = 8_000
+_MOST_REASONS = 100
+_MOST_NEIGHBOURS = 16  # on either side of a value
+
+
+class Candidates(Space):
+    """All of an op's valid, distinct configs, or a sample of them where there are too many."""
+
+    def __init__(self, case: Case, device: Device, timeout: float) -> None:
+        op = case.op
+        super().__init__({name: algorithm.space for name, algorithm in op.algorithms.items()})
+        self._op, self._problem, self._device, self._timeout = op, case.problem, device, timeout
+        self.plans: dict[Config, Plan] = {}
+        self.raised: dict[Config, Trial] = {}
+        """Configs whose plan function has a fault."""
+        self.rejections: Counter[str] = Counter()
+        self._owners: dict[Plan, Config] = {}
+        self._centre: Config | None = None
+
+        with plugin_code("choosing a default", timeout):
+            preferred = list(op.default(case.problem, device)) if op.default else []
+        # Dispatch falls back on the first config that is accepted, so that is a default too.
+        self.defaults = [*self.admit(preferred)] or [*itertools.islice(self.admit(op.configs()), 1)]
+        self.rejections.clear()  # or those configs would be counted twice
+        size = sum(algorithm.size for algorithm in op.algorithms.values())
+        self._complete = size <= MOST_PLANNED
+        for _ in self.admit(op.configs() if self._complete else _shuffled(op)):
+            if not self._complete and len(self) >= _SAMPLE:
+                break
+        if not self.configs and not self.raised:
+            op.default_config(case.problem, device)  # raises, with each algorithm's reason
+
+    def admit(self, configs: Iterable[Config]) -> Iterator[Config]:
+        """For each config that is accepted, the candidate with its plan, which may be new."""
+        for config in configs:
+            if planned := self._plan(config):
+                config, plan = planned
+                if (owner := self._owners.setdefault(plan, config)) is config:
+                    self.plans[config] = plan
+                    self.add(config)
+                yield owner
+
+    def widen(self, around: Config) -> None:
+        if not self._complete and around != self._centre:
+            self._centre = around
+            list(self.admit(self._neighbours(around)))
+
+    def digest(self, *context: object) -> str:
+        """A hash of the space, of every candidate's source and launches, and of `context`."""
+        digest = hashlib.sha256(repr((context, self.axes)).encode())
+        for plan in self.plans.values():
+            for launch in plan.launches:
+                digest.update(repr({**vars(launch), "kernel": launch.kernel.identity}).encode())
+        return digest.hexdigest()[:16]
+
+    def _plan(self, config: Config) -> tuple[Config, Plan] | None:
+        with plugin_code(f"planning {self._op.name}", self._timeout):
+            try:
+                config = self._op.complete(config)
+                plan = self._op.plan(self._problem, self._device, config)
+                hash(plan)
+            except Rejected as rejection:
+                reason = f"{config.algorithm}: {rejection}"
+                if reason in self.rejections or len(self.rejections) < _MOST_REASONS:
+                    self.rejections[reason] += 1
+            except Exception as error:
+                if len(self.raised) < _MOST_REASONS:
+                    self.raised[config] = Trial(config, Outcome.NOT_PLANNED, reason=blame(error))
+            else:
+                return config, plan
+        return None
+
+    def _neighbours(self, config: Config) -> Iterator[Config]:
+        for name, values in self.axes[config.algorithm].items():
+            index = values.index(config.params[name])
+            for value in values[max(index - _MOST_NEIGHBOURS, 0) : index + _MOST_NEIGHBOURS + 1]:
+                yield Config.from_dict({**config.as_dict(), name: value})
+
+
+def _shuffled(op: Op[Any]) -> Iterator[Config]:
+    """Up to `MOST_PLANNED` configs, always the same ones, with the algorithms taking turns."""
+    rng = random.Random(0)
+    draws = [
+        [(name, index) for index in rng.sample(range(a.size), min(a.size, MOST_PLANNED))]
+        for name, a in op.algorithms.items()
+    ]
+    turns = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*draws)))
+    for name, index in itertools.islice(turns, MOST_PLANNED):
+        params = {}
+        for parameter, values in op.algorithms[name].space.items():
+            index, position = divmod(index, len(values))
+            params[parameter] = values[position]
+        yield Config(name, **params)

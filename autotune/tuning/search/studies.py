@@ -1,0 +1,183 @@
+"""Studies on disk: an Optuna journal for each problem, which gains a line as each trial ends."""
+
+import hashlib
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import msgspec
+import optuna
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from autotune.catalogue import Case
+from autotune.contract import Config, Device
+from autotune.store import Store, problem_fields
+from autotune.store.store import writing
+from autotune.tuning.search.space import Space, from_params, to_params
+from autotune.tuning.timing import Timing
+from autotune.tuning.trial import Outcome, Trial
+
+_DAMAGE = (ValueError, LookupError, TypeError, AssertionError)
+
+
+@dataclass(frozen=True)
+class StoredStudy:
+    """What a journal holds of one search."""
+
+    path: Path
+    name: str
+    id: str
+    op: str
+    problem: dict[str, Any]
+    device: Device
+    source: str
+    """A hash of all that the times depend on."""
+    candidates: int
+    rejections: dict[str, int]
+    """The reasons that plans gave for refusing configs, and how many each refused."""
+    trials: list[Trial]
+    """In the order tried, each config once, with what last became of it."""
+    concluded: int = 0
+    """How many candidates had been tried when a winner was last chosen."""
+
+
+def load_studies(store: Store) -> list[StoredStudy]:
+    """The latest study of each problem on each device."""
+    paths = sorted((store.folder / "studies").glob("*/*/*.log"))
+    return [study for path in paths for study in _read(path)[-1:]]
+
+
+class Journal:
+    """One problem's studies on one device. Several processes may add to it at once."""
+
+    def __init__(self, store: Store, device: Device, case: Case) -> None:
+        self._device, self._case = device, case
+        fields = msgspec.json.encode(problem_fields(case.problem), order="sorted")
+        key = hashlib.sha256(fields).hexdigest()[:12]
+        label = re.sub(r"[^\w-]+", "_", case.id, flags=re.ASCII)[:64]
+        folder = store.studies(device, case.op.name)
+        # The id only helps a reader: a problem that is renamed keeps its file.
+        self.path = min(folder.glob(f"*.{key}.log"), default=folder / f"{label}.{key}.log")
+
+    def latest(self) -> StoredStudy | None:
+        return next(reversed(_read(self.path)), None)
+
+    def open(
+        self, source: str, candidates: int, rejections: Mapping[str, int], *, resume: bool
+    ) -> list[Trial]:
+        """Continue the latest study, and return its trials, if it is of `source`; or begin one."""
+        with writing(self.path), quiet_optuna(), _lock(self.path) as lock:
+            _drop_torn_line(self.path)
+            latest = self.latest()
+            if not latest and self.path.exists():
+                self.path.replace(self.path.with_suffix(".damaged"))
+            storage = JournalStorage(JournalFileBackend(str(self.path), lock))  # type: ignore[arg-type]
+            # Where nothing passed, the fault may have lain in the reference, or in the machine.
+            useful = latest and latest.source == source and any(t.timing for t in latest.trials)
+            if resume and latest and useful:
+                self._study = optuna.load_study(study_name=latest.name, storage=storage)
+                return latest.trials
+            name = f"{self._case.id} #{len(storage.get_all_studies()) + 1}"
+            self._study = optuna.create_study(study_name=name, storage=storage)
+            attributes = {
+                "id": self._case.id,
+                "op": self._case.op.name,
+                "problem": problem_fields(self._case.problem),
+                "device": msgspec.to_builtins(self._device),
+                "candidates": candidates,
+                "rejections": dict(rejections),
+                "source": source,  # the last, so a study that has it is whole
+            }
+            for key, value in attributes.items():
+                self._study.set_user_attr(key, value)
+        return []
+
+    def add(self, space: Space, trial: Trial) -> None:
+        with writing(self.path):
+            self._study.add_trial(frozen_trial(space, trial))
+
+    def conclude(self, tried: int) -> None:
+        with writing(self.path):
+            self._study.set_user_attr("concluded", tried)
+
+
+def frozen_trial(space: Space, trial: Trial) -> FrozenTrial:
+    attributes = {"outcome": str(trial.outcome), "reason": trial.reason, "error": trial.error}
+    return optuna.trial.create_trial(
+        state=TrialState.COMPLETE if trial.timing else TrialState.FAIL,
+        value=trial.timing.time_us if trial.timing else None,
+        params=to_params(trial.config),
+        distributions=space.distributions(trial.config.algorithm),
+        user_attrs=attributes | ({"spread_us": trial.timing.spread_us} if trial.timing else {}),
+    )
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+def _lock(path: Path) -> filelock.BaseFileLock:
+    """Optuna's own lock outlives a killed process by half a minute. This one does not."""
+    return filelock.FileLock(path.with_suffix(".lock"))
+
+
+def _drop_torn_line(path: Path) -> None:
+    """A full disk or a crash may have cut the last line short, which would spoil the next."""
+    if path.exists():
+        with path.open("r+b") as file:
+            file.truncate(file.read().rfind(b"\n") + 1)
+
+
+def _read(path: Path) -> list[StoredStudy]:
+    if not path.exists():
+        return []
+    try:
+        storage = JournalStorage(JournalFileBackend(str(path)))
+        whole = [study for study in storage.get_all_studies() if "source" in study.user_attrs]
+        return [
+            _stored(path, optuna.load_study(study_name=s.study_name, storage=storage))
+            for s in whole
+        ]
+    except (OSError, *_DAMAGE) as error:
+        warnings.warn(
+            f"cannot read the study {path}: {error}; carrying on without it", stacklevel=1
+        )
+        return []
+
+
+def _stored(path: Path, study: optuna.Study) -> StoredStudy:
+    trials: dict[Config, Trial] = {}
+    for frozen in study.get_trials(deepcopy=False):
+        if "outcome" in (attributes := frozen.user_attrs):
+            config = from_params(frozen.params)
+            timing = None if frozen.value is None else Timing(frozen.value, attributes["spread_us"])
+            outcome = Outcome(attributes["outcome"])
+            trials[config] = Trial(
+                config, outcome, timing, attributes["error"], attributes["reason"]
+            )
+    attributes = study.user_attrs
+    return StoredStudy(
+        path=path,
+        name=study.study_name,
+        id=attributes["id"],
+        op=attributes["op"],
+        problem=attributes["problem"],
+        device=msgspec.convert(attributes["device"], Device),
+        source=attributes["source"],
+        candidates=attributes["candidates"],
+        rejections=attributes["rejections"],
+        trials=list(trials.values()),
+        concluded=attributes.get("concluded", 0),
+    )
