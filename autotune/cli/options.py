@@ -1,7 +1,6 @@
 """The options that commands share, and what they select."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -9,10 +8,10 @@ import typer
 
 from autotune.backends import choose_backend
 from autotune.backends.protocol import Backend
-from autotune.catalogue import Case, pick, read_catalogue, vary
 from autotune.cli.output import tell
 from autotune.contract import DeviceError, UsageError
-from autotune.registry import PLUGINS_VARIABLE, load_registry
+from autotune.registry import PLUGINS_VARIABLE
+from autotune.tuning.selection import select_cases as select_cases
 
 
 def _add_plugins(context: typer.Context, files: list[Path] | None) -> None:
@@ -50,27 +49,6 @@ Plugins = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-
-
-def select_cases(
-    families: Sequence[str] | None,
-    catalog: Path | None,
-    problems: Sequence[str] | None,
-    dtype: str | None,
-    batch: int | None,
-) -> list[Case]:
-    registry = load_registry()
-    chosen = registry.select(families or ())
-    if catalog:
-        ops = {op for family in chosen for op in family.ops}
-        cases = [case for case in read_catalogue(catalog, registry.ops) if case.op in ops]
-    else:
-        cases = [case for family in chosen for case in read_catalogue(family.catalog, registry.ops)]
-    if not cases:
-        names = ", ".join(family.name for family in chosen)
-        raise UsageError(f"{catalog or 'the catalogue'} has no problems for {names}")
-    dtype = dtype and dtype.strip().lower()
-    return [vary(case, dtype=dtype, batch=batch) for case in pick(cases, problems or ())]
 
 
 def open_device(name: str) -> Backend:

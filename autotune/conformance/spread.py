@@ -50,6 +50,7 @@ class Spread:
         try:
             plan = self._op.plan(self._samples[sample], device, config)
             _kernels(plan)  # reads the source, which may be missing
+            hash(plan)  # as a search does, which fails if a launch holds a list
         except Rejected:
             return None
         except Exception as error:

@@ -129,6 +129,8 @@ class Op(Generic[Problem]):
         """The launches for `config`; `Rejected` if it cannot serve this problem and device."""
         config = self.complete(config)
         plan = self.algorithms[config.algorithm].plan(problem, device, **config.params)
+        if not isinstance(plan, Plan):
+            raise TypeError(f"the plan function must return a Plan, not {type(plan).__name__}")
         for launch in plan.launches:
             launch.require_fit(device)
         return plan
