@@ -1,5 +1,7 @@
 """A plugin-based CUDA autotuner. What this module exports is the whole public surface."""
 
+from typing import TYPE_CHECKING
+
 from autotune.contract import (
     FLOATS,
     Algorithm,
@@ -26,7 +28,10 @@ from autotune.contract import (
     require,
     require_contract,
 )
-from autotune.dispatch import State, dispatcher, explain
+from autotune.dispatch import State, dispatcher, explain, record
+
+if TYPE_CHECKING:
+    from autotune.tuning.api import tune
 
 __version__ = "0.1.0"
 
@@ -56,6 +61,16 @@ __all__ = [
     "hookimpl",
     "numpy_dtype",
     "per_axis",
+    "record",
     "require",
     "require_contract",
+    "tune",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name == "tune":  # on demand, so that a program that only dispatches never imports the tuner
+        from autotune.tuning.api import tune
+
+        return tune
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

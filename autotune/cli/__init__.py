@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from autotune.cli import bench, cache, check, doctor, listing, run
+from autotune.cli import bench, cache, check, doctor, listing, new, replay, run
 from autotune.cli.output import complain, tell
 from autotune.contract import AutotuneError, UsageError
 
@@ -21,6 +21,8 @@ app.command("list")(listing.list_families)
 app.command("bench")(bench.bench)
 app.command("check")(check.check)
 app.add_typer(cache.app, name="cache")
+app.command("replay")(replay.replay)
+app.command("new")(new.new)
 app.command("doctor")(doctor.doctor)
 
 
