@@ -1,6 +1,7 @@
 """A plan: the kernel launches that one config makes of one problem."""
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +15,8 @@ from autotune.contract.tensor import Tensor
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 _BLOCK_LIMITS = (1024, 1024, 64)
 _THREAD_LIMIT = 1024
+_CLUSTER_LIMIT = 8
+_CLUSTER_CAPABILITY = 90
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class Launch:
 
     The kernel must call `autotune::await_previous_kernel()` before it touches global memory.
     """
+    cluster: int | tuple[int, ...] = 1
+    """Blocks that run together and can read each other's shared memory, on sm_90 and later."""
 
     @property
     def grid_xyz(self) -> tuple[int, ...]:
@@ -60,8 +65,20 @@ class Launch:
     def block_xyz(self) -> tuple[int, ...]:
         return _xyz(self.block)
 
+    @property
+    def cluster_xyz(self) -> tuple[int, ...]:
+        return _xyz(self.cluster)
+
     def require_fit(self, device: Device) -> None:
-        grid, block = self.grid_xyz, self.block_xyz
+        grid, block, cluster = self.grid_xyz, self.block_xyz, self.cluster_xyz
+        if cluster != (1, 1, 1):
+            require(device.capability >= _CLUSTER_CAPABILITY, "the device has no clusters")
+            require(
+                min(cluster) > 0
+                and math.prod(cluster) <= _CLUSTER_LIMIT
+                and not any(map(operator.mod, grid, cluster)),
+                f"a cluster of {cluster} must divide the grid, in {_CLUSTER_LIMIT} blocks at most",
+            )
         require(_within(grid, _GRID_LIMITS), f"a grid of {grid} exceeds {_GRID_LIMITS}")
         require(
             _within(block, _BLOCK_LIMITS) and 0 < math.prod(block) <= _THREAD_LIMIT,

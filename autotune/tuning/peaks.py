@@ -6,19 +6,23 @@ from typing import Any
 
 from autotune.backends.program import Program
 from autotune.backends.protocol import Backend, Memory
-from autotune.contract import Launch, Op, Plan, Signature, Source, Tensor
+from autotune.contract import Launch, Op, Plan, Signature, Source, Tensor, ctype
 from autotune.store import Peaks
 from autotune.tuning.timing import Timing
 
 _SOURCE = Source(Path(__file__).with_name("peaks.cu"))
+_ARITHMETIC = Source(Path(__file__).with_name("arithmetic.cu"))
 _WORD_BYTES = 16
+_CHAINS = 16
+_MMA_DEPTHS = {"tf32": 8, "float16": 16, "bfloat16": 16}
 
 
 def measure_peaks(backend: Backend) -> Peaks:
     wanted = 2**31 if backend.device.is_gpu else 2**28
     memory = backend.allocate(min(wanted, backend.free_bytes() // 2**25 * 2**24))
     write_gbps = _best_rate(backend, "write_peak", memory)
-    return Peaks(read_gbps=_best_rate(backend, "read_peak", memory), write_gbps=write_gbps)
+    read_gbps = _best_rate(backend, "read_peak", memory)
+    return Peaks(read_gbps, write_gbps, _arithmetic_peaks(backend, memory))
 
 
 def limit_us(op: Op[Any], problem: object, peaks: Peaks) -> float:
@@ -41,6 +45,37 @@ def _best_rate(backend: Backend, name: str, memory: Memory) -> float:
 def _time_us(backend: Backend, name: str, memory: Memory, threads: int, depth: int) -> float:
     blocks = memory.nbytes // (_WORD_BYTES * threads * depth)
     launch = Launch(_SOURCE.kernel(name, DEPTH=depth), blocks, threads, ("words",), overlap=True)
+    return _launch_us(backend, launch, memory)
+
+
+def _arithmetic_peaks(backend: Backend, memory: Memory) -> dict[str, float]:
+    """TFLOP/s for each `Work.unit`.
+
+    Tensor cores are measured with `mma.sync`. Hopper and later reach their full rate only with
+    newer instructions, so there a kernel that uses those can pass these figures.
+    """
+    rates = {dtype: _tflops(backend, memory, dtype) for dtype in ("float32", "float64")}
+    tensor_cores = backend.device.is_gpu and backend.device.capability >= 80
+    for unit, depth in _MMA_DEPTHS.items():
+        dtype = "float32" if unit == "tf32" else unit
+        rates[unit] = _tflops(backend, memory, dtype, depth) if tensor_cores else rates["float32"]
+    # A float32 matrix product can also be made of three TF32 ones.
+    rates["tf32x3"] = max(rates["tf32"] / 3, rates["float32"])
+    return {unit: float(f"{rate:.4g}") for unit, rate in rates.items()}
+
+
+def _tflops(backend: Backend, memory: Memory, dtype: str, mma_depth: int = 0) -> float:
+    threads, rounds = (256, 1024) if backend.device.is_gpu else (1, 1 << 16)
+    blocks = 16 * backend.device.multiprocessors
+    kernel = _ARITHMETIC.kernel(
+        "arithmetic_peak", TYPE=ctype(dtype), CHAINS=_CHAINS, TENSOR_CORES=mma_depth > 0
+    )
+    time_us = _launch_us(backend, Launch(kernel, blocks, threads, ("words", rounds)), memory)
+    products_a_thread = 16 * 8 * mma_depth // 32 or 1
+    return 2 * products_a_thread * _CHAINS * rounds * threads * blocks / time_us / 1e6
+
+
+def _launch_us(backend: Backend, launch: Launch, memory: Memory) -> float:
     signature = Signature({}, {"words": Tensor((memory.nbytes,), "uint8")})
     program = Program(backend, Plan([launch]), signature)
     timer = backend.timer(lambda _: program.launch({"words": memory.address}, backend.stream), 3)

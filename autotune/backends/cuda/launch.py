@@ -78,5 +78,11 @@ def _launch_config(launch: Launch, device: Device) -> Any:
         overlap.id = _ATTRIBUTE.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         overlap.value.programmaticStreamSerializationAllowed = 1
         attributes.append(overlap)
+    if launch.cluster_xyz != (1, 1, 1):
+        cluster = driver.CUlaunchAttribute()
+        cluster.id = _ATTRIBUTE.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        extent = cluster.value.clusterDim
+        extent.x, extent.y, extent.z = launch.cluster_xyz
+        attributes.append(cluster)
     config.attrs, config.numAttrs = attributes, len(attributes)
     return config

@@ -1,0 +1,53 @@
+// Kernels that do nothing but multiply, to find a device's arithmetic ceilings.
+// Each keeps CHAINS independent sums of TYPE going for `rounds` rounds.
+#include <autotune/mma.cuh>
+
+// Varied bits, because arithmetic draws less power, and can run faster, on constant ones. Each half
+// of the word is a small number in every format.
+__device__ __forceinline__ unsigned noise(unsigned index) {
+  return (threadIdx.x * 64 + index + 1) * 0x9e3779b1 & 0x83ff83ff | 0x38003800;
+}
+
+// A round is one multiply-add for each chain and thread.
+template <class Real>
+__device__ __forceinline__ void multiply_add(float* out, int rounds) {
+  Real sums[CHAINS];
+  const Real scale = 1 - __uint_as_float(noise(0) & 0x7fffffff), shift = __uint_as_float(noise(1));
+#pragma unroll
+  for (int chain = 0; chain < CHAINS; ++chain) sums[chain] = chain;
+#pragma unroll 8
+  for (int round = 0; round < rounds; ++round) {
+#pragma unroll
+    for (int chain = 0; chain < CHAINS; ++chain) sums[chain] = sums[chain] * scale + shift;
+  }
+  Real total = 0;
+#pragma unroll
+  for (int chain = 0; chain < CHAINS; ++chain) total += sums[chain];
+  out[blockIdx.x * blockDim.x + threadIdx.x] = total;
+}
+
+// A round is one `mma.sync` for each chain and warp.
+template <class Input>
+__device__ __forceinline__ void multiply_matrices(float* out, int rounds) {
+  constexpr int rows = 4, columns = CHAINS / rows;
+  autotune::LeftFragment lefts[rows];
+  autotune::RightFragment rights[columns];
+  autotune::SumFragment sums[rows][columns] = {};
+#pragma unroll
+  for (int word = 0; word < 4 * rows; ++word) lefts[word / 4][word % 4] = noise(word);
+#pragma unroll
+  for (int word = 0; word < 2 * columns; ++word) rights[word / 2][word % 2] = noise(32 + word);
+  for (int round = 0; round < rounds; ++round) autotune::mma<Input>(sums, lefts, rights);
+  float total = 0;
+#pragma unroll
+  for (int chain = 0; chain < CHAINS; ++chain) total += sums[chain / columns][chain % columns][0];
+  out[blockIdx.x * blockDim.x + threadIdx.x] = total;
+}
+
+extern "C" __global__ void arithmetic_peak(float* out, int rounds) {
+#if TENSOR_CORES
+  multiply_matrices<TYPE>(out, rounds);
+#else
+  multiply_add<TYPE>(out, rounds);
+#endif
+}

@@ -1,0 +1,131 @@
+"""From a call's arrays and options to its problem, for any number of spatial axes."""
+
+from typing import Any
+
+from autotune import FLOATS, Tensor, dispatcher, per_axis
+from autotune.plugins.conv import ops
+from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient
+
+
+@dispatcher(ops.FORWARD, "x", "weight", "bias", "residual")
+def forward(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    rank: int,
+    activation: str | None,
+    groups: int,
+    *options: Any,
+) -> Forward:
+    batch, size, channels = _image("x", x, rank)
+    out_channels, kernel_size, group_inputs = _filters(weight, rank)
+    (groups,) = per_axis("groups", groups, 1)
+    if channels % groups == 0 and channels != group_inputs * groups:
+        raise ValueError(
+            f"x has {channels} channels, but weight of shape {weight.shape} with groups={groups} "
+            f"takes {group_inputs * groups}{_order_hint(x, weight, groups)}"
+        )
+    return Forward(
+        batch=batch,
+        size=size,
+        in_channels=channels,
+        out_channels=out_channels,
+        groups=groups,
+        bias=bias is not None,
+        residual=residual is not None,
+        activation=activation,
+        **_window(x, kernel_size, *options),
+    )
+
+
+@dispatcher(ops.DATA_GRADIENT, "grad", "weight")
+def data_gradient(
+    grad: Tensor, weight: Tensor, rank: int, input_size: Any, groups: int, *options: Any
+) -> DataGradient:
+    batch, _, _ = _image("grad", grad, rank)
+    out_channels, kernel_size, group_inputs = _filters(weight, rank)
+    (groups,) = per_axis("groups", groups, 1)
+    return DataGradient(
+        batch=batch,
+        size=per_axis("input_size", input_size, rank),
+        in_channels=group_inputs * groups,
+        out_channels=out_channels,
+        groups=groups,
+        **_window(grad, kernel_size, *options),
+    )
+
+
+@dispatcher(ops.WEIGHT_GRADIENT, "x", "grad")
+def weight_gradient(
+    x: Tensor, grad: Tensor, rank: int, kernel_size: Any, groups: int, *options: Any
+) -> WeightGradient:
+    batch, size, channels = _image("x", x, rank)
+    return WeightGradient(
+        batch=batch,
+        size=size,
+        in_channels=channels,
+        out_channels=_image("grad", grad, rank)[2],
+        groups=groups,
+        **_window(x, per_axis("kernel_size", kernel_size, rank), *options),
+    )
+
+
+def _axes(rank: int) -> str:
+    return ", ".join(("length",) if rank == 1 else ("depth", "height", "width")[-rank:])
+
+
+def _parts(
+    name: str, tensor: Tensor | None, rank: int, form: str
+) -> tuple[int, tuple[int, ...], int]:
+    if tensor is None:
+        raise TypeError(f"{name} must be an array, not None")
+    if tensor.dtype not in FLOATS:
+        raise TypeError(f"{name} must have dtype {', '.join(FLOATS)}, not {tensor.dtype}")
+    if len(tensor.shape) != rank + 2:
+        raise ValueError(f"{name} must have shape {form}, not {tensor.shape}")
+    return tensor.shape[0], tensor.shape[1:-1], tensor.shape[-1]
+
+
+def _image(name: str, tensor: Tensor, rank: int) -> tuple[int, tuple[int, ...], int]:
+    return _parts(name, tensor, rank, f"(batch, {_axes(rank)}, channels)")
+
+
+def _filters(weight: Tensor, rank: int) -> tuple[int, tuple[int, ...], int]:
+    return _parts("weight", weight, rank, f"(out, {_axes(rank)}, in / groups)")
+
+
+def _order_hint(x: Tensor, weight: Tensor, groups: int) -> str:
+    """Names the arrays that would fit if they had their channels second, as PyTorch's do."""
+    for x_axis, weight_axis, names in ((-1, 1, "weight"), (1, -1, "x"), (1, 1, "x and weight")):
+        if x.shape[x_axis] == weight.shape[weight_axis] * groups:
+            return f"; PyTorch's order would fit, so move axis 1 of {names} to the end"
+    return ""
+
+
+def _window(
+    first: Tensor,
+    kernel_size: tuple[int, ...],
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    allow_tf32: bool,
+) -> dict[str, Any]:
+    fields = {
+        "kernel_size": kernel_size,
+        "stride": stride,
+        "dilation": dilation,
+        "dtype": "tf32" if allow_tf32 and first.dtype == "float32" else first.dtype,
+    }
+    if not isinstance(padding, str):
+        return fields | {"padding": padding}
+    if padding.lower() == "valid":
+        return fields
+    if padding.lower() != "same":
+        raise ValueError(f"padding must be 'same', 'valid' or a size, not {padding!r}")
+    rank = len(kernel_size)
+    if max(per_axis("stride", stride, rank)) > 1:
+        raise ValueError(f"padding='same' needs a stride of 1, not {stride!r}")
+    dilations = per_axis("dilation", dilation, rank)
+    totals = [d * (k - 1) for k, d in zip(kernel_size, dilations, strict=True)]
+    return fields | {"padding": [t // 2 for t in totals], "end_padding": [t % 2 for t in totals]}

@@ -1,0 +1,46 @@
+"""Small, awkward problems. Between them, every algorithm is accepted."""
+
+from typing import Any
+
+from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient
+
+_GROUPED: dict[str, Any] = {
+    "batch": 2,
+    "size": (9, 7),
+    "in_channels": 48,
+    "out_channels": 40,
+    "kernel_size": (3, 2),
+    "stride": (2, 1),
+    "padding": (1, 0),
+    "dilation": (1, 2),
+    "groups": 2,
+}
+_ODD: dict[str, Any] = {
+    "size": (4, 5, 6),
+    "in_channels": 3,
+    "out_channels": 7,
+    "kernel_size": (2, 3, 2),
+    "stride": (1, 2, 3),
+    "padding": (0, 2, 1),
+    "end_padding": (1, 0, 0),
+    "dtype": "bfloat16",
+}
+_DEPTHWISE: dict[str, Any] = {
+    "batch": 2,
+    "size": (13, 11),
+    "in_channels": 12,
+    "out_channels": 12,
+    "kernel_size": (3,),
+    "padding": (2, 1),
+    "dilation": (2, 1),
+    "groups": 12,
+    "dtype": "float16",
+}
+
+FORWARD = (
+    Forward(**_GROUPED, bias=True, residual=True, activation="silu"),
+    Forward(**_ODD),
+    Forward(**_DEPTHWISE, stride=(1, 2), bias=True, activation="relu6"),
+)
+DATA_GRADIENT = tuple(DataGradient(**fields) for fields in (_GROUPED, _ODD, _DEPTHWISE))
+WEIGHT_GRADIENT = tuple(WeightGradient(**fields) for fields in (_GROUPED, _ODD))

@@ -1,0 +1,19 @@
+import pytest
+
+from autotune.dispatch import call, forget_choices
+from autotune.dispatch.choice import Choice
+
+
+@pytest.fixture
+def force(monkeypatch):
+    """Makes the public functions launch a given config, or `pick(op, problem, device)`."""
+
+    def use(pick):
+        def choose(op, problem, device):
+            config = pick(op, problem, device) if callable(pick) else pick
+            return Choice(op.name, problem, device.name, config, "default", "forced")
+
+        forget_choices()
+        monkeypatch.setattr(call, "choose", choose)
+
+    return use

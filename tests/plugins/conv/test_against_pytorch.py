@@ -1,0 +1,163 @@
+"""Seeded problems, with PyTorch in float64 as the second opinion on references and kernels."""
+
+import dataclasses
+import random
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from autotune import Config, numpy_dtype
+from autotune.contract import Rejected
+from autotune.plugins import conv
+from autotune.plugins.conv import ops, reference
+from autotune.plugins.conv.problems import ACTIVATIONS, DTYPES, Forward
+from autotune.tuning.fixture import make_inputs
+
+torch = pytest.importorskip("torch")
+
+OPS = {op.name: op for op in (ops.FORWARD, ops.DATA_GRADIENT, ops.WEIGHT_GRADIENT)}
+ALGORITHMS = [(op.name, algorithm) for op in OPS.values() for algorithm in op.algorithms]
+ROUNDING = {"float64": 1e-12, "float32": 1e-5, "tf32": 3e-3, "float16": 2**-10, "bfloat16": 2**-7}
+CHANNELS = (1, 3, 4, 7, 8, 17, 32, 45, 90)
+SEEDS = 5
+
+
+def draw_problem(op, rng, dtype, algorithm=None):
+    rank = rng.choice((1, 2, 2, 2, 3))
+
+    def sizes(*choices):
+        return tuple(rng.choice(choices) for _ in range(rank))
+
+    groups = rng.choice((1, 1, 2, 3))
+    channels = groups * rng.choice(CHANNELS), groups * rng.choice(CHANNELS)
+    if algorithm == "depthwise" or rng.random() < 0.15:
+        groups = rng.choice((*CHANNELS, 72))
+        channels = groups, groups
+    fields = {
+        "batch": rng.randint(1, 3),
+        "size": sizes(*range(1, (70, 20, 7)[rank - 1])),
+        "in_channels": channels[0],
+        "out_channels": channels[1],
+        "groups": groups,
+        "kernel_size": sizes(1, 2, 3, 3, 5),
+        "stride": sizes(1, 1, 2, 3, 4),
+        "padding": sizes(0, 1, 2, 5),
+        "dilation": sizes(1, 1, 2, 3),
+        "dtype": dtype,
+    }
+    if op is ops.FORWARD:
+        fields["bias"], fields["residual"] = rng.random() < 0.5, rng.random() < 0.5
+        fields["activation"] = rng.choice((None, *ACTIVATIONS))
+    try:
+        return op.problem(**fields)
+    except ValueError:  # the window is larger than the input
+        return draw_problem(op, rng, dtype, algorithm)
+
+
+def draw_case(op, algorithm, device, seed):
+    """A problem, and a config of the algorithm that accepts it. Seeds take the dtypes in turn."""
+    rng = random.Random(f"{op.name} {algorithm} {seed}")
+    dtypes = [dtype for dtype in DTYPES if dtype != "float64" or algorithm == "direct"]
+    space = op.algorithms[algorithm].space
+    while True:
+        problem = draw_problem(op, rng, dtypes[seed % len(dtypes)], algorithm)
+        for _ in range(200):
+            config = Config(algorithm, **{name: rng.choice(space[name]) for name in space})
+            try:
+                op.plan(problem, device, config)
+            except Rejected:
+                continue
+            return problem, config
+
+
+def by_pytorch(op, problem, inputs):
+    operands = {"x": np.zeros(problem.input.shape), "weight": np.zeros(problem.weight.shape)}
+    tensors = {
+        name: torch.tensor(array.astype(np.float64), requires_grad=True)
+        for name, array in (operands | inputs).items()
+    }
+    x, weight = tensors["x"].movedim(-1, 1), tensors["weight"].movedim(-1, 1)
+    function = getattr(torch.nn.functional, f"conv{len(problem.size)}d")
+    window = problem.stride, problem.padding, problem.dilation, problem.groups
+    y = function(x, weight, tensors.get("bias"), *window).movedim(1, -1)
+    if op is ops.FORWARD:
+        y = y + tensors.get("residual", 0)
+        y = getattr(torch.nn.functional, problem.activation)(y) if problem.activation else y
+        return y.detach().numpy()
+    y.backward(tensors["grad"])
+    return tensors["x" if op is ops.DATA_GRADIENT else "weight"].grad.numpy()
+
+
+def by_autotune(op, problem, inputs):
+    function = getattr(conv, op.name.replace("conv", f"conv{len(problem.size)}d"))
+    options = {name: getattr(problem, name) for name in ("stride", "padding", "dilation", "groups")}
+    if op is ops.FORWARD:
+        options["activation"] = problem.activation
+    elif op is ops.DATA_GRADIENT:
+        options["input_size"] = problem.size
+    else:
+        options["kernel_size"] = problem.kernel_size
+    return function(**inputs, **options, allow_tf32=problem.dtype == "tf32")
+
+
+def assert_agrees(op, problem, arrays, seed=0):
+    inputs = make_inputs(op, problem, seed)
+    expected = by_pytorch(op, problem, inputs)
+    got = arrays.get(by_autotune(op, problem, {n: arrays.put(x) for n, x in inputs.items()}))
+    assert got.dtype == numpy_dtype(problem.stored_dtype)
+    rounding = ROUNDING[problem.dtype]
+    floor = (rounding if got.itemsize > 2 else 1e-5) * np.abs(expected).max() + 1e-7 * rounding
+    assert_allclose(got.astype(np.float64), expected, rounding, floor, err_msg=str(problem))
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize(("name", "algorithm"), ALGORITHMS)
+def test_every_algorithm_agrees_with_pytorch(backend, arrays, force, name, algorithm, seed):
+    problem, config = draw_case(OPS[name], algorithm, backend.device, seed)
+    force(config)
+    assert_agrees(OPS[name], problem, arrays, seed)
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_the_references_agree_with_pytorch(name, monkeypatch):
+    monkeypatch.setattr(reference, "_PIECE", 5000)  # so that images are cut, and also gathered
+    op, rng = OPS[name], random.Random(0)
+    for seed in range(60):
+        problem = draw_problem(op, rng, "float64")
+        inputs = make_inputs(op, problem, seed)
+        assert_allclose(op.reference(problem, **inputs), by_pytorch(op, problem, inputs), 0, 1e-11)
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_the_peers_compute_the_same_thing(name):
+    op = OPS[name]
+    for sample in op.samples:
+        problem = dataclasses.replace(sample, dtype="float64")
+        inputs = make_inputs(op, problem, seed=0)
+        expected = op.reference(problem, **inputs)
+        for peer in op.peers(problem).values():
+            got = peer(**{name: torch.from_numpy(x) for name, x in inputs.items()})()
+            got = got if isinstance(problem, Forward) else got[op is ops.WEIGHT_GRADIENT]
+            # A peer pads the end of its input by hand, and has a gradient there too.
+            got = got.movedim(1, -1).numpy()[tuple(map(slice, expected.shape))]
+            assert_allclose(got, expected, 0, 1e-11)
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("padding", ["same", "valid"])
+def test_named_padding_is_pytorchs(arrays, padding):
+    rng = np.random.default_rng(0)
+    x = torch.tensor(rng.normal(size=(2, 9, 8, 3)), requires_grad=True)
+    weight = torch.tensor(rng.normal(size=(5, 4, 2, 3)), requires_grad=True)
+    window = {"padding": padding, "dilation": (1, 3)}
+    y = torch.conv2d(x.movedim(-1, 1), weight.movedim(-1, 1), **window).movedim(1, -1)
+    y.backward(y)
+    ours = [arrays.put(tensor.detach().numpy()) for tensor in (x, weight, y)]
+    results = (
+        (conv.conv2d(ours[0], ours[1], **window), y.detach()),
+        (conv.conv2d_backward_data(ours[2], ours[1], (9, 8), **window), x.grad),
+        (conv.conv2d_backward_weight(ours[0], ours[2], (4, 2), **window), weight.grad),
+    )
+    for got, expected in results:
+        assert_allclose(arrays.get(got), expected, 0, 1e-10)
