@@ -61,23 +61,53 @@ __device__ __forceinline__ bool within(int coordinate, int size) {
   return unsigned(coordinate) < unsigned(size);
 }
 
-// Has the grid's warps ask the L2 for the start of a tensor, a piece each in turn.
-__device__ __forceinline__ void prefetch_start(const Element* tensor, unsigned bytes) {
-  constexpr unsigned piece = 2048;
-  const size_t blocks = size_t(gridDim.x) * gridDim.y * gridDim.z;
-  const size_t block = (size_t(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-#pragma unroll 1
-  for (size_t at = (threadIdx.x / 32 * blocks + block) * piece; at < bytes;
-       at += blocks * ceil_div(blockDim.x, 32) * piece) {
-    prefetch(reinterpret_cast<const char*>(tensor) + at, min(bytes - unsigned(at), piece));
+// Hides how a value was made. The compiler then adds constants to it for free, as part of each
+// address, where it would otherwise mix them into that arithmetic and repeat it.
+template <class Integer>
+__device__ __forceinline__ Integer opaque(Integer value) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(Integer) == 4) asm volatile("" : "+r"(value));
+  if constexpr (sizeof(Integer) == 8) asm volatile("" : "+l"(value));
+#endif
+  return value;
+}
+
+template <class Value>
+__device__ __forceinline__ Value* shared_at(unsigned byte) {
+  extern __shared__ uint4 shared[];
+  return reinterpret_cast<Value*>(reinterpret_cast<char*>(shared) + byte);
+}
+
+// Covers a grid of items with the block's threads, each of which keeps its column and steps down.
+// `start(row, column)` returns the function to call with each distance below that row.
+template <int rows, int columns, int threads, class Start>
+__device__ __forceinline__ void sweep(Start start) {
+  constexpr int rows_a_turn = threads > columns ? threads / columns : 1;
+#pragma unroll
+  for (int first = 0; first < columns; first += threads) {
+    const unsigned item = first + threadIdx.x;
+    if (item >= rows_a_turn * columns) continue;
+    const int row = rows_a_turn > 1 ? item / columns : 0;
+    const auto visit = start(row, item - row * columns);
+#pragma unroll
+    for (int down = 0; down < rows; down += rows_a_turn) {
+      if (down + rows_a_turn <= rows || row + down < rows) visit(down);
+    }
   }
 }
 
-// Waits for the kernel before this one, with the first of both factors already on their way.
+// Waits for the kernel before this one, with the start of both factors already on its way.
 __device__ __forceinline__ void await_operands(const Operands& operands, const Shape& shape) {
-  if (threadIdx.x % 32 == 0) {
-    prefetch_start(operands.left, shape.left_head);
-    prefetch_start(operands.right, shape.right_head);
+  constexpr unsigned most_blocks = 128;  // all in the first wave
+  const unsigned block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+  if (block < most_blocks && threadIdx.x == 0) {
+    const unsigned blocks = max(min(gridDim.x * gridDim.y * gridDim.z, most_blocks), 1u);
+    const auto fetch_share = [&](const Element* factor, unsigned bytes) {
+      const unsigned share = (bytes / blocks + 128) / 128 * 128, first = min(block * share, bytes);
+      prefetch(reinterpret_cast<const char*>(factor) + first, min(share, bytes - first));
+    };
+    fetch_share(operands.left, shape.left_head);
+    fetch_share(operands.right, shape.right_head);
   }
   await_previous_kernel();
 }

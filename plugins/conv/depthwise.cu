@@ -45,6 +45,11 @@ __host__ __device__ constexpr int column_offset(unsigned column) {
 }
 constexpr int patch_pitch = column_offset(patch_width);
 
+__device__ __forceinline__ Element* patch_at(int row, int column, int channel) {
+  const unsigned offset = row * patch_pitch + column_offset(column) + channel;
+  return shared_at<Element>(opaque<unsigned>(offset * sizeof(Element)));
+}
+
 // The block's input, by rows and columns of the lattice.
 struct Input {
   const Element* data;
@@ -56,56 +61,46 @@ struct Input {
            within(left + column * window(1).dilation, width);
   }
 
-  __device__ __forceinline__ const Element* at(int row, int column) const {
-    const Index start = (image * height + top + row * window(0).dilation) * width * in_channels;
-    return data + start + (left + column * window(1).dilation) * (long long)in_channels;
+  __device__ __forceinline__ Index row_pitch() const {
+    return Index(width) * window(0).dilation * in_channels;
+  }
+
+  __device__ __forceinline__ Index offset(int row, int column, int channel) const {
+    const Index pixel = (image * height + top) * width + left + column * window(1).dilation;
+    return opaque<Index>(pixel * in_channels + row * row_pitch() + channel);
   }
 };
 
-// A thread keeps its column and channels, and steps down the patch.
-__device__ __forceinline__ void fetch_patch(Element* patch, const Input& input, int channels) {
-  constexpr int copies_a_pixel = CHANNELS / COPY_VECTOR,
-                copies_a_row = patch_width * copies_a_pixel;
-  constexpr int rows_a_turn = threads > copies_a_row ? threads / copies_a_row : 1;
-#pragma unroll
-  for (int start = 0; start < copies_a_row; start += threads) {
-    const unsigned copy = start + threadIdx.x;
-    const int first_row = copy / copies_a_row, column = copy % copies_a_row / copies_a_pixel;
-    const int channel = copy % copies_a_pixel * COPY_VECTOR;
-    if (first_row >= rows_a_turn || channel >= channels) continue;
-#pragma unroll
-    for (int down = 0; down < patch_height; down += rows_a_turn) {
-      const int row = first_row + down;
-      if (down + rows_a_turn > patch_height && row >= patch_height) continue;
-      copy_async<COPY_VECTOR>(patch + row * patch_pitch + column_offset(column) + channel,
-                              input.at(row, column) + channel, input.has(row, column));
-    }
-  }
+__device__ __forceinline__ void fetch_patch(const Input& input, int channels) {
+  constexpr int copies = CHANNELS / COPY_VECTOR;
+  sweep<patch_height, patch_width * copies, threads>([&](int row, unsigned copy) {
+    const int column = copy / copies, channel = copy % copies * COPY_VECTOR;
+    Element* to = patch_at(row, column, channel);
+    const Index from = input.offset(row, column, channel);
+    return [=, &input](int down) {
+      copy_async<COPY_VECTOR>(to + down * patch_pitch,
+                              input.data + Index(from + down * input.row_pitch()),
+                              input.has(row + down, column) & channel < channels);
+    };
+  });
   commit_copies();
 }
 
-// Turns [channel, tap] into [tap, channel], so that both the reads here and those later are dense.
+// The filters lie in shared memory as [tap, channel], so that a warp reads them densely.
 __device__ __forceinline__ void fetch_filters(Sum* filters, const Element* weights, int channels) {
-  constexpr int turns = ceil_div(CHANNELS * taps, threads);
-  Element read[turns];
-#pragma unroll
-  for (int turn = 0; turn < turns; ++turn) {
-    read[turn] = weights[min(int(turn * threads + threadIdx.x), channels * taps - 1)];
-  }
-#pragma unroll
-  for (int turn = 0; turn < turns; ++turn) {
-    const unsigned item = turn * threads + threadIdx.x;
-    const int tap = transposed ? taps - 1 - item % taps : item % taps;
-    if (item < CHANNELS * taps) filters[tap * filter_pitch + item / taps] = read[turn];
-  }
+  sweep<CHANNELS, taps, threads>([&](int channel, int tap) {
+    const Element* from = weights + opaque(channel * taps + tap);
+    Sum* to = filters + opaque((transposed ? taps - 1 - tap : tap) * filter_pitch + channel);
+    return [=](int down) {
+      if (in_channels % CHANNELS == 0 || channel + down < channels) to[down] = from[down * taps];
+    };
+  });
 }
 
 extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
     conv_depthwise(Operands operands, Shape shape, Tiles tiles) {
   constexpr Axis down = axis_of(window(0)), across = axis_of(window(1));
-  extern __shared__ uint4 shared[];
-  Element* patch = reinterpret_cast<Element*>(shared);
-  Sum* filters = reinterpret_cast<Sum*>(patch + (STAGED ? patch_height * patch_pitch : 0));
+  Sum* filters = shared_at<Sum>(STAGED ? patch_height * patch_pitch * sizeof(Element) : 0);
   const int* in_size = transposed ? shape.out_size : shape.in_size;
   const int* out_size = transposed ? shape.in_size : shape.out_size;
 
@@ -121,7 +116,7 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
       left * across.stride - across.padding, in_size[0], in_size[1]};
 
   await_operands(operands, shape);
-  if (STAGED) fetch_patch(patch, input, channels);
+  if (STAGED) fetch_patch(input, channels);
   fetch_filters(filters, operands.right + Index(first_channel) * taps, channels);
   if (STAGED) await_copies();
   __syncthreads();
@@ -138,25 +133,27 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
     filter[tap] = load<VECTOR>(filters + tap * filter_pitch + channel);
   }
 
-  const Element* mine = patch + first_row * down.step * patch_pitch +
-                        column_offset(first_column * across.step) + channel;
+  const int window_row = first_row * down.step, window_column = first_column * across.step;
+  const Element* staged = patch_at(window_row, window_column, channel);
+  const Index unstaged = input.offset(window_row, window_column, channel);
   const auto read = [&](int row, int column) -> Elements {
-    if (STAGED) return load<VECTOR>(mine + row * patch_pitch + column_offset(column));
-    row += first_row * down.step;
-    column += first_column * across.step;
-    return input.has(row, column) ? load<VECTOR>(input.at(row, column) + channel) : Elements{};
+    if (STAGED) return load<VECTOR>(staged + row * patch_pitch + column_offset(column));
+    const Index offset =
+        unstaged + row * input.row_pitch() + Index(column) * across.dilation * in_channels;
+    const bool inside = input.has(window_row + row, window_column + column);
+    return inside ? load<VECTOR>(input.data + offset) : Elements{};
   };
 
   Sums sums[ROWS][COLUMNS] = {};
   const Epilogue<VECTOR> epilogue(operands, first_channel + channel);
+  const Index pixel = (image * out_size[0] + y) * out_size[1] + x;
+  const Index corner = opaque<Index>(pixel * out_channels + first_channel + channel);
   const auto write = [&](int r) {
-    const Index pixel = (image * out_size[0] + y + r * down.gap) * out_size[1] + x;
-    const auto row = epilogue.moved(pixel * out_channels + first_channel + channel);
+    const auto row = epilogue.moved(corner + Index(out_size[1]) * out_channels * r * down.gap);
 #pragma unroll
     for (int c = 0; c < COLUMNS; ++c) {
-      if (y + r * down.gap < out_size[0] && x + c * across.gap < out_size[1]) {
-        row.write(Index(c) * across.gap * out_channels, sums[r][c]);
-      }
+      const bool inside = y + r * down.gap < out_size[0] & x + c * across.gap < out_size[1];
+      row.write(Index(c) * across.gap * out_channels, sums[r][c], inside);
     }
   };
 

@@ -17,7 +17,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   await_previous_kernel();
   if (row >= product.rows) return;
   Sum sums[TILE_M][TILE_N] = {};
-  add_terms<VECTOR>(product, row, column, share_of<SPLIT, VECTOR>(product.depth), sums);
+  constexpr int unrolled = ceil_div(16, TILE_M * TILE_N * VECTOR);
+  add_terms<VECTOR, unrolled>(product, row, column, share_of<SPLIT, VECTOR>(product.depth), sums);
 
 #pragma unroll
   for (int i = 0; i < TILE_M; ++i) {

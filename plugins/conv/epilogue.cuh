@@ -43,11 +43,13 @@ struct Epilogue {
     return later;
   }
 
-  __device__ __forceinline__ void write(Index offset, Vector<Sum, count> sums) const {
+  __device__ __forceinline__ void write(Index offset, Vector<Sum, count> sums,
+                                        bool wanted = true) const {
     if (BIAS) add_to(sums, bias);
-    if (RESIDUAL) add_to(sums, convert<Sum>(load<count>(residual + offset)));
+    if (RESIDUAL && wanted) add_to(sums, convert<Sum>(load<count>(residual + offset)));
 #pragma unroll
     for (int i = 0; i < count; ++i) sums[i] = activate(sums[i]);
-    store(out + offset, convert<Element>(sums));
+    const auto rounded = convert<Element>(sums);
+    if (wanted) store(out + offset, rounded);
   }
 };

@@ -18,6 +18,11 @@ constexpr int slice_terms = WARPS_K * STEPS * step_terms;
 constexpr int warp_rows = TILE_M / WARPS_M, warp_columns = TILE_N / WARPS_N;
 constexpr int sums_pitch = TILE_N + 8;
 
+__device__ __forceinline__ Place pinned(Place place) {
+  place.offset = opaque(place.offset);
+  return place;
+}
+
 // One factor's slice, which lies in shared memory the way round that it lies in global memory.
 template <class Factor, int lines, int vector>
 struct Slice {
@@ -26,7 +31,7 @@ struct Slice {
   static constexpr int width = along_depth ? slice_terms : lines;
   // The padding puts the rows that a warp reads together in different banks.
   static constexpr int pitch = width + (along_depth ? 16 / sizeof(Element) : 8);
-  static constexpr int size = height * pitch;
+  static constexpr int bytes = height * pitch * sizeof(Element);
   static constexpr int rows_a_turn = threads / (width / vector);
   static constexpr int turns = ceil_div(height, rows_a_turn);
 
@@ -40,39 +45,46 @@ struct Slice {
     if constexpr (along_depth) {
 #pragma unroll
       for (int turn = 0; turn < turns; ++turn) {
-        places[turn] = factor.line(min(first + row + turn * rows_a_turn, count - 1));
+        places[turn] = pinned(factor.line(min(first + row + turn * rows_a_turn, count - 1)));
       }
     } else {
-      places[0] = factor.line(min(first + column, count - vector));
+      places[0] = pinned(factor.line(min(first + column, count - vector)));
     }
   }
 
-  __device__ __forceinline__ void fetch(Element* slice, Index first, Index end) const {
+  __device__ __forceinline__ void fetch(unsigned slice, Index first, Index end) const {
     if (height < rows_a_turn && row >= height) return;
+    Element* to =
+        shared_at<Element>(opaque<unsigned>(slice + (row * pitch + column) * sizeof(Element)));
+    Place term;
 #pragma unroll
     for (int turn = 0; turn < turns; ++turn) {
       const Index k = first + (along_depth ? column : row + turn * rows_a_turn);
-      const Place &line = places[along_depth ? turn : 0], term = factor.term(k);
+      if (turn == 0 || !along_depth) term = pinned(factor.term(k));
+      const Place& line = places[along_depth ? turn : 0];
       const bool in_depth = Product::depth_multiple % slice_terms == 0 || k < end;
-      copy_async<vector>(slice + (row + turn * rows_a_turn) * pitch + column,
+      copy_async<vector>(to + turn * rows_a_turn * pitch,
                          factor.data + Index(line.offset + term.offset),
                          in_depth & factor.has(line, term));
     }
   }
 
-  // 16 lines by one step of terms.
-  static __device__ __forceinline__ LeftFragment fragment(const Element* slice, int line, int k) {
+  // Where this lane starts to read the fragments from a line and a term on.
+  static __device__ __forceinline__ const Element* origin(unsigned slice, int line, int k) {
     const int lane = lane_index();
-    if constexpr (along_depth) {
-      return load_matrices(slice + (line + lane % 16) * pitch + k + lane / 16 * (step_terms / 2));
-    } else if constexpr (sizeof(Element) == 2) {
-      return load_matrices<true>(slice + (k + lane / 16 * 8 + lane % 8) * pitch + line +
-                                 (lane & 8));
-    } else {
-      const unsigned* words =
-          reinterpret_cast<const unsigned*>(slice) + (k + lane % 4) * pitch + line + lane / 4;
-      return {words[0], words[8], words[4 * pitch], words[4 * pitch + 8]};
-    }
+    const int offset = along_depth ? (line + lane % 16) * pitch + k + lane / 16 * (step_terms / 2)
+                       : sizeof(Element) == 2
+                           ? (k + lane / 16 * 8 + lane % 8) * pitch + line + (lane & 8)
+                           : (k + lane % 4) * pitch + line + lane / 4;
+    return shared_at<Element>(opaque<unsigned>(slice + offset * sizeof(Element)));
+  }
+
+  // 16 lines by one step of terms.
+  static __device__ __forceinline__ LeftFragment fragment(const Element* origin, int line, int k) {
+    if (along_depth) return load_matrices(origin + line * pitch + k);
+    if (sizeof(Element) == 2) return load_matrices<true>(origin + k * pitch + line);
+    const unsigned* words = reinterpret_cast<const unsigned*>(origin + k * pitch + line);
+    return {words[0], words[8], words[4 * pitch], words[4 * pitch + 8]};
   }
 };
 
@@ -86,16 +98,18 @@ struct Warp {
   const int row = index / WARPS_N % WARPS_M * warp_rows;
   const int team = index / (WARPS_N * WARPS_M);
 
-  __device__ __forceinline__ void multiply(Tile& tile, const Element* stage) const {
+  __device__ __forceinline__ void multiply(Tile& tile, unsigned stage) const {
+    const int first = team * STEPS * step_terms;
+    const Element* left = LeftSlice::origin(stage, row, first);
+    const Element* right = RightSlice::origin(stage + LeftSlice::bytes, column, first);
     tile.add<STEPS>([&](int step, Tile::Lefts& lefts, Tile::Rights& rights) {
-      const int k = (team * STEPS + step) * step_terms;
 #pragma unroll
       for (int i = 0; i < warp_rows / 16; ++i) {
-        lefts[i] = LeftSlice::fragment(stage, row + 16 * i, k);
+        lefts[i] = LeftSlice::fragment(left, 16 * i, step * step_terms);
       }
 #pragma unroll
       for (int j = 0; j < warp_columns / 16; ++j) {
-        set_pair(rights, j, RightSlice::fragment(stage + LeftSlice::size, column + 16 * j, k));
+        set_pair(rights, j, RightSlice::fragment(right, 16 * j, step * step_terms));
       }
     });
   }
@@ -165,11 +179,7 @@ __device__ __forceinline__ void write_tile(const Operands& operands, const Parti
 
 extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
     conv_gemm(Operands operands, Shape shape, Partials partials) {
-  extern __shared__ uint4 shared[];
-  const auto stage = [&](int index) {
-    return reinterpret_cast<Element*>(shared) + index * (LeftSlice::size + RightSlice::size);
-  };
-
+  constexpr int stage_bytes = LeftSlice::bytes + RightSlice::bytes;
   constexpr unsigned column_tiles = (Product::columns + TILE_N - 1) / TILE_N;
   const Index row = Index(blockIdx.x / column_tiles) * TILE_M;
   const Index column = blockIdx.x % column_tiles * TILE_N;
@@ -182,8 +192,8 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
   const auto fetch = [&](int slice, int into) {
     if (slice < slices) {
       const Index first = terms.first + Index(slice) * slice_terms;
-      left.fetch(stage(into), first, terms.end);
-      right.fetch(stage(into) + LeftSlice::size, first, terms.end);
+      left.fetch(into * stage_bytes, first, terms.end);
+      right.fetch(into * stage_bytes + LeftSlice::bytes, first, terms.end);
     }
     commit_copies();
   };
@@ -199,12 +209,12 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
     await_copies<STAGES - 2>();
     __syncthreads();  // this slice has arrived, and every warp is done with the one before
     fetch(slice + STAGES - 1, spare);
-    warp.multiply(tile, stage(current));
+    warp.multiply(tile, current * stage_bytes);
     spare = current;
     current = current + 1 == STAGES ? 0 : current + 1;
   }
 
-  float* sums = reinterpret_cast<float*>(shared);
+  float* sums = shared_at<float>(0);
   __syncthreads();
   warp.lay_out(tile, sums);
   CLUSTER > 1 ? sync_cluster() : __syncthreads();

@@ -1,6 +1,7 @@
 """The implicit matrix product on tensor cores. See gemm.cu."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from functools import cache
 
@@ -52,7 +53,8 @@ def plan(
     slices = ceil_div(layout.depth, terms * split)
     tiles = _tiles(layout, tile_m, tile_n)
     blocks = tiles * layout.products
-    require(terms < 2 * layout.depth or teams * steps == 2, "a slice is deeper than the product")
+    shallowest = steps == 2 and (teams == 1 or sums == 8)
+    require(terms < 2 * layout.depth or shallowest, "a slice is deeper than the product")
     require((split - 1) * slices * terms < max(layout.depth, 1), "a block would have no terms")
     require(split == 1 or blocks * split <= _room(device, 4), "the device is full without a split")
     require(teams == 1 or blocks <= _room(device, 8), "the device is full without teams")

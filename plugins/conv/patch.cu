@@ -36,48 +36,47 @@ constexpr int run_fragments = TILE_N == 16 ? 2 : 2 * per_word, run_channels = 2 
 
 using Tile = WarpTile<warp_pixels / 16, TILE_N / 8>;
 
-__device__ __forceinline__ int channel_of_column(int column) {
+__device__ __forceinline__ int channel_of_column(unsigned column) {
   const int fragment = column / 8, lane = column % 8 / 2;
   return (fragment / run_fragments * 4 + lane) * run_channels + fragment % run_fragments * 2 +
          column % 2;
 }
 
-// Fills `count` copies' worth of shared memory. `find(copy, to, from)` says where each goes, where
-// its pixel or tap starts, and whether there is one. Halves that are not aligned go one by one.
-template <int count, class Find>
-__device__ __forceinline__ void fill(Find find) {
-  constexpr int copies_a_pixel = pixel_words / words_a_copy;
-#pragma unroll 16
-  for (int turn = 0; turn < ceil_div(count, threads); ++turn) {
-    const unsigned copy = turn * threads + threadIdx.x;
-    const int word = copy % copies_a_pixel * words_a_copy, channel = word * per_word;
-    unsigned* to;
-    const Element* from;
-    const bool exists = find(copy / copies_a_pixel, to, from), in_range = copy < count;
-    Element* target = reinterpret_cast<Element*>(to + word);
-    if constexpr (VECTOR >= per_word) {
-      if (in_range) copy_async<VECTOR>(target, from + channel, exists);
-    } else {
-      Vector<Element, 2> pair = {};
-      if (in_range && exists) pair[0] = from[channel];
-      if (in_range && exists && channel + 1 < group_inputs) pair[1] = from[channel + 1];
-      if (in_range) store(target, pair);
-    }
+constexpr int copies_a_pixel = pixel_words / words_a_copy;
+
+// Copies some of a pixel's or a tap's channels. Halves that are not aligned go one by one.
+__device__ __forceinline__ void copy_channels(unsigned* to, const Element* from, int channel,
+                                              bool exists) {
+  if constexpr (VECTOR >= per_word) {
+    copy_async<VECTOR>(reinterpret_cast<Element*>(to), from, exists);
+  } else {
+    const unsigned short* halves = reinterpret_cast<const unsigned short*>(from);
+    const unsigned low = exists ? halves[0] : 0;
+    const unsigned high = exists && channel + 1 < group_inputs ? halves[1] : 0;
+    *to = low | high << 16;
   }
 }
 
-__device__ __forceinline__ void fetch_filters(unsigned* filters, const Element* weights,
-                                              int first) {
-  fill<TILE_N * depth_words / words_a_copy>([&](unsigned item, auto& to, auto& from) {
-    const int column = item / taps, tap = item % taps, channel = first + channel_of_column(column);
-    to = filters + column * filter_pitch + tap * pixel_words;
-    from = weights + (Index(channel) * taps + tap) * group_inputs;
-    return channel < group_outputs;
+__device__ __forceinline__ unsigned* words_at(unsigned word) {
+  return shared_at<unsigned>(opaque(4 * word));
+}
+
+__device__ __forceinline__ void fetch_filters(const Element* weights, int first_channel) {
+  sweep<TILE_N, taps * copies_a_pixel, threads>([&](int column, unsigned copy) {
+    const int channel = copy % copies_a_pixel * words_a_copy * per_word;
+    unsigned* to = words_at(column * filter_pitch + copy * words_a_copy);
+    const Element* from = weights + opaque<Index>(first_channel * filter_size +
+                                                  copy / copies_a_pixel * group_inputs + channel);
+    return [=](int down) {
+      const int filter = channel_of_column(column + down);
+      copy_channels(to + down * filter_pitch, from + filter * filter_size, channel,
+                    group_outputs % TILE_N == 0 || first_channel + filter < group_outputs);
+    };
   });
   // Each filter ends in zeros: up to a whole step, and four words more that stand in for pixels.
   constexpr int tail = filter_pitch - depth_words;
-  for (int item = threadIdx.x; item < TILE_N * tail; item += threads) {
-    filters[item / tail * filter_pitch + depth_words + item % tail] = 0;
+  for (unsigned item = threadIdx.x; item < TILE_N * tail; item += threads) {
+    *words_at(item / tail * filter_pitch + depth_words + item % tail) = 0;
   }
 }
 
@@ -98,15 +97,21 @@ struct Corner {
   }
 };
 
-__device__ __forceinline__ void fetch_patch(unsigned* patch, const Element* x, const Shape& shape,
+__device__ __forceinline__ void fetch_patch(unsigned patch, const Element* x, const Shape& shape,
                                             const Corner& corner) {
-  constexpr int pixels = patch_height * patch_width;
-  fill<pixels * pixel_words / words_a_copy>([&](unsigned pixel, auto& to, auto& from) {
-    const int row = corner.y * down.stride - down.padding + pixel / patch_width;
-    const int column = corner.x * across.stride - across.padding + pixel % patch_width;
-    to = patch + pixel * pixel_pitch;
-    from = x + ((corner.image * shape.in_size[0] + row) * shape.in_size[1] + column) * in_channels;
-    return within(row, shape.in_size[0]) && within(column, shape.in_size[1]);
+  const int height = shape.in_size[0], width = shape.in_size[1];
+  sweep<patch_height, patch_width * copies_a_pixel, threads>([&](int row, unsigned copy) {
+    const int column = copy / copies_a_pixel, word = copy % copies_a_pixel * words_a_copy;
+    const int in_y = corner.y * down.stride - down.padding + row;
+    const int in_x = corner.x * across.stride - across.padding + column;
+    unsigned* to = words_at(patch + (row * patch_width + column) * pixel_pitch + word);
+    const Index pixel = (corner.image * height + in_y) * width + in_x;
+    const Index from = opaque<Index>(pixel * in_channels + word * per_word);
+    return [=](int below) {
+      copy_channels(to + below * patch_width * pixel_pitch,
+                    x + Index(from + Index(width) * in_channels * below), word * per_word,
+                    within(in_y + below, height) & within(in_x, width));
+    };
   });
 }
 
@@ -123,43 +128,48 @@ __device__ __forceinline__ int word_offset(unsigned word) {
          in_row / pixel_words * gap;
 }
 
-__device__ __forceinline__ void multiply(Tile& tile, const unsigned* patch,
-                                         const unsigned* filters) {
-  const int lane = lane_index(), first_pixel = threadIdx.x / 32 * warp_pixels;
-  const auto read = [&](int step, Tile::Lefts& lefts, Tile::Rights& rights) {
+__device__ __forceinline__ void multiply(Tile& tile, unsigned patch) {
+  constexpr bool unrolled = steps * warp_pixels * TILE_N * (TRIPLE ? 3 : 1) <= 256 * 128;
+  const int lane = opaque(threadIdx.x) % 32;
+  const int lane_pixel = threadIdx.x / 32 * warp_pixels + (whole_rows ? lane % 16 : lane / 4);
+  const int lane_word = whole_rows ? lane / 16 * 4 : lane % 4, last_lane_word = whole_rows ? 4 : 3;
+  const unsigned* window = words_at(patch + window_offset(lane_pixel) + lane_word);
+  const unsigned* filters = words_at(lane % 16 * filter_pitch + lane / 16 * 4);
+
+  const auto at = [&](int pixel, int word, bool last) {
+    // Where all lanes' words are consecutive in the patch, the offset is a constant.
+    const bool linear = word_offset(word + last_lane_word) - word_offset(word) == last_lane_word;
+    const int offset =
+        unrolled && linear ? word_offset(word) : word_offset(word + lane_word) - lane_word;
     // A zero weight would not cancel an infinite input, so words past the depth read as zeros.
-    const auto at = [&](int pixel, int word) {
-      const bool past = depth_words % 8 != 0 && step == steps - 1 && 8 * step + word >= depth_words;
-      return past ? filters + 8 * steps
-                  : patch + window_offset(first_pixel + pixel) + word_offset(8 * step + word);
-    };
+    const bool past = depth_words % 8 != 0 && last && word + lane_word >= depth_words;
+    return past ? shared_at<unsigned>(4 * 8 * steps) : window + offset + window_offset(pixel);
+  };
+  const auto read = [&](int step, Tile::Lefts& lefts, Tile::Rights& rights) {
 #pragma unroll
     for (int i = 0; i < warp_pixels / 16; ++i) {
       if constexpr (whole_rows) {
-        lefts[i] = load_matrices(at(16 * i + lane % 16, lane / 16 * 4));
+        lefts[i] = load_matrices(at(16 * i, 8 * step, step == steps - 1));
       } else {
 #pragma unroll
         for (int w = 0; w < 4; ++w) {
-          lefts[i][w] = *at(16 * i + w % 2 * 8 + lane / 4, w / 2 * 4 + lane % 4);
+          lefts[i][w] = *at(16 * i + w % 2 * 8, 8 * step + w / 2 * 4, step == steps - 1);
         }
       }
     }
 #pragma unroll
     for (int j = 0; j < TILE_N / 16; ++j) {
-      const unsigned* row = filters + (16 * j + lane % 16) * filter_pitch + lane / 16 * 4;
-      set_pair(rights, j, load_matrices(row + 8 * step));
+      set_pair(rights, j, load_matrices(filters + 16 * j * filter_pitch + 8 * step));
     }
   };
 
-  constexpr int run = 4, whole_runs = steps / run, unrolled = steps <= 40 ? 10 : 2;
-#pragma unroll unrolled
-  for (int first = 0; first < whole_runs * run; first += run) {
+  constexpr int run = 4, last_run = (steps - 1) / run * run, copies = unrolled ? steps : 1;
+#pragma unroll copies
+  for (int first = 0; first < last_run; first += run) {
     tile.add<run>([&](int step, auto&... fragments) { read(first + step, fragments...); });
   }
-  if constexpr (steps % run != 0) {
-    tile.add<steps % run>(
-        [&](int step, auto&... fragments) { read(whole_runs * run + step, fragments...); });
-  }
+  tile.add<steps - last_run>(
+      [&](int step, auto&... fragments) { read(last_run + step, fragments...); });
 }
 
 __device__ __forceinline__ void write_tile(const Operands& operands, const Shape& shape,
@@ -187,9 +197,8 @@ __device__ __forceinline__ void write_tile(const Operands& operands, const Shape
         checksum += sums[i];
       }
       Index pixel;
-      if (corner.locate(shape, first_pixel + 8 * row, pixel)) {
-        epilogue.write(pixel * out_channels + base + channel, sums);
-      }
+      const bool inside = corner.locate(shape, first_pixel + 8 * row, pixel);
+      epilogue.write(pixel * out_channels + base + channel, sums, inside);
     }
   }
   if (!needs_repair(checksum)) return;
@@ -208,17 +217,14 @@ __device__ __forceinline__ void write_tile(const Operands& operands, const Shape
 
 extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
     conv_patch(Operands operands, Shape shape, Tiles tiles) {
-  extern __shared__ uint4 shared[];
-  unsigned* filters = reinterpret_cast<unsigned*>(shared);
-  unsigned* patches = filters + TILE_N * filter_pitch;  // two, unless a block has only one tile
-
+  constexpr unsigned patches = TILE_N * filter_pitch;  // two, unless a block has only one tile
   constexpr int channel_tiles = ceil_div(group_outputs, TILE_N);
   const int group = blockIdx.y / channel_tiles, first_channel = blockIdx.y % channel_tiles * TILE_N;
   const Element* x = operands.left + group * group_inputs;
 
   await_operands(operands, shape);
   fetch_patch(patches, x, shape, Corner(tiles, blockIdx.x));
-  fetch_filters(filters, operands.right + group * group_outputs * filter_size, first_channel);
+  fetch_filters(operands.right + group * group_outputs * filter_size, first_channel);
 
   int current = 0;
 #pragma unroll 1
@@ -231,7 +237,7 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
                   Corner(tiles, index + gridDim.x));
     }
     Tile tile;
-    multiply(tile, patches + current * patch_words, filters);
+    multiply(tile, patches + current * patch_words);
     write_tile(operands, shape, Corner(tiles, index), group, first_channel, tile);
   }
 }

@@ -45,7 +45,7 @@ def plan(
         VECTOR=layout.vector(conv.group_inputs, device),
         OUT_VECTOR=min(layout.vector(conv.group_outputs, device), tile_n // 4),
         TRIPLE=conv.dtype == "float32",
-        RESIDENT=16 // warps if sums <= 64 else 1,
+        RESIDENT=(16 if sums <= 32 else 12 if sums <= 64 else 8) // warps,
     )
     args = layout.operands, layout.shape, layout.tiles(conv.batch, down, across)
     return Plan([Launch(kernel, (blocks, channel_tiles), 32 * warps, args, shared_bytes, True)])

@@ -53,7 +53,7 @@ __device__ __forceinline__ void read_terms(const Factor& factor, const Place (&l
 }
 
 // Adds `terms` to a tile of sums, `run` at a time. Lines past the product's edge repeat its last.
-template <int run, int rows, int columns>
+template <int run, int unrolled, int rows, int columns>
 __device__ __forceinline__ void add_terms(const Product& product, Index row, Index column,
                                           Range terms, Sum (&sums)[rows][columns]) {
   Place lefts[rows], rights[columns];
@@ -65,9 +65,11 @@ __device__ __forceinline__ void add_terms(const Product& product, Index row, Ind
   }
 
   constexpr Index batch = 256;  // summing in batches keeps a long sum's rounding error small
+#pragma unroll 1
   for (Index first = terms.first; first < terms.end; first += batch) {
     Sum batch_sums[rows][columns] = {};
     const Index end = min(first + batch, terms.end);
+#pragma unroll unrolled
     for (Index k = first; k < end; k += run) {
       Sum left[run][rows], right[run][columns];
       read_terms(product.left, lefts, k, left);
@@ -92,6 +94,6 @@ __device__ __forceinline__ void add_terms(const Product& product, Index row, Ind
 __device__ __forceinline__ Sum plain_sum(const Product& product, Index row, Index column,
                                          Range terms) {
   Sum sum[1][1] = {};
-  add_terms<1>(product, row, column, terms, sum);
+  add_terms<1, 1>(product, row, column, terms, sum);
   return sum[0][0];
 }

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from autotune.plugins import conv
+
+
+def zeros(*shape, dtype=np.float32):
+    return np.zeros(shape, dtype)
+
+
+X, WEIGHT, GRAD = zeros(1, 8, 8, 6), zeros(4, 3, 3, 6), zeros(1, 6, 6, 4)
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"weight": zeros(4, 3, 3, 5)}, ValueError, r"x has 6 channels, but weight .* takes 5$"),
+        ({"weight": zeros(4, 6, 3, 3)}, ValueError, "move axis 1 of weight to the end"),
+        ({"x": zeros(1, 6, 8, 8)}, ValueError, "move axis 1 of x to the end"),
+        ({"x": zeros(1, 6, 8, 8), "weight": zeros(4, 6, 3, 3)}, ValueError, "of x and weight"),
+        ({"groups": 4}, ValueError, "groups=4 does not divide 6 input channels"),
+        ({"groups": 3, "weight": zeros(4, 3, 3, 2)}, ValueError, "does not divide 4 output"),
+        ({"groups": 0}, ValueError, "groups must be from 1"),
+        ({"groups": 1.5}, TypeError, "groups must be an int"),
+        ({"dilation": 4}, ValueError, "is larger than an input of"),
+        ({"stride": 0}, ValueError, "stride must be from 1"),
+        ({"stride": (1, 1, 1)}, ValueError, "stride must be one int or 2"),
+        ({"padding": -1}, ValueError, "padding must be from 0"),
+        ({"padding": 2**30}, ValueError, "must total less than"),
+        ({"padding": "full"}, ValueError, "padding must be 'same', 'valid' or a size"),
+        ({"padding": "same", "stride": 2}, ValueError, "needs a stride of 1"),
+        ({"activation": "tanh"}, ValueError, "activation must be one of relu, relu6, silu, gelu"),
+        ({"x": zeros(8, 8, 6)}, ValueError, r"x must have shape \(batch, height, width, channels"),
+        ({"weight": zeros(4, 3, 6)}, ValueError, r"weight must have shape \(out, height"),
+        ({"weight": None}, TypeError, "weight must be"),
+        ({"x": X.astype(np.int32)}, TypeError, "x must have dtype float32, "),
+        ({"weight": WEIGHT.astype(np.float16)}, TypeError, "weight must have dtype float32, not"),
+        ({"bias": zeros(5)}, ValueError, r"bias must have shape \(4,\)"),
+        ({"residual": X}, ValueError, r"residual must have shape \(1, 6, 6, 4\)"),
+    ],
+)
+def test_a_bad_argument_is_named(changes, error, message):
+    with pytest.raises(error, match=message):
+        conv.conv2d(**{"x": X, "weight": WEIGHT} | changes)
+
+
+def test_a_gradient_of_another_size_is_refused():
+    with pytest.raises(ValueError, match=r"grad must have shape \(1, 7, 7, 4\)"):
+        conv.conv2d_backward_data(GRAD, WEIGHT, 9)
+    with pytest.raises(ValueError, match=r"grad must have shape \(1, 7, 7, 4\)"):
+        conv.conv2d_backward_weight(X, GRAD, 2)
+
+
+def test_arrays_on_two_devices_are_refused(gpu):
+    with pytest.raises(TypeError, match="weight is a NumPy array"):
+        conv.conv2d(pytest.importorskip("cupy").asarray(X), WEIGHT)
