@@ -30,7 +30,7 @@ class ProblemTuner:
     ) -> None:
         self._lab, self._case, self._settings, self._on_trial = lab, case, settings, on_trial
         self._device = device = lab.backend.device
-        self._candidates = candidates = Candidates(case, device, settings.timeout)
+        self.candidates = candidates = Candidates(case, device, settings.timeout)
         with plugin_code("reading the tolerance", settings.timeout):
             tolerance = case.op.check(case.problem) if case.op.check else None
         self.same_bits = bool(tolerance and tolerance.same_bits)
@@ -47,7 +47,7 @@ class ProblemTuner:
 
     def tune(self, stored: Entry | None, deadline: float) -> Entry | None:
         """The winner, or None if no candidate passed. The search stops at `deadline`."""
-        candidates = self._candidates
+        candidates = self.candidates
         incumbents = [*candidates.admit([Config.from_dict(stored.config)] if stored else [])]
         incumbents += candidates.defaults[:1]
         first = [*incumbents[::-1], *candidates.defaults]
@@ -69,7 +69,7 @@ class ProblemTuner:
         return self._entry(choose_winner(fresh, incumbents), fresh) if fresh else None
 
     def _measure(self, batch: Sequence[Config], likely: Sequence[Config] = ()) -> Iterator[Trial]:
-        plans = self._candidates.plans
+        plans = self.candidates.plans
         if self._device.is_gpu:  # on the CPU, a compiler would compete with the kernel being timed
             for config in [*batch, *likely][: max(self._lab.compilers.width, len(batch))]:
                 self._lab.prepare(plans[config])
@@ -98,7 +98,7 @@ class ProblemTuner:
     def _race(self, finalists: Sequence[Config]) -> dict[Config, Timing]:
         """Time finalists side by side; or, if that fails, one by one to find the culprit."""
         rough = self._passed()
-        entrants = [(self._candidates.plans[config], rough[config]) for config in finalists]
+        entrants = [(self.candidates.plans[config], rough[config]) for config in finalists]
         try:
             return dict(zip(finalists, self._lab.race(entrants), strict=True))
         except AutotuneError as error:
@@ -109,18 +109,18 @@ class ProblemTuner:
             return {}
 
     def _record(self, trial: Trial) -> None:
-        self.journal.add(self._candidates, trial)
+        self.journal.add(self.candidates, trial)
         self.trials[trial.config] = trial
         self._on_trial(trial)
 
     def _tried(self) -> list[Trial]:
-        return [trial for trial in self.trials.values() if trial.config in self._candidates.rows]
+        return [trial for trial in self.trials.values() if trial.config in self.candidates.rows]
 
     def _passed(self) -> dict[Config, float]:
         return {trial.config: trial.timing.time_us for trial in self._tried() if trial.timing}
 
     def _entry(self, winner: Config, fresh: dict[Config, Timing]) -> Entry:
-        case, default = self._case, fresh.get(self._candidates.defaults[0])
+        case, default = self._case, fresh.get(self.candidates.defaults[0])
         return Entry(
             id=case.id,
             op=case.op.name,
@@ -130,6 +130,6 @@ class ProblemTuner:
             spread_us=round(fresh[winner].spread_us, 3),
             default_time_us=round(default.time_us, 3) if default else None,
             error=float(f"{self.trials[winner].error:.2g}"),
-            source=fingerprint(case.op, self._candidates.plans[winner]),
+            source=fingerprint(case.op, self.candidates.plans[winner]),
             versions=self._lab.backend.versions(),
         )

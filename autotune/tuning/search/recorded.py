@@ -102,6 +102,8 @@ def _times(text: str) -> dict[Config, float]:
             raise ValueError(f"line {reader.line_num} has {len(row)} cells, not {len(names)}")
         fields = {name: value(cell) for name, cell in zip(names, row, strict=True) if cell}
         time_ms = fields.pop(_TIME, math.inf)
+        if time_ms == "nan":  # as NumPy writes a gap
+            time_ms = math.inf
         if isinstance(time_ms, str) or time_ms <= 0:
             raise ValueError(f"line {reader.line_num}: {_TIME} must be above 0, or empty")
         if (config := Config.from_dict(fields)) in times_ms:
@@ -114,6 +116,6 @@ def _times(text: str) -> dict[Config, float]:
 
 def _value(cell: str) -> Value:
     try:
-        return float(cell) if math.isfinite(float(cell)) else cell
+        return float(cell) if not math.isnan(float(cell)) else "nan"
     except ValueError:
         return cell

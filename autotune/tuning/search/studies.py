@@ -73,9 +73,9 @@ class Journal:
     ) -> list[Trial]:
         """Continue the latest study, and return its trials, if it is of `source`; or begin one."""
         with writing(self.path), quiet_optuna(), _lock(self.path) as lock:
-            _drop_torn_line(self.path)
-            latest = self.latest()
-            if not latest and self.path.exists():
+            if latest := self.latest():
+                _drop_torn_line(self.path)
+            elif self.path.exists():
                 self.path.replace(self.path.with_suffix(".damaged"))
             storage = JournalStorage(JournalFileBackend(str(self.path), lock))  # type: ignore[arg-type]
             # Where nothing passed, the fault may have lain in the reference, or in the machine.
@@ -135,9 +135,8 @@ def _lock(path: Path) -> filelock.BaseFileLock:
 
 def _drop_torn_line(path: Path) -> None:
     """A full disk or a crash may have cut the last line short, which would spoil the next."""
-    if path.exists():
-        with path.open("r+b") as file:
-            file.truncate(file.read().rfind(b"\n") + 1)
+    with path.open("r+b") as file:
+        file.truncate(file.read().rfind(b"\n") + 1)
 
 
 def _read(path: Path) -> list[StoredStudy]:

@@ -1,0 +1,139 @@
+"""How near the search comes to the optimum, and how well separate runs agree.
+
+    python benchmarks/search_quality.py optimum PROBLEM... [--seeds 3] [--spaces FOLDER]
+    python benchmarks/search_quality.py agreement CACHE_FOLDER...
+
+Both end by timing the configs side by side, and exit with 1 if one is over 2% behind the fastest.
+Binaries are shared with the usual cache, and nothing else in it is read or written.
+"""
+
+import argparse
+import math
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from autotune import paths
+from autotune.backends import choose_backend
+from autotune.catalogue import Case
+from autotune.contract import AutotuneError, Config, UsageError
+from autotune.store import Store
+from autotune.tuning.fixture import make_fixture
+from autotune.tuning.lab import Lab
+from autotune.tuning.problem import ProblemTuner
+from autotune.tuning.search.recorded import write_recording
+from autotune.tuning.selection import select_cases
+from autotune.tuning.settings import Sampler, Settings
+
+ALLOWED = 1.02
+RACES = 3
+
+
+def optimum(lab: Lab, cases: Sequence[Case], options: argparse.Namespace) -> Iterator[float]:
+    """Sweep each problem in full, and search it cold at the default budget."""
+    for case in cases:
+        lab.begin(make_fixture(case.op, case.problem, 0), same_bits=False)
+        winners = {}
+        for seed in range(options.seeds):
+            winners[f"seed {seed}"] = tune(lab, case, Settings(seed=seed, force=True))
+        sweep = Settings(sampler=Sampler.GRID, force=True)
+        yield side_by_side(lab, case, winners | {"sweep": tune(lab, case, sweep, options.spaces)})
+
+
+def agreement(lab: Lab, cases: Sequence[Case], options: argparse.Namespace) -> Iterator[float]:
+    """Compare the winners that several runs stored, on the problems that all of them tuned."""
+    runs = {str(folder): Store(folder).read(lab.backend.device) for folder in options.folders}
+    for case in cases:
+        entries = {name: results.find(case.op, case.problem) for name, results in runs.items()}
+        winners = {name: Config.from_dict(e.config) for name, e in entries.items() if e}
+        if len(winners) == len(runs):
+            lab.begin(make_fixture(case.op, case.problem, 0), same_bits=False)
+            yield side_by_side(lab, case, winners)
+
+
+def tune(lab: Lab, case: Case, settings: Settings, spaces: Path | None = None) -> Config:
+    start = time.monotonic()
+    tuner = ProblemTuner(lab, case, settings, lambda trial: None)
+    if settings.sampler == Sampler.GRID and lab.backend.device.is_gpu:
+        for plan in tuner.candidates.plans.values():
+            lab.prepare(plan)
+    if not (entry := tuner.tune(None, math.inf)):
+        raise AutotuneError(f"no candidate of {case.id} passed")
+    tried = f"{len(tuner.trials)} of {len(tuner.candidates)} candidates"
+    print(f"{case.id}: {settings.sampler}, {tried} in {time.monotonic() - start:.1f} s", flush=True)
+    if spaces:
+        write_recording(spaces / f"{case.id}.csv.gz", tuner.trials.values())
+    return Config.from_dict(entry.config)
+
+
+def side_by_side(lab: Lab, case: Case, winners: dict[str, Config]) -> float:
+    """Print fresh times of the winners, and return the slowest over the fastest."""
+    plans = {c: case.op.plan(case.problem, lab.backend.device, c) for c in winners.values()}
+    entrants = []
+    for trial in lab.try_all(plans):
+        if not trial.timing:
+            raise AutotuneError(f"{case.id}: {trial.config} {trial.outcome}: {trial.reason}")
+        entrants.append((plans[trial.config], trial.timing.time_us))
+    races = [[timing.time_us for timing in lab.race(entrants)] for _ in range(RACES)]
+    times = dict(zip(plans, map(statistics.median, zip(*races, strict=True)), strict=True))
+    fastest = min(times.values())
+    for name, config in winners.items():
+        behind = times[config] / fastest - 1
+        print(f"{case.id}: {name}: {times[config]:.2f} µs, +{behind:.1%}, {config}", flush=True)
+    return max(times.values()) / fastest
+
+
+@contextmanager
+def cold_cache() -> Iterator[None]:
+    """An empty cache and no shipped results, but the binaries that are already compiled."""
+    binaries = paths.cache_dir().absolute() / "binaries"
+    binaries.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "binaries").symlink_to(binaries)
+        os.environ["AUTOTUNE_CACHE_DIR"] = folder
+        paths.SHIPPED_RESULTS = Path(folder) / "shipped"
+        yield
+
+
+def parse_options() -> argparse.Namespace:
+    shared = argparse.ArgumentParser(add_help=False)
+    shared.add_argument("--device", default="auto")
+    shared.add_argument("--catalog", type=Path)
+    shared.add_argument("--dtype")
+    shared.add_argument("--batch", type=int)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    commands = parser.add_subparsers(required=True)
+    sweeps = commands.add_parser("optimum", parents=[shared], help=optimum.__doc__)
+    sweeps.add_argument("problems", nargs="+", metavar="PROBLEM")
+    sweeps.add_argument("--seeds", type=int, default=1, help="cold searches of each problem")
+    sweeps.add_argument("--spaces", type=Path, help="keep the sweeps here, for `autotune replay`")
+    sweeps.set_defaults(command=optimum)
+    runs = commands.add_parser("agreement", parents=[shared], help=agreement.__doc__)
+    runs.add_argument("folders", nargs="+", type=Path, metavar="CACHE_FOLDER")
+    runs.set_defaults(command=agreement, problems=[])
+    return parser.parse_args()
+
+
+def main() -> int:
+    options = parse_options()
+    cases = select_cases([], options.catalog, options.problems, options.dtype, options.batch)
+    backend, _ = choose_backend(options.device)
+    print(backend.device.name, flush=True)
+    with cold_cache(), Lab(backend, Settings.timeout) as lab:
+        ratios = list(options.command(lab, cases, options))
+    if not ratios:
+        raise UsageError("the folders have no tuned problem in common")
+    print(f"At worst {max(ratios) - 1:.1%} behind the fastest, over {len(ratios)} problems.")
+    return int(max(ratios) > ALLOWED)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except AutotuneError as error:
+        sys.exit(f"error: {error}")
