@@ -34,8 +34,11 @@ class Program:
 
     def launch(self, values: Mapping[str, Any], stream: Stream) -> None:
         """Launch with `values`: an address for each tensor and workspace, and each scalar."""
-        with self._lock:  # threads share the argument blocks
+        self._lock.acquire()  # threads share the argument blocks; `with` would cost twice as much
+        try:
             for name, slot in self._slots:
                 slot[0] = values[name]
             for enqueue in self._enqueues:
                 enqueue(stream)
+        finally:
+            self._lock.release()

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,9 @@ from autotune.contract import WIDEST_ALIGNMENT, Array, Tensor, numpy_dtype
 
 HOST = -1
 """The ordinal of the CPU."""
+
+Layout = tuple[Hashable, ...]
+"""What a call may depend on in an array, short of its address. It starts with the array's kind."""
 
 Allocator = Callable[[], tuple[Array, int]]
 """Makes an uninitialised array, and gives its address too."""
@@ -22,7 +25,7 @@ class Kind(ABC):
     name: str
 
     @abstractmethod
-    def inspect(self, array: Array) -> tuple[Hashable, int]:
+    def inspect(self, array: Array) -> tuple[Layout, int]:
         """The array's layout and its address. Every warm call pays for this.
 
         Arrays with equal layouts are equally aligned, and get equal answers from all methods here.
@@ -56,29 +59,26 @@ class Kind(ABC):
     def release(self, temporaries: list[Array]) -> None:  # noqa: B027
         """Called once the launches that use `temporaries` are queued."""
 
-    def stream(self, ordinal: int) -> int:
-        """The handle of the current stream."""
-        return 0
+    def stream_getter(self, ordinal: int) -> Callable[[], int]:
+        """A function that gives the handle of the current stream."""
+        return lambda: 0
 
     def stream_owner(self, ordinal: int) -> object:
         """What keeps that handle valid."""
         return None
 
-    def current_ordinal(self) -> int:
-        return HOST
-
-    def switched_to(self, ordinal: int) -> AbstractContextManager[object]:
-        """A context in which `ordinal` is the current device."""
-        return nullcontext()
+    def on_device(self, ordinal: int, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function`, made to run with `ordinal` as the current device."""
+        return function
 
 
 class NumpyKind(Kind):
     name = "NumPy array"
 
-    def inspect(self, array: Array) -> tuple[Hashable, int]:
+    def inspect(self, array: Array) -> tuple[Layout, int]:
         address = array.ctypes.data
-        offset = address % WIDEST_ALIGNMENT
-        return (array.shape, array.strides, array.dtype, array.flags.writeable, offset), address
+        offset, writable = address % WIDEST_ALIGNMENT, array.flags.writeable
+        return (self, array.shape, array.strides, array.dtype, writable, offset), address
 
     def allocator(self, tensor: Tensor, ordinal: int) -> Allocator:
         shape, dtype = tensor.shape, numpy_dtype(tensor.dtype)
@@ -107,20 +107,24 @@ class CupyKind(Kind):
 
         self._cupy = cupy
         self._current_stream = cupy.cuda.get_current_stream
-        self._current_device: Callable[[], int] = cupy.cuda.runtime.getDevice
         self._captured: list[Array] = []
 
-    def inspect(self, array: Array) -> tuple[Hashable, int]:
+    def inspect(self, array: Array) -> tuple[Layout, int]:
         data = array.data
         address = data.ptr
         offset = address % WIDEST_ALIGNMENT
-        return (array.shape, array.strides, array.dtype, data.device_id, offset, self), address
+        strides = array._c_contiguous or array.strides  # `flags` costs ten times as much
+        return (self, array.shape, strides, array.dtype, data.device_id, offset), address
 
     def allocator(self, tensor: Tensor, ordinal: int) -> Allocator:
-        ndarray, shape, dtype = self._cupy.ndarray, tensor.shape, numpy_dtype(tensor.dtype)
+        shape, dtype = tensor.shape, numpy_dtype(tensor.dtype)
+        # The two steps of `cupy.ndarray(shape, dtype)`, without its costly handling of subclasses.
+        ndarray = self._cupy.ndarray
+        new = ndarray.__base__.__new__
 
         def allocate() -> tuple[Array, int]:
-            array = ndarray(shape, dtype)
+            array = new(ndarray)
+            array._init(shape, dtype)
             return array, array.data.ptr
 
         return allocate
@@ -134,18 +138,18 @@ class CupyKind(Kind):
         if stream.ptr and stream.is_capturing():
             self._captured += temporaries
 
-    def stream(self, ordinal: int) -> int:
-        handle: int = self._current_stream(ordinal).ptr
-        return handle
+    def stream_getter(self, ordinal: int) -> Callable[[], int]:
+        current_stream = self._current_stream
+        return lambda: current_stream(ordinal).ptr
 
     def stream_owner(self, ordinal: int) -> object:
         return self._current_stream(ordinal)
 
-    def current_ordinal(self) -> int:
-        return self._current_device()
-
-    def switched_to(self, ordinal: int) -> Any:
-        return self._cupy.cuda.Device(ordinal)
+    def on_device(self, ordinal: int, function: Callable[..., Any]) -> Callable[..., Any]:
+        cuda = self._cupy.cuda
+        if cuda.runtime.getDeviceCount() == 1:
+            return function
+        return _switching(ordinal, function, cuda.runtime.getDevice, cuda.Device)
 
 
 class TorchKind(Kind):
@@ -156,13 +160,13 @@ class TorchKind(Kind):
 
         self._torch = torch
 
-    def inspect(self, array: Array) -> tuple[Hashable, int]:
+    def inspect(self, array: Array) -> tuple[Layout, int]:
         try:
-            address, strides = array.data_ptr(), array.stride()
+            address, strides = array.data_ptr(), array.is_contiguous() or array.stride()
         except RuntimeError as error:
             raise TypeError(f"a tensor must be strided and have storage: {error}") from None
-        offset = address % WIDEST_ALIGNMENT
-        return (array.shape, strides, array.dtype, array.device, array.is_neg(), offset), address
+        offset, negated = address % WIDEST_ALIGNMENT, array.is_neg()
+        return (self, array.shape, strides, array.dtype, array.device, negated, offset), address
 
     def allocator(self, tensor: Tensor, ordinal: int) -> Allocator:
         empty, shape, dtype = self._torch.empty, tensor.shape, getattr(self._torch, tensor.dtype)
@@ -198,18 +202,20 @@ class TorchKind(Kind):
         # Or autograd would not notice that a tensor saved for a backward pass has changed.
         self._torch.autograd.graph.increment_version(array)
 
-    def stream(self, ordinal: int) -> int:
+    def stream_getter(self, ordinal: int) -> Callable[[], int]:
+        if ordinal == HOST:
+            return super().stream_getter(ordinal)
         # The public function builds a Python object, at half the cost of a launch.
-        return 0 if ordinal == HOST else self._torch._C._cuda_getCurrentRawStream(ordinal)
+        return partial(self._torch._C._cuda_getCurrentRawStream, ordinal)
 
     def stream_owner(self, ordinal: int) -> object:
-        return self._torch.cuda.current_stream(ordinal)
+        return None if ordinal == HOST else self._torch.cuda.current_stream(ordinal)
 
-    def current_ordinal(self) -> int:
-        return self._torch._C._cuda_getDevice()
-
-    def switched_to(self, ordinal: int) -> Any:
-        return self._torch.cuda.device(ordinal)
+    def on_device(self, ordinal: int, function: Callable[..., Any]) -> Callable[..., Any]:
+        cuda = self._torch.cuda
+        if ordinal == HOST or cuda.device_count() == 1:
+            return function
+        return _switching(ordinal, function, cuda.current_device, cuda.device)
 
 
 _KINDS_BY_CLASS: dict[tuple[str, str], Callable[[], Kind]] = {
@@ -233,6 +239,18 @@ def kind_of(name: str, array: object) -> Kind:
 
 def device_name(ordinal: int) -> str:
     return "cpu" if ordinal == HOST else f"cuda:{ordinal}"
+
+
+def _switching(
+    ordinal: int, function: Callable[..., Any], current: Callable[[], int], context: Any
+) -> Callable[..., Any]:
+    def switched(*args: object) -> Any:
+        if current() == ordinal:
+            return function(*args)
+        with context(ordinal):
+            return function(*args)
+
+    return switched
 
 
 def _is_broadcast(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:

@@ -1,4 +1,8 @@
-"""One kind of call, validated and planned, so that repeating it is an allocation and a launch."""
+"""One kind of call, validated and planned, so that repeating it is an allocation and a launch.
+
+Python takes as long over a few function calls as the driver does over a launch. So what a call
+runs is put together from closures, with no step that this call can do without.
+"""
 
 import dataclasses
 import itertools
@@ -10,13 +14,16 @@ from typing import Any
 from autotune.backends import open_backend
 from autotune.backends.program import Program
 from autotune.contract import WIDEST_ALIGNMENT, Array, Op
-from autotune.dispatch.arrays import HOST, device_name, kind_of
+from autotune.dispatch.arrays import device_name, kind_of
 from autotune.dispatch.choice import Choice, choose
 from autotune.dispatch.operands import common_home, out_labels, require_scalars, require_tensors
-from autotune.dispatch.state import State, backing_array, lend
+from autotune.dispatch.state import Launcher, State, backing_array, lending
 
-Values = dict[str, Any]
-"""Each operand's address and each scalar, by name."""
+Values = dict[Any, Any]
+"""Each input's address and each scalar by name, and the address of each `out` by position."""
+
+Runner = Callable[[Sequence[Any], Sequence[Array], Values], Any]
+"""Takes a dispatcher's arguments, its `out` arrays and the values, and returns the results."""
 
 
 class Call:
@@ -44,18 +51,15 @@ class Call:
         results = [name for name in signature.outputs if name not in signature.inputs]
         if outs and len(outs) != len(results):
             raise TypeError(f"out must give {len(results)} arrays ({', '.join(results)})")
-        names = dict(zip([*inputs, *labels], [*inputs, *results], strict=False))
-        expected = {label: signature.outputs[names[label]] for label in labels}
+        out_names = dict(zip(labels, results, strict=False))
+        expected = {label: signature.outputs[name] for label, name in out_names.items()}
         require_tensors({**signature.inputs, **expected}, tensors)
         require_scalars(signature, scalars)
 
-        # An input left as None has no name, so that it cannot hide an output or a scalar.
-        self._names = [*(name if name in tensors else "" for name in inputs), *results[: len(outs)]]
-        self._returned = results or list(signature.outputs)
-        self._state = next(iter(states), None)
+        self._inputs = {name: at for at, name in enumerate(inputs) if name in signature.inputs}
         self._new = {name: kind.allocator(signature.outputs[name], ordinal) for name in results}
-        used = {label: x for label, x in arrays.items() if names[label] in signature.tensors}
-        self._survey(used, names)
+        self._state = next(iter(states), None)
+        self._survey(arrays, {name: name for name in self._inputs if name in arrays} | out_names)
 
     def _survey(self, arrays: Mapping[str, Array], names: Mapping[str, str]) -> None:
         """Find which arrays are written, which need dense copies, and which could overlap."""
@@ -64,22 +68,21 @@ class Call:
         self._strided: list[str] = []
         dense: dict[str, int] = {}
         alignment = WIDEST_ALIGNMENT
-        for label, array in arrays.items():
-            if names[label] in self.signature.outputs:
-                if not kind.is_writable(array):
+        for label, name in names.items():
+            if name in self.signature.outputs:
+                if not kind.is_writable(arrays[label]):
                     raise ValueError(f"{label} is read-only or broadcast, and cannot be written")
-                self._written.append(names[label])
-            if kind.is_dense(array):
-                dense[names[label]] = array.nbytes
-                alignment = math.gcd(alignment, kind.inspect(array)[1])
+                self._written.append(name)
+            if kind.is_dense(arrays[label]):
+                dense[name] = arrays[label].nbytes
+                alignment = math.gcd(alignment, kind.inspect(arrays[label])[1])
             else:
-                self._strided.append(names[label])
+                self._strided.append(name)
         self._hazards = [
             (name, dense[name], other, dense[other])
             for name, other in itertools.permutations(dense, 2)
             if name in self._written and dense[name] and dense[other]
         ]
-        self._plain = not (self._written or self._strided) and len(self._new) > 0
         self._backend = open_backend(device_name(self._ordinal))
         self._device = dataclasses.replace(self._backend.device, alignment=alignment)
 
@@ -87,78 +90,80 @@ class Call:
     def choice(self) -> Choice:
         return choose(self.op, self.problem, self._device)
 
-    def run(self, operands: Sequence[Array], addresses: Sequence[object], values: Values) -> Any:
-        """Launch on the inputs and any `out` arrays, with the run-time scalars in `values`."""
-        if self._ordinal != HOST and self._ordinal != self._kind.current_ordinal():
-            with self._kind.switched_to(self._ordinal):
-                return self.run(operands, addresses, values)
-        values.update(zip(self._names, addresses))  # noqa: B905 (a keyword triples the cost)
-        if self._plain:
-            results = []
-            for name, allocate in self._new.items():
-                result, values[name] = allocate()
-                results.append(result)
-            self._launch(values)
-        else:
-            results = self._run_with_care(dict(zip(self._names, operands)), values)  # noqa: B905
-        return results[0] if len(results) == 1 else tuple(results)
+    @cached_property
+    def run(self) -> Runner:
+        """Compiled when it is first needed."""
+        launch, stream = self._launcher(), self._kind.stream_getter(self._ordinal)
 
-    def _run_with_care(self, arrays: dict[str, Array], values: Values) -> list[Array]:
-        """Strided arrays, and written ones that share memory with another, go through copies."""
-        kind = self._kind
+        def run_with_care(arguments: Sequence[Any], outs: Sequence[Array], values: Values) -> Any:
+            arrays, copies = self._gather(arguments, outs, values)
+            launch(values, stream())
+            return self._deliver(arrays, copies)
+
+        if self._written or self._strided or len(self._new) != 1:
+            return self._kind.on_device(self._ordinal, run_with_care)
+        ((name, allocate),) = self._new.items()
+
+        def run_plainly(arguments: Sequence[Any], outs: Sequence[Array], values: Values) -> Any:
+            result, values[name] = allocate()
+            launch(values, stream())
+            return result
+
+        return self._kind.on_device(self._ordinal, run_plainly)
+
+    def _launcher(self) -> Launcher:
+        if not self.signature.bytes_written:
+            return lambda values, stream: None
+        kind, ordinal, state = self._kind, self._ordinal, self._state
+        plan = self.op.plan(self.problem, self._device, self.choice.config)
+        program = Program(self._backend, plan, self.signature)
+        workspace = {name: kind.allocator(part, ordinal) for name, part in plan.workspace.items()}
+
+        def launch_with_workspace(values: Values, stream: int) -> None:
+            # A fresh one each time: the library's allocator keeps streams and graphs apart.
+            scratch = []
+            for name, allocate in workspace.items():
+                array, values[name] = allocate()
+                scratch.append(array)
+            program.launch(values, stream)
+            kind.release(scratch)
+
+        launch = launch_with_workspace if workspace else program.launch
+        return launch if state is None else lending(state, kind, ordinal, launch)
+
+    def _gather(
+        self, arguments: Sequence[Any], outs: Sequence[Array], values: Values
+    ) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The operands, and stand-ins for those that are strided or written over another."""
+        arrays = {name: arguments[position] for name, position in self._inputs.items()}
+        for position, name in enumerate(self._new):
+            given = (outs[position], values[position]) if outs else self._new[name]()
+            arrays[name], values[name] = given
         copies: dict[str, Array] = {}
         for name in (*self._strided, *self._overlapping(values)):
             if name in self._new:
                 copies[name], values[name] = self._new[name]()
             else:
-                copies[name] = kind.dense_copy(arrays[name])
-                _, values[name] = kind.inspect(copies[name])
-        for name, allocate in self._new.items():
-            if name not in arrays:
-                arrays[name], values[name] = allocate()
-        self._launch(values)
-        for name in self._written:
-            if name in copies:
-                kind.assign(arrays[name], copies[name])
-            kind.note_write(arrays[name])
-        if copies:
-            kind.release(list(copies.values()))
-        return [arrays[name] for name in self._returned]
+                copies[name] = self._kind.dense_copy(arrays[name])
+                _, values[name] = self._kind.inspect(copies[name])
+        return arrays, copies
 
     def _overlapping(self, addresses: Values) -> set[str]:
         found = set()
         for name, nbytes, other, other_bytes in self._hazards:
             if -nbytes < addresses[name] - addresses[other] < other_bytes:
                 if other in self._written:
-                    raise ValueError(f"out arrays must not overlap, but {name} and {other} do")
+                    raise ValueError(f"outputs must not overlap, but {name} and {other} do")
                 found.add(name)
         return found
 
-    @cached_property
-    def _launch(self) -> Callable[[Values], None]:
-        """Compiled at the first launch, with no step that this call can do without."""
-        if not self.signature.bytes_written:
-            return lambda values: None
-        kind, ordinal, state = self._kind, self._ordinal, self._state
-        plan = self.op.plan(self.problem, self._device, self.choice.config)
-        program = Program(self._backend, plan, self.signature)
-        workspace = {name: kind.allocator(part, ordinal) for name, part in plan.workspace.items()}
-
-        def launch(values: Values) -> None:
-            program.launch(values, kind.stream(ordinal))
-
-        def launch_with_workspace(values: Values) -> None:
-            # A fresh one each time: the library's allocator keeps streams and graphs apart.
-            scratch = []
-            for name, allocate in workspace.items():
-                array, values[name] = allocate()
-                scratch.append(array)
-            launch(values)
-            kind.release(scratch)
-
-        stateless = launch_with_workspace if workspace else launch
-        if state is None:
-            return stateless
-        return lambda values: lend(
-            values[state], kind, ordinal, lambda address: stateless(values | {state: address})
-        )
+    def _deliver(self, arrays: dict[str, Array], copies: dict[str, Array]) -> Any:
+        """The new outputs; or, for an op that has none, those that it changed in place."""
+        for name in self._written:
+            if name in copies:
+                self._kind.assign(arrays[name], copies[name])
+            self._kind.note_write(arrays[name])
+        if copies:
+            self._kind.release(list(copies.values()))
+        results = [arrays[name] for name in self._new or self.signature.outputs]
+        return results[0] if len(results) == 1 else tuple(results)

@@ -2,14 +2,13 @@
 
 import marshal
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from types import NoneType
 from typing import Any, TypeVar
 
 from autotune.contract import Array, Op
-from autotune.dispatch.arrays import kind_of
-from autotune.dispatch.call import Call
+from autotune.dispatch.arrays import Layout, kind_of
+from autotune.dispatch.call import Call, Values
 from autotune.dispatch.choice import Choice, loaded_results
 from autotune.dispatch.recording import recorders
 from autotune.dispatch.state import State, inspect_state
@@ -26,10 +25,7 @@ dispatched_ops: dict[str, Op[Any]] = {}
 _memo: dict[Hashable, Call] = {}
 _memo_lock = threading.Lock()
 _explaining = ContextVar("explaining", default=False)
-_inspectors: dict[type, Callable[[Any], tuple[Hashable, object]]] = {
-    NoneType: lambda absent: (None, 0),
-    State: inspect_state,
-}
+_inspectors: dict[type, Callable[[Any], tuple[Layout, object]]] = {State: inspect_state}
 
 
 class _Explained(BaseException):
@@ -47,37 +43,45 @@ def dispatcher(
     The result takes the same arguments by position, with real arrays; then `out=` and the op's
     run-time scalars by keyword. It returns the output, or a tuple of them.
     """
-    count = len(arrays)
+    count, inputs = len(arrays), list(enumerate(arrays))
     dispatched_ops[op.name] = op
 
     def decorate(describe: Callable[..., Problem]) -> Callable[..., Any]:
         def dispatch(*arguments: Any, out: Array = None, **scalars: Any) -> Any:
-            operands, options = arguments[:count], arguments[count:]
-            if out is not None:
-                operands += tuple(out) if isinstance(out, (tuple, list)) else (out,)
             try:
                 # Unlike a tuple, this takes lists, and tells 2 from 2.0.
-                key = (describe, marshal.dumps(options, _BY_VALUE), *scalars)
+                key: tuple[Hashable, ...] = (describe, marshal.dumps(arguments[count:], _BY_VALUE))
             except ValueError:
-                key = (describe, _typed(options), *scalars)
-            addresses: list[object] = []
-            for array in operands:
-                inspect = _inspectors.get(type(array)) or _meet(array, len(addresses), arrays)
-                layout, address = inspect(array)
-                key += (layout,)
-                addresses.append(address)
+                key = (describe, _typed(arguments[count:]))
+            if scalars:
+                key += tuple(scalars)
+            values: Values = scalars  # the addresses join them
+            for position, name in inputs:
+                if (array := arguments[position]) is None:
+                    key += (None,)
+                else:
+                    inspect = _inspectors.get(type(array)) or _meet(name, array)
+                    layout, values[name] = inspect(array)
+                    key += layout
+            outs = () if out is None else out if isinstance(out, (tuple, list)) else (out,)
+            if outs:
+                for position, array in enumerate(outs):
+                    inspect = _inspectors.get(type(array)) or _meet("out", array)
+                    layout, values[position] = inspect(array)
+                    key += layout
 
-            call = _memo.get(key)
-            if call is None:
-                inputs = dict(zip(arrays, operands, strict=False))
-                call = Call(op, describe, inputs, options, operands[count:], list(scalars))
-                _remember(key, call)
+            call = _memo.get(key) or _remember(key, prepare(arguments, outs, values))
             if _explaining.get():
                 raise _Explained(call.choice)
             if recorders and call.signature.bytes_written:
                 for recorder in list(recorders.values()):
                     recorder.count(op, call.problem)
-            return call.run(operands, addresses, scalars)
+            return call.run(arguments, outs, values)
+
+        def prepare(arguments: tuple[Any, ...], outs: Sequence[Array], values: Values) -> Call:
+            given = {name: arguments[position] for position, name in inputs}
+            scalars = [name for name in values if isinstance(name, str) and given.get(name) is None]
+            return Call(op, describe, given, arguments[count:], outs, scalars)
 
         return dispatch
 
@@ -104,9 +108,8 @@ def forget_choices() -> None:
         _memo.clear()
 
 
-def _meet(array: Array, position: int, inputs: tuple[str, ...]) -> Any:
+def _meet(label: str, array: Array) -> Any:
     """The inspector for a type of array that no call has brought before."""
-    label = inputs[position] if position < len(inputs) else "out"
     return _inspectors.setdefault(type(array), kind_of(label, array).inspect)
 
 
@@ -117,8 +120,9 @@ def _typed(option: object) -> Hashable:
     return (type(option), option) if isinstance(option, Hashable) else object()
 
 
-def _remember(key: Hashable, call: Call) -> None:
+def _remember(key: Hashable, call: Call) -> Call:
     with _memo_lock:
         _memo[key] = call
         if len(_memo) > MEMO_LIMIT:
             del _memo[next(iter(_memo))]
+    return call

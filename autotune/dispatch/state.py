@@ -1,7 +1,7 @@
 """A few words that stay on a device, and that an op updates from call to call."""
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -9,7 +9,10 @@ import numpy as np
 
 from autotune.backends import choose_backend
 from autotune.contract import Array
-from autotune.dispatch.arrays import HOST, Kind, device_name, kind_of
+from autotune.dispatch.arrays import HOST, Kind, Layout, device_name, kind_of
+
+Launcher = Callable[[dict[Any, Any], int], None]
+"""Takes a launch's values by name, and a stream."""
 
 _captured: set["State"] = set()
 """Never freed, because a graph may be replayed at any later time."""
@@ -31,7 +34,8 @@ class State:
             self._array = _gpu_array(values, int(self.device.removeprefix("cuda:")))
         kind = kind_of("values", self._array)
         self._ordinal = kind.ordinal(self._array)
-        self._layout, self._address = kind.inspect(self._array)
+        _, self._address = kind.inspect(self._array)
+        self._layout = (State, self.device, values.shape, values.dtype)
         self.write(values)
 
     def read(self) -> np.ndarray[Any, Any]:
@@ -59,9 +63,8 @@ class State:
         # The last stream to use the state, outside a capture (False) and inside one (True).
         self._streams: dict[bool, tuple[int, object]] = {}
 
-    def _follow(self, kind: Kind) -> None:
+    def _follow(self, kind: Kind, stream: int) -> None:
         """Make the current stream wait for the last one that used this state."""
-        stream = kind.stream(self._ordinal)
         if capturing := _is_capturing(stream):
             _captured.add(self)
         last, _ = self._streams.get(capturing, (None, None))
@@ -71,26 +74,31 @@ class State:
             self._streams[capturing] = stream, kind.stream_owner(self._ordinal)
 
 
-def inspect_state(state: State) -> tuple[Hashable, State]:
+def inspect_state(state: State) -> tuple[Layout, State]:
     """As `Kind.inspect`. The address is known only while the state is lent."""
-    return (State, state._layout), state
+    return state._layout, state
 
 
 def backing_array(state: State) -> Array:
     return state._array
 
 
-def lend(state: State, kind: Kind, ordinal: int, launch: Callable[[int], None]) -> None:
-    """Call `launch` with the state's address on the device `ordinal`."""
-    with state._lock:
-        if ordinal != state._ordinal:
-            visitor = State(state.read(), device_name(ordinal))
-            lend(visitor, kind, ordinal, launch)
-            state.write(visitor.read())
-            return
-        if ordinal != HOST:
-            state._follow(kind)
-        launch(state._address)
+def lending(name: str, kind: Kind, ordinal: int, launch: Launcher) -> Launcher:
+    """`launch`, given the address on the device `ordinal` in place of the state called `name`."""
+
+    def launch_with_state(values: dict[Any, Any], stream: int) -> None:
+        state: State = values[name]
+        with state._lock:
+            if ordinal == state._ordinal:
+                state._follow(kind, stream)
+                values[name] = state._address
+                launch(values, stream)
+            else:
+                values[name] = visitor = State(state.read(), device_name(ordinal))
+                launch_with_state(values, stream)
+                state.write(visitor.read())
+
+    return launch_with_state
 
 
 @cache
