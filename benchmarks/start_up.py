@@ -13,7 +13,7 @@ import autotune
 from autotune.plugins import pool
 from autotune.store import Entry, problem_fields, user_store
 
-RUNS = 5
+RUNS = 3
 ENTRIES = 10_000
 
 PROGRAM = """
