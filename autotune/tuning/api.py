@@ -19,13 +19,14 @@ def tune(
     dtype: str | None = None,
     batch: int | None = None,
     trials: int | None = None,
+    time: float | None = None,
     seed: int = 0,
     force: bool = False,
     device: str = "auto",
 ) -> list[Choice]:
     """Tune and store problems, and return what calls in this process get from now on.
 
-    The arguments are those of `autotune run`. If a problem gets no correct config, the others are
+    The arguments are as in `autotune run`. If a problem gets no correct config, the others are
     still tuned and stored, and then `AutotuneError` says what failed.
     """
     for family in families:
@@ -33,6 +34,8 @@ def tune(
             raise UsageError(f"{family!r} is no family's name; pass a file as catalog=")
     if trials is not None:
         (trials,) = per_axis("trials", trials, 1)
+    if time is not None and not (isinstance(time, int | float) and time > 0):
+        raise UsageError(f"time must be a number of seconds above zero, not {time!r}")
     if batch is not None:
         (batch,) = per_axis("batch", batch, 1)
     (seed,) = per_axis("seed", seed, 1, least=0)
@@ -41,7 +44,8 @@ def tune(
     cases = select_cases(families, path, patterns, dtype, batch)
 
     backend, _ = choose_backend(str(device))
-    results = list(tune_cases(backend, cases, Settings(trials=trials, seed=seed, force=force)))
+    settings = Settings(trials=trials, time=time, seed=seed, force=force)
+    results = list(tune_cases(backend, cases, settings))
     forget_choices()  # another process may have tuned what was skipped here
     if failures := [f"{tuned.case.id}: {tuned.failure}" for tuned in results if not tuned.entry]:
         raise AutotuneError("\n".join(failures))

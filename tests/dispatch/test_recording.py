@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import autotune
+from autotune import record, tune
 from autotune.catalogue import read_catalogue
-from autotune.dispatch import dispatched_ops, record
+from autotune.dispatch import dispatched_ops
 from autotune.plugins import pool, random
-from autotune.tuning.api import tune
 
 PROGRAM = """
 import multiprocessing, os, sys, numpy
@@ -141,6 +141,7 @@ def test_tune_finishes_the_rest_before_it_reports_a_failure(toy, path, monkeypat
     [
         (lambda: tune("poll"), "did you mean 'pool'"),
         (lambda: tune("workload.toml"), "pass a file as catalog="),
+        (lambda: tune("pool", time="5m"), "time must be a number of seconds"),
         (lambda: tune("pool", trials=0), "trials must be from 1"),
         (lambda: tune("pool", problem="nothing*"), "there is no problem"),
         (lambda: tune(catalog="missing.toml"), "missing.toml: No such file"),
