@@ -31,7 +31,10 @@ def _eager_and_compiled(
 ) -> dict[str, Peer]:
     import torch
 
-    compiled = torch.compile(function, mode="max-autotune-no-cudagraphs", dynamic=False)
+    # Without fullgraph, a function that cannot be traced would be timed as eager under this name.
+    compiled = torch.compile(
+        function, mode="max-autotune-no-cudagraphs", dynamic=False, fullgraph=True
+    )
     return {
         "PyTorch": lambda **inputs: partial(function, *operands(**inputs)),
         "torch.compile": lambda **inputs: partial(compiled, *operands(**inputs)),
@@ -88,6 +91,6 @@ def _backward(pool: Pool) -> Callable[..., object]:
     if pool.output.size == pool.batch * pool.channels:
         # PyTorch runs a global average as a mean, so this is the gradient that it computes.
         plane = pool.input.size // pool.output.size
-        return lambda grad, x: torch.div(grad.expand_as(x), plane, out=x)
+        return lambda grad, x: torch.empty_like(x).copy_(grad / plane)
     op = aten("_adaptive_avg_pool{}_backward")
     return lambda grad, x: op(grad, x)
