@@ -16,12 +16,13 @@ from autotune.reports.figures import tuned_figures
 from autotune.reports.tables import plain, run_table
 from autotune.store import user_store
 from autotune.tuning.run import Tuned, tune_cases
-from autotune.tuning.settings import CPU_TRIALS, GPU_TRIALS, Sampler, Settings
+from autotune.tuning.settings import CPU_TRIALS, GPU_TRIALS, MOST_GPU_TRIALS, Sampler, Settings
 from autotune.tuning.trial import Outcome, Trial
 
 _INTERRUPTED = 130
 _TRIALS_HELP = (
-    f"Distinct candidates a problem: by default {GPU_TRIALS}, or {CPU_TRIALS} on the CPU."
+    f"Distinct candidates a problem, those of earlier runs included. By default {GPU_TRIALS} to "
+    f"{MOST_GPU_TRIALS} with the size of the space, or {CPU_TRIALS} on the CPU."
 )
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 

@@ -14,7 +14,7 @@ from autotune.tuning.lab import Lab
 from autotune.tuning.search.loop import SAMPLERS, search
 from autotune.tuning.search.studies import Journal
 from autotune.tuning.settings import Settings
-from autotune.tuning.starts import warm_starts
+from autotune.tuning.starts import leading_defaults, warm_starts
 from autotune.tuning.timing import Timing
 from autotune.tuning.trial import Outcome, Trial
 from autotune.tuning.worker import WorkerTimeout
@@ -50,7 +50,7 @@ class ProblemTuner:
         candidates = self.candidates
         incumbents = [*candidates.admit([Config.from_dict(stored.config)] if stored else [])]
         incumbents += candidates.defaults[:1]
-        first = [*incumbents[::-1], *candidates.defaults]
+        first = [*incumbents[::-1], *leading_defaults(candidates)]
         first += warm_starts(self._case, self._device, candidates)
         for trial in candidates.raised.values():
             if trial.config not in self.trials:
@@ -58,7 +58,7 @@ class ProblemTuner:
         if self.same_bits:  # the first to pass sets the bits that the others must give
             self._check([*self._passed()][:1])
 
-        budget = self._settings.trials_on(self._device)
+        budget = self._settings.budget(self._device, len(candidates))
         sampler = SAMPLERS[self._settings.sampler](candidates, first, budget, self._settings.seed)
         for trial in search(sampler, self._measure, self._tried()):
             self._record(trial)

@@ -22,7 +22,8 @@ class Fixtures:
 
     def take(self, case: Case) -> Fixture:
         started = self._started.pop(case, None)
-        return started.result() if started else make_fixture(case.op, case.problem, self._seed)
+        with plugin_code("the reference"):
+            return started.result() if started else make_fixture(case.op, case.problem, self._seed)
 
     def expect(self, cases: Sequence[Case]) -> None:
         """Start on the first of the `cases` to come, and forget any others."""

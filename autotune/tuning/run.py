@@ -96,7 +96,9 @@ def _settled_entry(case: Case, stored: Results, device: Device, settings: Settin
         from autotune.tuning.search.studies import Journal  # Optuna is slow to import
 
         study = Journal(user_store(), device, case).latest()
-        if study and study.concluded < min(settings.trials_on(device), study.candidates):
+        if study and study.concluded < min(
+            settings.budget(device, study.candidates), study.candidates
+        ):
             return None
         if not study and settings.sampler == Sampler.GRID:
             return None

@@ -1,12 +1,13 @@
 """The options of a tuning run."""
 
-import sys
+import math
 from dataclasses import dataclass
 from enum import StrEnum
 
 from autotune.contract import Device
 
 GPU_TRIALS = 64
+MOST_GPU_TRIALS = 192
 CPU_TRIALS = 4
 
 
@@ -29,10 +30,15 @@ class Settings:
     time: float | None = None
     """Seconds for the whole run, which the problems share."""
 
-    def trials_on(self, device: Device) -> int:
-        if self.trials is None and self.sampler == Sampler.GRID:
-            return sys.maxsize
-        return self.trials or (GPU_TRIALS if device.is_gpu else CPU_TRIALS)
+    def budget(self, device: Device, candidates: int) -> int:
+        """How many of a problem's candidates to try."""
+        if self.trials:
+            return self.trials
+        if self.sampler == Sampler.GRID:
+            return candidates
+        if not device.is_gpu:
+            return CPU_TRIALS
+        return min(max(round(4 * math.sqrt(candidates)), GPU_TRIALS), MOST_GPU_TRIALS)
 
     @property
     def sets_budget(self) -> bool:

@@ -1,4 +1,4 @@
-"""Warm starts: the configs that have won elsewhere, which a search tries early."""
+"""The configs that a search tries first: the plugin's defaults, and winners from elsewhere."""
 
 import contextlib
 from collections.abc import Iterator
@@ -16,9 +16,17 @@ from autotune.store import (
 )
 from autotune.tuning.candidates import Candidates
 
+_FROM_DEFAULTS = 8
 _FROM_DEVICES = 3
 _FROM_PROBLEMS = 3
 _CONSIDERED = 32
+
+
+def leading_defaults(candidates: Candidates) -> list[Config]:
+    """The first few defaults, and each algorithm's first. A long list would eat the budget."""
+    defaults = list(dict.fromkeys(candidates.defaults))
+    firsts = {config.algorithm: config for config in reversed(defaults)}.values()
+    return [c for rank, c in enumerate(defaults) if rank < _FROM_DEFAULTS or c in firsts]
 
 
 def warm_starts(case: Case, device: Device, candidates: Candidates) -> list[Config]:

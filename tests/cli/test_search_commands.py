@@ -26,8 +26,8 @@ class Twice:
     size: int
 
 def plan(problem, device, threads):
-    stride = 6 if threads == 3 else threads
-    return at.Plan([at.Launch(SOURCE.kernel("twice"), 1, threads, ("x", "y", problem.size, stride))])
+    args = "x", "y", problem.size, 6 if threads == 3 else threads
+    return at.Plan([at.Launch(SOURCE.kernel("twice"), 1, threads, args)])
 
 def tensors(problem):
     vector = at.Tensor((problem.size,), "float32")

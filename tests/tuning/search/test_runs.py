@@ -126,6 +126,17 @@ def test_accepted_defaults_come_first_and_equal_plans_are_one_candidate(lab):
     assert tuned.entry.default_time_us == pytest.approx(lab.time_us((2, 2)), abs=1e-3)
 
 
+def test_a_long_list_of_defaults_does_not_eat_the_budget(lab):
+    op = dataclasses.replace(OP, default=lambda *_: OP.configs())
+    lab.tune(Case("case", op, Sized()), trials=12)
+    assert lab.measured[:8] == [(1, b) for b in range(1, 9)]
+    assert any(a != 1 for a, _ in lab.measured)
+
+
+def test_the_default_budget_grows_with_the_space():
+    assert [Settings().budget(GPU, size) for size in (100, 900, 10**6)] == [64, 120, 192]
+
+
 def test_compiling_runs_ahead_on_a_gpu_and_never_on_the_cpu(lab):
     lab.tune(trials=24)
     assert set(lab.prepared) > set(lab.measured)
