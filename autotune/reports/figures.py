@@ -21,11 +21,11 @@ def tuned_figures(tuned: Tuned, peaks: Peaks | None) -> Figures:
         "candidates": {str(o): outcomes.count(o) for o in Outcome if o in outcomes},
     }
     if not (entry := tuned.entry):
-        return figures | {"config": None, "time_us": None, "failure": tuned.failure}
+        return figures | failed_figures(tuned.case, tuned.failure)
     return {
         **figures,
         "config": entry.config,
-        **_speed(tuned.case, entry.time_us, entry.spread_us, peaks),
+        **speed_figures(tuned.case, entry.time_us, entry.spread_us, peaks),
         "default_time_us": entry.default_time_us,
         "gain": entry.default_time_us and entry.default_time_us / entry.time_us,
     }
@@ -38,11 +38,15 @@ def benched_figures(benched: Benched, peaks: Peaks | None) -> Figures:
         **_named(benched.case),
         "config": benched.choice.config.as_dict(),
         "origin": benched.choice.origin,
-        **_speed(benched.case, timing.time_us, timing.spread_us, peaks),
+        **speed_figures(benched.case, timing.time_us, timing.spread_us, peaks),
         "peers_us": peers_us,
         "peer_failures": benched.peer_failures,
         "speedup": min(peers_us.values()) / timing.time_us if peers_us else None,
     }
+
+
+def failed_figures(case: Case, failure: str) -> Figures:
+    return _named(case) | {"config": None, "time_us": None, "failure": failure}
 
 
 def geometric_mean(rows: Iterable[Figures], key: str) -> float | None:
@@ -50,11 +54,7 @@ def geometric_mean(rows: Iterable[Figures], key: str) -> float | None:
     return statistics.geometric_mean(values) if values else None
 
 
-def _named(case: Case) -> Figures:
-    return {"id": case.id, "op": case.op.name, "problem": problem_fields(case.problem)}
-
-
-def _speed(case: Case, time_us: float, spread_us: float, peaks: Peaks | None) -> Figures:
+def speed_figures(case: Case, time_us: float, spread_us: float, peaks: Peaks | None) -> Figures:
     signature = case.op.tensors(case.problem)
     work = case.op.work(case.problem) if case.op.work else None
     limit = limit_us(case.op, case.problem, peaks) if peaks else None
@@ -66,3 +66,7 @@ def _speed(case: Case, time_us: float, spread_us: float, peaks: Peaks | None) ->
         "limit_us": limit,
         "share": limit and limit / time_us,
     }
+
+
+def _named(case: Case) -> Figures:
+    return {"id": case.id, "op": case.op.name, "problem": problem_fields(case.problem)}

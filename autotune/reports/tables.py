@@ -34,10 +34,19 @@ def run_table(rows: Sequence[Figures]) -> Table:
 
 
 def bench_table(rows: Sequence[Figures]) -> Table:
-    peers = dict.fromkeys(name for row in rows for name in row["peers_us"])
-    columns = {f"peer {name}": (f"{name} µs", "{:,.2f}") for name in peers}
-    flat = [row | {f"peer {name}": us for name, us in row["peers_us"].items()} for row in rows]
-    return _figures_table(flat, columns | {"speedup": ("vs best peer", "{:.2f}×")})
+    peers = [{f"peer {name}": us for name, us in row.get("peers_us", {}).items()} for row in rows]
+    columns = {key: (f"{key.removeprefix('peer ')} µs", "{:,.2f}") for row in peers for key in row}
+    columns |= {
+        "speedup": ("vs best peer", "{:.2f}×"),
+        "old_time_us": ("old µs", "{:,.2f}"),
+        "change": ("change", "{:+.1%}"),
+        "verdict": ("", "{}"),
+    }
+    flat = [
+        row | times | {"verdict": "slower" if row.get("slower") else None}
+        for row, times in zip(rows, peers, strict=True)
+    ]
+    return _figures_table(flat, columns)
 
 
 def _figures_table(rows: Sequence[Figures], extra: dict[str, tuple[str, str]]) -> Table:

@@ -1,0 +1,35 @@
+"""Fills the page's template."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+import matplotlib.style
+from markupsafe import Markup
+
+from autotune.reports.figures import geometric_mean
+from autotune.reports.page import analysis, charts
+from autotune.reports.page.survey import Survey
+from autotune.reports.tables import plain
+
+
+def render(surveys: Sequence[Survey]) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        finalize=lambda value: value if isinstance(value, Markup) else plain(value).plain,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["number"] = lambda value, form: form.format(value) if value else ""
+    with matplotlib.style.context(["default", charts.STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
+        return templates.get_template("page.html").render(
+            surveys=surveys,
+            analysis=analysis,
+            charts=charts,
+            convergence=charts.Convergence(),
+            geometric_mean=geometric_mean,
+        )

@@ -1,0 +1,187 @@
+"""Gathers what the cache, the studies and the races say of each problem, less what is stale."""
+
+import math
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from autotune.catalogue import Case, decode_problem
+from autotune.contract import AutotuneError, Config, Device, Family, Op
+from autotune.reports.figures import Figures, speed_figures
+from autotune.store import Entry, Peaks, Store, StoreError, fingerprint, read_results
+from autotune.store.peers import Race, load_races
+from autotune.tuning.guard import plugin_code
+from autotune.tuning.search.studies import StoredStudy, load_studies
+from autotune.tuning.verify import Status, standing
+
+_NO_FAMILY = "no plugin"
+
+
+@dataclass
+class Finding:
+    """One problem on one device. `figures` is empty unless they are of today's source."""
+
+    id: str
+    op: str
+    problem: dict[str, Any]
+    family: str
+    status: str = ""
+    notes: list[str] = field(default_factory=list)
+    config: Config | None = None
+    figures: Figures = field(default_factory=dict)
+    study: StoredStudy | None = None
+    anchor: str = ""
+
+    @property
+    def variant(self) -> str:
+        """What tells it from others of its id."""
+        dtype, batch = self.problem.get("dtype"), self.problem.get("batch")
+        return ", ".join(str(part) for part in (dtype, batch and f"batch {batch}") if part)
+
+
+@dataclass
+class Survey:
+    device: Device
+    peaks: Peaks | None = None
+    versions: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def timed(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.figures]
+
+
+@dataclass
+class _Records:
+    entry: Entry | None = None
+    race: Race | None = None
+    study: StoredStudy | None = None
+
+
+def survey(store: Store, families: Iterable[Family], *, only: bool = False) -> list[Survey]:
+    """A survey of each device in the store. With `only`, ops of other families are left out."""
+    owners = {op.name: (family.name, op) for family in families for op in family.ops}
+    surveys, records = _load(store)
+    for (model, name, _), held in records.items():
+        if name in owners or not only:
+            family, op = owners.get(name, (_NO_FAMILY, None))
+            surveys[model].findings.append(_finding(surveys[model], family, op, held))
+    found = sorted(
+        (one for one in surveys.values() if one.findings),
+        key=lambda one: (not one.device.is_gpu, one.device.name),
+    )
+    for position, one in enumerate(found, start=1):
+        one.findings.sort(key=lambda finding: (finding.family, finding.id, finding.variant))
+        for number, finding in enumerate(one.findings, start=1):
+            finding.anchor = f"problem-{position}-{number}"
+    return found
+
+
+def _load(store: Store) -> tuple[dict[str, Survey], dict[tuple[str, str, bytes], _Records]]:
+    surveys: dict[str, Survey] = {}
+    records: dict[tuple[str, str, bytes], _Records] = defaultdict(_Records)
+
+    def model(device: Device, peaks: Peaks | None = None) -> str:
+        name = store.path(device).stem
+        known = surveys.setdefault(name, Survey(device))
+        if peaks and min(peaks.read_gbps, peaks.write_gbps, *peaks.tflops.values()) > 0:
+            known.peaks = known.peaks or peaks
+        return name
+
+    def held(model: str, record: Entry | Race | StoredStudy) -> _Records:
+        return records[model, record.op, msgspec.json.encode(record.problem, order="sorted")]
+
+    for path in store.files():
+        try:
+            results = read_results(path)
+        except StoreError as error:
+            warnings.warn(f"{error}; carrying on without it", stacklevel=1)
+            continue
+        name = model(results.device, results.peaks)
+        for entry in results.entries:
+            held(name, entry).entry = entry
+    for races in load_races(store):
+        name = model(races.device, races.peaks)
+        for race in races.races:
+            held(name, race).race = race
+    for study in load_studies(store):
+        held(model(study.device), study).study = study
+    return surveys, records
+
+
+def _finding(survey: Survey, family: str, op: Op[Any] | None, held: _Records) -> Finding:
+    entry, race, study = held.entry, held.race, held.study
+    named = entry or race or study
+    assert named
+    finding = Finding(named.id, named.op, named.problem, family)
+    if not op:
+        finding.status = Status.NO_PLUGIN
+        finding.notes.append("Its times cannot be checked against a source. Pass its --plugin.")
+        return finding
+    if entry and (known := standing(entry, {op.name: op}, survey.device)).status != Status.CURRENT:
+        finding.status, entry, study = known.status, None, None
+        finding.notes.append(f"Tune it again: {known.reason}.")
+    if race and not _is_current(race, op, survey.device):
+        finding.status, race = finding.status or Status.STALE, None
+        finding.notes.append("The source has changed since the peers were timed: bench it again.")
+    if entry:
+        finding.status = "tuned"
+    elif study and study.trials and not any(trial.timing for trial in study.trials):
+        finding.status = Status.FAILED
+        finding.notes.append("No candidate passed.")
+    elif not finding.status:
+        finding.status = "untuned"
+        finding.notes.append("No search has been finished here.")
+    finding.study = study
+    if timed := entry or race:
+        try:
+            with plugin_code("sizing"):
+                finding.figures = _figures(op, timed, survey.peaks)
+        except AutotuneError as error:
+            finding.notes.append(str(error))
+            return finding
+        finding.config = Config.from_dict(timed.config)
+        finding.figures |= _comparisons(entry, race, finding.notes)
+        for tool, version in ((race.versions if race else {}) | timed.versions).items():
+            survey.versions[tool].add(version)
+    return finding
+
+
+def _is_current(race: Race, op: Op[Any], device: Device) -> bool:
+    try:
+        with plugin_code("planning"):
+            plan = op.plan(decode_problem(op, race.problem), device, Config.from_dict(race.config))
+            return fingerprint(op, plan) == race.source
+    except AutotuneError:
+        return False
+
+
+def _figures(op: Op[Any], timed: Entry | Race, peaks: Peaks | None) -> Figures:
+    if not 0 < timed.time_us < math.inf:
+        raise AutotuneError(f"Its stored time, {timed.time_us} µs, cannot be right.")
+    problem = decode_problem(op, timed.problem)
+    signature = op.tensors(problem)
+    return speed_figures(Case(timed.id, op, problem), timed.time_us, timed.spread_us, peaks) | {
+        "bytes": signature.bytes_read + signature.bytes_written,
+        "work": op.work(problem) if op.work else None,
+    }
+
+
+def _comparisons(entry: Entry | None, race: Race | None, notes: list[str]) -> Figures:
+    figures: Figures = {}
+    if entry:
+        default_us = entry.default_time_us
+        figures |= {"default_time_us": default_us, "error": entry.error}
+        figures["gain"] = default_us and default_us / entry.time_us
+    if race and race.peers_us:
+        ours: Entry | Race = race
+        if entry and entry.source != race.source:
+            ours = entry
+            notes.append("The peers were timed beside another config, and not beside this one.")
+        figures |= {"peers_us": race.peers_us, "raced_us": ours is race and race.time_us}
+        figures["speedup"] = ours.time_us and min(race.peers_us.values()) / ours.time_us
+    return figures

@@ -1,0 +1,84 @@
+"""What `bench --peers` last measured: a file for each device model. See docs/reports.md."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import filelock
+import msgspec
+
+from autotune.contract import Device, Value
+from autotune.store.codec import DamagedFile, StoreError
+from autotune.store.files import write_atomically
+from autotune.store.records import Microseconds, Peaks, builtin
+from autotune.store.store import Store, writing
+
+FORMAT = 1
+
+
+class Race(msgspec.Struct, frozen=True, kw_only=True):
+    """One config and its peers, timed side by side."""
+
+    id: str
+    op: str
+    problem: dict[str, Any]
+    config: dict[str, Value]
+    time_us: Microseconds
+    spread_us: Microseconds
+    peers_us: dict[str, Microseconds]
+    source: str
+    versions: dict[str, str]
+
+
+class Races(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    device: Device
+    peaks: Peaks | None = None
+    races: list[Race] = []
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def races_path(store: Store, device: Device) -> Path:
+    return store.folder / "peers" / store.path(device).name
+
+
+def load_races(store: Store) -> list[Races]:
+    """Those of every device. A file that cannot be read is left out, with a warning."""
+    found = []
+    for path in sorted((store.folder / "peers").glob("*.json")):
+        try:
+            found.append(_read(path))
+        except StoreError as error:
+            warnings.warn(f"{error}; carrying on without it", stacklevel=1)
+    return found
+
+
+def keep_race(store: Store, device: Device, peaks: Peaks, race: Race) -> None:
+    """Store `race` in place of any for the same problem."""
+    path = races_path(store, device)
+    with writing(path), filelock.FileLock(store.folder / "locks" / f"peers-{path.stem}"):
+        try:
+            earlier = _read(path).races if path.exists() else []
+        except DamagedFile as damage:
+            kept = path.replace(path.with_suffix(".damaged"))
+            warnings.warn(f"{damage}; it is kept as {kept.name}", stacklevel=1)
+            earlier = []
+        others = [one for one in earlier if (one.op, one.problem) != (race.op, race.problem)]
+        races = sorted([*others, race], key=lambda one: one.id)
+        document = Races(device=device, peaks=peaks, races=races)
+        write_atomically(path, msgspec.json.format(msgspec.json.encode(document, enc_hook=builtin)))
+
+
+def _read(path: Path) -> Races:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if (version := msgspec.json.decode(text, type=_Header).format) > FORMAT:
+            raise StoreError(f"{path} has format {version}, so it needs a newer autotune")
+        return msgspec.json.decode(text, type=Races)
+    except OSError as error:
+        raise StoreError(f"cannot read {path}: {error.strerror}") from error
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise DamagedFile(f"{path} is damaged: {error}") from error
