@@ -57,8 +57,8 @@ def read_catalogue(catalogue: Path | Sequence[Row], ops: Mapping[str, Op[Any]]) 
             if (first := numbers.setdefault(_folded(cases[-1].id), number)) != number:
                 raise UsageError(f"id: problems {first} and {number} have the same one")
         except UsageError as error:
-            name = next((row[key] for key in row if _folded(key) == "id"), None) or number
-            raise UsageError(f"{origin}: problem {name!r}: {error}") from None
+            name = next((str(row[key]).strip() for key in row if _folded(key) == "id"), "")
+            raise UsageError(f"{origin}: problem {name or number!r}: {error}") from None
     return cases
 
 
@@ -104,23 +104,28 @@ def _read_rows(path: Path) -> list[Row]:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MOST_CHARACTERS + 1)
-        if len(text) > MOST_CHARACTERS:
-            raise UsageError(f"a catalogue has at most {MOST_CHARACTERS:,} characters")
-        document = tomllib.loads(text)
     except OSError as error:
         raise UsageError(error.strerror) from None
     except UnicodeDecodeError:
         raise UsageError("this is not UTF-8 text; save it as UTF-8") from None
-    except UsageError:
-        raise
+    if len(text) > MOST_CHARACTERS:
+        raise UsageError(f"a catalogue has at most {MOST_CHARACTERS:,} characters")
+    try:
+        document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"this is not valid TOML: {error}") from None
+        raise UsageError(f"this is not valid TOML: {error}{_quoted_line(text, error)}") from None
     rows: list[Row] = []
     for key, tables in document.items():
         if _folded(key) != "problem" or not _is_tables(tables):
             raise UsageError(f"{key!r} is out of place: start each problem with [[problem]]")
         rows += tables
     return rows
+
+
+def _quoted_line(text: str, error: Exception) -> str:
+    """The line that a TOML error points at, with its invisible characters spelled out."""
+    place = re.search(r"\(at line (\d+),", str(error))
+    return ": " + repr(text.split("\n")[int(place[1]) - 1][:100]) if place else ""
 
 
 def _is_tables(value: object) -> bool:
