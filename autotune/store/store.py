@@ -34,9 +34,9 @@ class Store:
         return self.folder / "studies" / self.path(device).stem / (op or "")
 
     def read(self, device: Device, *, strict: bool = False) -> Results:
-        """The device's results. Unless `strict`, a damaged file counts as empty, with a warning."""
+        """The device's results. Unless `strict`, they are skimmed, and damage is only a warning."""
         try:
-            return self._read(device)
+            return self._read(device, skim=not strict)
         except DamagedFile as damage:
             if strict:
                 raise
@@ -62,10 +62,10 @@ class Store:
             yield results
             write_results(path, results)
 
-    def _read(self, device: Device) -> Results:
+    def _read(self, device: Device, skim: bool = False) -> Results:
         path = self.path(device)
         try:
-            return read_results(path)
+            return read_results(path, skim=skim)
         except StoreError as error:
             if isinstance(error.__cause__, FileNotFoundError | NotADirectoryError):
                 return Results(device=device)
