@@ -21,6 +21,7 @@ from autotune.store import (
     read_results,
     user_store,
     write_results,
+    writing,
 )
 from autotune.tuning.settings import Settings
 from autotune.tuning.verify import Standing, Status, standing, verify
@@ -99,7 +100,8 @@ def export_entries(
     registry, model = load_registry(), options.open_device(device).device
     ours = user_store().read(model, strict=True)
     ours.entries = _chosen(ours, registry, families)
-    target = _export_target(file, model)
+    with writing(file):
+        target = _export_target(file, model)
     _merge(target, ours, registry)
     write_results(file, target)
     show(f"Exported {_entries(len(ours.entries))} to {file}")

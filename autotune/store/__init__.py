@@ -2,7 +2,7 @@
 
 from autotune.store.codec import StoreError, entry_document, read_results
 from autotune.store.records import Entry, Peaks, Results, fingerprint, problem_fields
-from autotune.store.store import Store, shipped_store, user_store, write_results
+from autotune.store.store import Store, shipped_store, user_store, write_results, writing
 
 __all__ = [
     "Entry",
@@ -17,4 +17,5 @@ __all__ = [
     "shipped_store",
     "user_store",
     "write_results",
+    "writing",
 ]

@@ -11,7 +11,15 @@ from typing import Any, Self
 import filelock
 
 from autotune.backends.protocol import Backend
-from autotune.contract import AutotuneError, CompileError, Config, DeviceError, Plan, Signature
+from autotune.contract import (
+    AutotuneError,
+    CompileError,
+    Config,
+    DeviceError,
+    Plan,
+    Signature,
+    UsageError,
+)
 from autotune.store import Peaks
 from autotune.tuning.checker import WrongResult
 from autotune.tuning.compile_pool import CompilePool
@@ -47,6 +55,8 @@ class Lab:
     """Compiles, checks and times candidates, allowing each step `timeout` seconds."""
 
     def __init__(self, backend: Backend, timeout: float) -> None:
+        if not timeout > 0:
+            raise UsageError(f"timeout must be a positive number of seconds, not {timeout}")
         self.backend = backend
         self.compilers = CompilePool(backend.compiler, timeout)
         self._timeout = timeout

@@ -106,6 +106,13 @@ def test_verify_fails_a_winner_that_has_gone_wrong(backend):
     assert re.search(r"c +float32 +1000 +current +loop fault=sound +2\.50 +[\d.,]+", done.stdout)
 
 
+def test_a_bad_timeout_or_export_path_gets_a_message(tmp_path):
+    with pytest.raises(UsageError, match="timeout must be a positive number"):
+        cache("verify", "--timeout", "nan")
+    with pytest.raises(StoreError, match=r"cannot write .*too long"):
+        cache("export", tmp_path / ("x" * 300))
+
+
 def test_a_damaged_file_is_neither_verified_nor_exported(cpu, tmp_path):
     user_store().path(cpu).write_text("{")
     for command in (["verify"], ["export", tmp_path / "out.json"]):
