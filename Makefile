@@ -24,5 +24,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*$(CUDA)]'
+	$(BIN)/python -m pip install --quiet --editable '.[$*,report,cluster$(CUDA)]'
 	touch $@

@@ -5,7 +5,8 @@ import warnings
 
 import typer
 
-from autotune.cli import bench, cache, check, doctor, listing, new, replay, run
+from autotune.cli import bench, cache, check, doctor, listing, new, replay, report, run
+from autotune.cli.devices import each_model
 from autotune.cli.output import complain, tell
 from autotune.contract import AutotuneError, UsageError
 
@@ -17,10 +18,11 @@ app = typer.Typer(
     context_settings={"token_normalize_func": str.lower, "help_option_names": ["-h", "--help"]},
 )
 app.command("run")(run.run)
-app.command("list")(listing.list_families)
-app.command("bench")(bench.bench)
-app.command("check")(check.check)
+app.command("list")(each_model(listing.list_families))
+app.command("bench")(each_model(bench.bench))
+app.command("check")(each_model(check.check))
 app.add_typer(cache.app, name="cache")
+app.command("report")(report.report)
 app.command("replay")(replay.replay)
 app.command("new")(new.new)
 app.command("doctor")(doctor.doctor)

@@ -11,7 +11,6 @@ import typer
 
 from autotune.backends.protocol import Backend
 from autotune.cli import options
-from autotune.cli.devices import each_model
 from autotune.cli.output import complain, show, show_json, tell
 from autotune.contract import AutotuneError, Device
 from autotune.reports.baseline import is_slower, read_baseline
@@ -30,7 +29,6 @@ _COMPARE_HELP = "Exit 1 if a problem is slower than in this output of `bench --j
 _SECOND_CHANCES = 2
 
 
-@each_model
 def bench(
     families: options.Families = None,
     problem: options.Problems = None,

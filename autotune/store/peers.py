@@ -1,6 +1,8 @@
 """What `bench --peers` last measured: a file for each device model. See docs/reports.md."""
 
 import warnings
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -58,18 +60,30 @@ def load_races(store: Store) -> list[Races]:
 
 def keep_race(store: Store, device: Device, peaks: Peaks, race: Race) -> None:
     """Store `race` in place of any for the same problem."""
+    with _update(store, device) as held:
+        others = [one for one in held.races if (one.op, one.problem) != (race.op, race.problem)]
+        held.peaks, held.races = peaks, sorted([*others, race], key=lambda one: one.id)
+
+
+def drop_races(store: Store, device: Device, ops: Container[str] | None) -> None:
+    """Forget those of some ops, or with None all of them."""
+    if races_path(store, device).exists():
+        with _update(store, device) as held:
+            held.races = [race for race in held.races if ops is not None and race.op not in ops]
+
+
+@contextmanager
+def _update(store: Store, device: Device) -> Iterator[Races]:
     path = races_path(store, device)
     with writing(path), filelock.FileLock(store.folder / "locks" / f"peers-{path.stem}"):
         try:
-            earlier = _read(path).races if path.exists() else []
+            held = _read(path) if path.exists() else Races(device=device)
         except DamagedFile as damage:
             kept = path.replace(path.with_suffix(".damaged"))
             warnings.warn(f"{damage}; it is kept as {kept.name}", stacklevel=1)
-            earlier = []
-        others = [one for one in earlier if (one.op, one.problem) != (race.op, race.problem)]
-        races = sorted([*others, race], key=lambda one: one.id)
-        document = Races(device=device, peaks=peaks, races=races)
-        write_atomically(path, msgspec.json.format(msgspec.json.encode(document, enc_hook=builtin)))
+            held = Races(device=device)
+        yield held
+        write_atomically(path, msgspec.json.format(msgspec.json.encode(held, enc_hook=builtin)))
 
 
 def _read(path: Path) -> Races:
