@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ from autotune.contract import (
     UsageError,
 )
 from autotune.contract.blame import blame
+from autotune.contract.declarations import require_signature
 from autotune.contract.names import match_name
 from autotune.tuning.checker import WrongResult
 from autotune.tuning.compile_pool import CompilePool
@@ -31,6 +33,7 @@ from autotune.tuning.trial import Outcome
 from autotune.tuning.worker import Worker, WorkerTimeout
 
 TIMEOUT = 60.0
+_MOST_CRASHES = 4  # of one algorithm, since each costs a new worker
 
 
 @dataclass(frozen=True)
@@ -107,9 +110,12 @@ class _Paper:
             exam.compilers.submit(kernel)
 
     def sit(self) -> Report:
-        endless: set[str] = set()
+        crashes: Counter[str] = Counter()
+        skipped: Counter[str] = Counter()
         for run in self._runs:
-            if run.config.algorithm in endless:
+            algorithm = run.config.algorithm
+            if crashes[algorithm] >= _MOST_CRASHES:
+                skipped[algorithm] += 1
                 continue
             self._report.runs += 1
             try:
@@ -120,10 +126,12 @@ class _Paper:
                 self._fail(Outcome.WRONG, str(error), run)
             except WorkerTimeout as error:
                 self._fail(Outcome.TIMED_OUT, str(error), run)
-                endless.add(run.config.algorithm)
-                self._report.untested.append(f"the rest of {run.config.algorithm}, as it timed out")
+                crashes[algorithm] = _MOST_CRASHES
             except AutotuneError as error:
                 self._fail(Outcome.CRASHED, str(error), run)
+                crashes[algorithm] += 1
+        for algorithm, count in skipped.items():
+            self._report.untested.append(f"{count} more runs of {algorithm}, after its failures")
         return self._report
 
     def _prepare(self, numbers: list[int]) -> dict[int, Config]:
@@ -132,6 +140,7 @@ class _Paper:
         for number in numbers:
             problem = self._samples[number]
             try:
+                require_signature(op.tensors(problem))
                 tolerance = op.check(problem) if op.check else Tolerance()
                 self._fixtures[number] = make_fixture(op, problem, self._exam.seed), tolerance
                 defaults[number] = op.default_config(problem, self._exam.backend.device)

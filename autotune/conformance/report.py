@@ -3,6 +3,8 @@
 import textwrap
 from dataclasses import dataclass, field
 
+_COMMANDS_SHOWN = 3  # for one reason on one sample
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -25,7 +27,7 @@ class Report:
 
     def __str__(self) -> str:
         verdict = f"{len(self.failures)} failed" if self.failures else "passed"
-        lines = [f"{self.op}: {verdict} ({self.runs} runs of {self.kernels} kernels)"]
+        lines = [f"{self.op}: {verdict} (runs: {self.runs}, kernels: {self.kernels})"]
         lines += [f"  not tested: {what}" for what in self.untested]
         alike: dict[tuple[str, str], list[Failure]] = {}
         for failure in self.failures:
@@ -34,5 +36,8 @@ class Report:
             lines += ["", textwrap.indent(f"{outcome}: {reason}", "  ")]
             for problem in dict.fromkeys(failure.problem for failure in failures):
                 lines += [f"    on {problem}"] if problem else []
-                lines += [f"      {f.command}" for f in failures if f.problem == problem]
+                commands = [f.command for f in failures if f.problem == problem]
+                lines += [f"      {command}" for command in commands[:_COMMANDS_SHOWN]]
+                if more := commands[_COMMANDS_SHOWN:]:
+                    lines.append(f"      and {len(more)} more alike, which --json lists")
         return "\n".join(lines)

@@ -10,6 +10,7 @@ from typing import Any
 
 from autotune.contract import WIDEST_ALIGNMENT, Config, Device, Op, Plan, Rejected, Value
 from autotune.contract.blame import blame
+from autotune.contract.declarations import require_launches
 
 _DRAWS = 256  # configs planned for each algorithm, sample and alignment
 _FREE_RUNS = 8  # for each of those too, among the configs that need no further compile
@@ -50,7 +51,7 @@ class Spread:
         try:
             plan = self._op.plan(self._samples[sample], device, config)
             _kernels(plan)  # reads the source, which may be missing
-            hash(plan)  # as a search does, which fails if a launch holds a list
+            require_launches(plan)
         except Rejected:
             return None
         except Exception as error:

@@ -40,6 +40,17 @@ def raising(problem, *args, **kwargs):
     return problem.n // 0
 
 
+def odd_tensors(shape=(1,), dtype="float32", **scalars):
+    return lambda problem: Signature({}, {"y": Tensor(shape, dtype)}, scalars)
+
+
+def odd_plan(**changes):
+    def changed(problem, device, bug):
+        return Plan([replace(plan(problem, device, bug).launches[0], **changes)])
+
+    return changed
+
+
 KERNEL_BUGS = [
     *("none", "wrong_value", "unwritten", "overrun", "modified_input", "ignores_alignment"),
     *("last_bit_varies", "missing_barrier", "shared_overrun", "shared_unwritten", "stray_read"),
@@ -57,6 +68,12 @@ def autotune_families():
         op("choosy", "none", "overrun", plan=choosy),
         op("plan_raises", "none", plan=raising),
         op("reference_raises", "none", reference=raising),
+        op("plan_forgets", "none", plan=lambda problem, device, bug: None),
+        op("float_grid", "none", plan=odd_plan(grid=1.0)),
+        op("list_args", "none", plan=odd_plan(args=["x", "y", 7])),
+        op("bare_shape", "none", tensors=odd_tensors(7)),
+        op("c_dtype", "none", tensors=odd_tensors(dtype="float")),
+        op("python_scalar", "none", tensors=odd_tensors(a=2.0)),
         op("no_samples", "none", samples=()),
     ]
     return [autotune.Family("buggy", ops)]

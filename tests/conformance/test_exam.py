@@ -58,6 +58,12 @@ def test_a_right_kernel_passes_on_each_sample_at_both_alignments(examine, backen
         ("undeclared", r"did not compile: (?s:.*)bugs\.cu[:(]21\b"),
         ("plan_raises", r"buggy_plugin\.py:\d+: ZeroDivisionError"),
         ("reference_raises", "the reference raised .*ZeroDivisionError"),
+        ("plan_forgets", "must return a Plan"),
+        ("float_grid", "must be ints"),
+        ("list_args", "args must be a tuple"),
+        ("bare_shape", "shape of y must be a tuple"),
+        ("c_dtype", "dtype of y must be one of float32"),
+        ("python_scalar", "a must be a NumPy scalar"),
         ("no_samples", "no samples"),
     ],
 )
@@ -86,7 +92,7 @@ def test_the_cpu_finds_what_a_gpu_may_let_pass(examine, op, finding):
     assert not examine("none").failures
 
 
-def test_an_endless_algorithm_costs_one_timeout(examine):
+def test_an_endless_algorithm_costs_one_timeout():
     families = load_registry([PLUGIN]).select(["buggy"])
     with Exam(open_backend("cpu"), 0, [PLUGIN]) as exam:
         [report] = reports = [*exam.reports(families, Focus("none"))]
@@ -94,6 +100,7 @@ def test_an_endless_algorithm_costs_one_timeout(examine):
         exam.timeout = 1  # now that the worker has compiled what it needs itself
         reports += exam.reports(families, Focus("endless"))
     assert [failure.outcome for failure in reports[1].failures] == ["timed out"]
+    assert reports[1].untested == ["3 more runs of staged, after its failures"]
 
 
 def test_what_no_sample_reaches_is_listed(examine):

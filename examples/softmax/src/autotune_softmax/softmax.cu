@@ -16,23 +16,22 @@ struct Total {
   float top, sum;
 };
 
-__device__ Total merge(Total a, Total b) {
-  const float top = fmaxf(a.top, b.top);
-  return {top, a.sum * expf(a.top - top) + b.sum * expf(b.top - top)};
+// Every thread gets the result for the whole block.
+template <class Combine>
+__device__ float reduce_block(float value, Combine combine) {
+  __shared__ float warps[THREADS / 32];
+  for (int flip = 16; flip; flip /= 2) value = combine(value, __shfl_xor_sync(~0u, value, flip));
+  if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = value;
+  __syncthreads();
+  value = warps[0];
+  for (int warp = 1; warp < THREADS / 32; ++warp) value = combine(value, warps[warp]);
+  return value;
 }
 
-// Every thread gets the total of the whole block.
-__device__ Total merge_block(Total total) {
-  __shared__ Total warps[THREADS / 32];
-  for (int flip = 16; flip; flip /= 2) {
-    const float top = __shfl_xor_sync(~0u, total.top, flip);
-    total = merge(total, {top, __shfl_xor_sync(~0u, total.sum, flip)});
-  }
-  if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = total;
-  __syncthreads();
-  total = warps[0];
-  for (int warp = 1; warp < THREADS / 32; ++warp) total = merge(total, warps[warp]);
-  return total;
+__device__ Total merge_block(Total mine) {
+  const float top = reduce_block(mine.top, [](float a, float b) { return fmaxf(a, b); });
+  const float sum = mine.sum * expf(mine.top - top);
+  return {top, reduce_block(sum, [](float a, float b) { return a + b; })};
 }
 
 // Calls `visit(offset, values)` for each of this thread's vectors.
@@ -48,10 +47,10 @@ __device__ void for_each_vector(const ELEMENT* x, int columns, Visit visit) {
 __device__ Total scan(const ELEMENT* x, int columns) {
   Total total = {-FLT_MAX, 0};
   for_each_vector(x, columns, [&](size_t, auto values) {
-    Total next = {total.top, 0};
-    for (int i = 0; i < VECTOR; ++i) next.top = fmaxf(next.top, values[i]);
-    for (int i = 0; i < VECTOR; ++i) next.sum += expf(values[i] - next.top);
-    total = merge(total, next);
+    float top = total.top;
+    for (int i = 0; i < VECTOR; ++i) top = fmaxf(top, values[i]);
+    total = {top, total.sum * expf(total.top - top)};
+    for (int i = 0; i < VECTOR; ++i) total.sum += expf(values[i] - top);
   });
   return merge_block(total);
 }
