@@ -2,9 +2,8 @@
 //
 // A thread keeps the filters of VECTOR channels in registers and computes ROWS by COLUMNS outputs.
 // It reads and widens each input under them once, and feeds it to every output with a tap there.
-// A block is CHANNELS deep, and DOWN by ACROSS such threads. If STAGED, it first copies its patch
-// of input to shared memory, COPY_VECTOR at a time, so that all of its reads are in flight
-// together.
+// A block is CHANNELS deep, and DOWN by ACROSS such threads. It first copies its patch of input to
+// shared memory, COPY_VECTOR at a time, so that all of its reads are in flight together.
 //
 // With a dilation, a block takes outputs that lie `gap` apart. Their inputs then lie one dilation
 // apart, and on that lattice the filter is dense.
@@ -36,7 +35,6 @@ constexpr int patch_width = axis_of(window(1)).span(ACROSS * COLUMNS);
 constexpr int filter_pitch = CHANNELS + 4;
 
 using Sums = Vector<Sum, VECTOR>;
-using Elements = Vector<Element, VECTOR>;
 
 // After each thread's columns come SKEW spare elements, which keep a warp's reads in distinct
 // banks.
@@ -100,7 +98,7 @@ __device__ __forceinline__ void fetch_filters(Sum* filters, const Element* weigh
 extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
     conv_depthwise(Operands operands, Shape shape, Tiles tiles) {
   constexpr Axis down = axis_of(window(0)), across = axis_of(window(1));
-  Sum* filters = shared_at<Sum>(STAGED ? patch_height * patch_pitch * sizeof(Element) : 0);
+  Sum* filters = shared_at<Sum>(patch_height * patch_pitch * sizeof(Element));
   const int* in_size = transposed ? shape.out_size : shape.in_size;
   const int* out_size = transposed ? shape.in_size : shape.out_size;
 
@@ -116,9 +114,9 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
       left * across.stride - across.padding, in_size[0], in_size[1]};
 
   await_operands(operands, shape);
-  if (STAGED) fetch_patch(input, channels);
+  fetch_patch(input, channels);
   fetch_filters(filters, operands.right + Index(first_channel) * taps, channels);
-  if (STAGED) await_copies();
+  await_copies();
   __syncthreads();
 
   const int channel = threadIdx.x % lanes * VECTOR;
@@ -133,17 +131,7 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
     filter[tap] = load<VECTOR>(filters + tap * filter_pitch + channel);
   }
 
-  const int window_row = first_row * down.step, window_column = first_column * across.step;
-  const Element* staged = patch_at(window_row, window_column, channel);
-  const Index unstaged = input.offset(window_row, window_column, channel);
-  const auto read = [&](int row, int column) -> Elements {
-    if (STAGED) return load<VECTOR>(staged + row * patch_pitch + column_offset(column));
-    const Index offset =
-        unstaged + row * input.row_pitch() + Index(column) * across.dilation * in_channels;
-    const bool inside = input.has(window_row + row, window_column + column);
-    return inside ? load<VECTOR>(input.data + offset) : Elements{};
-  };
-
+  const Element* mine = patch_at(first_row * down.step, first_column * across.step, channel);
   Sums sums[ROWS][COLUMNS] = {};
   const Epilogue<VECTOR> epilogue(operands, first_channel + channel);
   const Index pixel = (image * out_size[0] + y) * out_size[1] + x;
@@ -161,7 +149,8 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
   for (int row = 0; row < down.span(ROWS); ++row) {
 #pragma unroll
     for (int column = 0; column < across.span(COLUMNS); ++column) {
-      const Sums value = convert<Sum>(read(row, column));
+      const Sums value =
+          convert<Sum>(load<VECTOR>(mine + row * patch_pitch + column_offset(column)));
 #pragma unroll
       for (int output = 0; output < ROWS * COLUMNS; ++output) {
         const int r = output / COLUMNS, c = output % COLUMNS;
@@ -172,12 +161,8 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
           sums[r][c][v] += value[v] * filter[i * across.kernel + j][v];
       }
     }
-    // Writing a finished row frees its registers, but no global read could move above the write.
+    // Writing a row as soon as it is finished frees its registers.
     const int past_first = row - (down.kernel - 1);
-    if (STAGED && past_first >= 0 && past_first % down.step == 0) write(past_first / down.step);
-  }
-#pragma unroll
-  for (int r = 0; r < ROWS; ++r) {
-    if (!STAGED) write(r);
+    if (past_first >= 0 && past_first % down.step == 0) write(past_first / down.step);
   }
 }

@@ -21,7 +21,6 @@ def plan(
     depth: int,
     across: int,
     threads: int,
-    staged: bool,
 ) -> Plan:
     """A block has at most `depth` bytes of each pixel, and at most `threads` threads."""
     require(conv.is_depthwise and len(conv.size) <= 2, "it is not depthwise over one or two axes")
@@ -33,7 +32,7 @@ def plan(
     require(copy_vector % vector == 0, "the vector does not suit the channels or the alignment")
     require(vector >= min(copy_vector, 2) or conv.taps > 25, "the vector is needlessly narrow")
     step_y, step_x = (s // common for s, common in zip(layout.stride, layout.common, strict=True))
-    live_rows = min(rows, ceil_div(layout.kernel_size[0], step_y)) if staged else rows
+    live_rows = min(rows, ceil_div(layout.kernel_size[0], step_y))
     registers = vector * (conv.taps + live_rows * columns)
     require(registers <= _MOST_REGISTERS, "the filters and sums do not fit in registers")
     require(vector * conv.taps * rows * columns <= _MOST_PRODUCTS, "there is too much to unroll")
@@ -65,20 +64,37 @@ def plan(
         CHANNELS=channels,
         DOWN=down,
         ACROSS=across,
-        STAGED=staged,
         COPY_VECTOR=copy_vector,
         SKEW=skew // layout.itemsize,
         RESIDENT=max(512 // threads, 1) if registers <= 96 else 1,
     )
     blocks = conv.batch * tiles_y * tiles_x * ceil_div(conv.in_channels, channels)
     args = layout.operands, layout.shape, layout.tiles(conv.batch, tiles_y, tiles_x)
-    shared_bytes = patch_bytes * staged + conv.taps * (channels + 4) * 4
+    shared_bytes = patch_bytes + conv.taps * (channels + 4) * 4
     return Plan([Launch(kernel, blocks, block, args, shared_bytes, overlap=True)])
 
 
 def default(conv: Conv, device: Device) -> Iterator[Config]:
-    for vector in (2, 1):
-        yield Config("depthwise", vector=vector)
+    # Small tiles keep memory busiest. Large ones save instructions, which 16-bit types run short of.
+    small = [
+        (2, 4, 2, 128, 4, 128),
+        (4, 4, 2, 256, 4, 256),
+        (2, 2, 2, 128, 8, 128),
+        (2, 6, 2, 64, 8, 128),
+    ]
+    large = [
+        (2, 6, 3, 128, 4, 256),
+        (2, 8, 3, 64, 4, 128),
+        (2, 4, 2, 64, 4, 128),
+        (2, 6, 2, 64, 8, 256),
+    ]
+    if conv.taps > 9:
+        large[:2] = large[1::-1]
+    bound_by_memory = conv.input.itemsize == 4 or max(conv.stride) > 1
+    strided = [(4, 2, 3, 256, 2, 128), (4, 2, 4, 128, 4, 256)]
+    for values in (small + strided + large) if bound_by_memory else (large + small + strided):
+        yield Config("depthwise", **dict(zip(ALGORITHM.space, values, strict=True)))
+    yield Config("depthwise", vector=1)
 
 
 def _block_channels(layout: Layout, channels: int, depth: int) -> int:
@@ -104,6 +120,5 @@ ALGORITHM = Algorithm(
         "depth": (128, 64, 256),
         "across": (4, 2, 6, 8),
         "threads": (128, 256),
-        "staged": (True, False),
     },
 )

@@ -24,20 +24,33 @@ __device__ __forceinline__ Place pinned(Place place) {
 }
 
 // One factor's slice, which lies in shared memory the way round that it lies in global memory.
-template <class Factor, int lines, int vector>
+template <class Factor, int lines, int vector, bool is_left>
 struct Slice {
   static constexpr bool along_depth = Factor::runs_along_depth;
   static constexpr int height = along_depth ? lines : slice_terms;
   static constexpr int width = along_depth ? slice_terms : lines;
-  // The padding puts the rows that a warp reads together in different banks.
-  static constexpr int pitch = width + (along_depth ? 16 / sizeof(Element) : 8);
-  static constexpr int bytes = height * pitch * sizeof(Element);
+  static constexpr int row_bytes = width * sizeof(Element), bytes = height * row_bytes;
   static constexpr int rows_a_turn = threads / (width / vector);
   static constexpr int turns = ceil_div(height, rows_a_turn);
 
   const Factor& factor;
   const int row = threadIdx.x / (width / vector), column = threadIdx.x % (width / vector) * vector;
   Place places[along_depth ? turns : 1];
+
+  // The byte of an element. Pieces of a row trade places by the row's number, so that the rows that
+  // a warp reads together are in different banks. Padding would do that too, but it slows copies.
+  static __device__ __forceinline__ unsigned byte_of(unsigned row, unsigned column) {
+    constexpr int piece = along_depth || sizeof(Element) == 2 ? 16 : 32;
+    constexpr int pieces = (row_bytes < 128 ? row_bytes : 128) / piece;
+    const unsigned turn = row / ceil_div(128, row_bytes) % pieces;
+    return row * row_bytes + (column * sizeof(Element) ^ turn * piece);
+  }
+
+  // The element some rows and columns on from `byte`, for steps whose addition never carries.
+  static __device__ __forceinline__ Element* beyond(unsigned byte, int rows, int columns) {
+    const unsigned step = byte_of(rows, columns);
+    return shared_at<Element>(byte ^ step % 128) + step / 128 * (128 / sizeof(Element));
+  }
 
   // Lines past the product's edge repeat earlier ones. Their sums are never written.
   __device__ __forceinline__ Slice(const Factor& factor, Index first, Index count)
@@ -54,8 +67,7 @@ struct Slice {
 
   __device__ __forceinline__ void fetch(unsigned slice, Index first, Index end) const {
     if (height < rows_a_turn && row >= height) return;
-    Element* to =
-        shared_at<Element>(opaque<unsigned>(slice + (row * pitch + column) * sizeof(Element)));
+    const unsigned to = opaque(slice + byte_of(row, column));
     Place term;
 #pragma unroll
     for (int turn = 0; turn < turns; ++turn) {
@@ -63,33 +75,39 @@ struct Slice {
       if (turn == 0 || !along_depth) term = pinned(factor.term(k));
       const Place& line = places[along_depth ? turn : 0];
       const bool in_depth = Product::depth_multiple % slice_terms == 0 || k < end;
-      copy_async<vector>(to + turn * rows_a_turn * pitch,
+      copy_async<vector>(beyond(to, turn * rows_a_turn, 0),
                          factor.data + Index(line.offset + term.offset),
                          in_depth & factor.has(line, term));
     }
   }
 
   // Where this lane starts to read the fragments from a line and a term on.
-  static __device__ __forceinline__ const Element* origin(unsigned slice, int line, int k) {
+  static __device__ __forceinline__ unsigned origin(unsigned slice, int line, int k) {
     const int lane = lane_index();
-    const int offset = along_depth ? (line + lane % 16) * pitch + k + lane / 16 * (step_terms / 2)
-                       : sizeof(Element) == 2
-                           ? (k + lane / 16 * 8 + lane % 8) * pitch + line + (lane & 8)
-                           : (k + lane % 4) * pitch + line + lane / 4;
-    return shared_at<Element>(opaque<unsigned>(slice + offset * sizeof(Element)));
+    const Quarter part = quarter<is_left>(lane / 8);
+    const unsigned byte = along_depth ? byte_of(line + part.line + lane % 8, k + part.term)
+                          : sizeof(Element) == 2
+                              ? byte_of(k + part.term + lane % 8, line + part.line)
+                              : byte_of(k + lane % 4, line + lane / 4);
+    return opaque(slice + byte);
   }
 
   // 16 lines by one step of terms.
-  static __device__ __forceinline__ LeftFragment fragment(const Element* origin, int line, int k) {
-    if (along_depth) return load_matrices(origin + line * pitch + k);
-    if (sizeof(Element) == 2) return load_matrices<true>(origin + k * pitch + line);
-    const unsigned* words = reinterpret_cast<const unsigned*>(origin + k * pitch + line);
-    return {words[0], words[8], words[4 * pitch], words[4 * pitch + 8]};
+  static __device__ __forceinline__ Vector<unsigned, 4> fragment(unsigned origin, int line, int k) {
+    if (along_depth) return load_matrices(beyond(origin, line, k));
+    if (sizeof(Element) == 2) return load_matrices<true>(beyond(origin, k, line));
+    Vector<unsigned, 4> words;
+#pragma unroll
+    for (int w = 0; w < 4; ++w) {
+      const Quarter part = quarter<is_left>(w);
+      words[w] = *reinterpret_cast<unsigned*>(beyond(origin, k + part.term, line + part.line));
+    }
+    return words;
   }
 };
 
-using LeftSlice = Slice<decltype(Product::left), TILE_M, LEFT_VECTOR>;
-using RightSlice = Slice<decltype(Product::right), TILE_N, RIGHT_VECTOR>;
+using LeftSlice = Slice<decltype(Product::left), TILE_M, LEFT_VECTOR, true>;
+using RightSlice = Slice<decltype(Product::right), TILE_N, RIGHT_VECTOR, false>;
 using Tile = WarpTile<warp_rows / 16, warp_columns / 8>;
 
 struct Warp {
@@ -100,8 +118,8 @@ struct Warp {
 
   __device__ __forceinline__ void multiply(Tile& tile, unsigned stage) const {
     const int first = team * STEPS * step_terms;
-    const Element* left = LeftSlice::origin(stage, row, first);
-    const Element* right = RightSlice::origin(stage + LeftSlice::bytes, column, first);
+    const unsigned left = LeftSlice::origin(stage, row, first);
+    const unsigned right = RightSlice::origin(stage + LeftSlice::bytes, column, first);
     tile.add<STEPS>([&](int step, Tile::Lefts& lefts, Tile::Rights& rights) {
 #pragma unroll
       for (int i = 0; i < warp_rows / 16; ++i) {
@@ -219,5 +237,5 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
   warp.lay_out(tile, sums);
   CLUSTER > 1 ? sync_cluster() : __syncthreads();
   write_tile(operands, partials, product, row, column, terms, sums);
-  if (CLUSTER > 1) sync_cluster();
+  if (CLUSTER > 1) leave_cluster();
 }

@@ -129,7 +129,7 @@ def _slice_bytes(
     height, width = (lines, terms) if along_depth else (terms, lines)
     require(width <= vector * threads, "a row of a slice has more copies than there are threads")
     require(height * width <= _MOST_COPIES * vector * threads, "a thread has too many copies")
-    return height * (width * layout.itemsize + (16 if along_depth else 8 * layout.itemsize))
+    return height * width * layout.itemsize
 
 
 def algorithm(long_reduction: bool = False) -> Algorithm:

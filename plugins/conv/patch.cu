@@ -134,7 +134,8 @@ __device__ __forceinline__ void multiply(Tile& tile, unsigned patch) {
   const int lane_pixel = threadIdx.x / 32 * warp_pixels + (whole_rows ? lane % 16 : lane / 4);
   const int lane_word = whole_rows ? lane / 16 * 4 : lane % 4, last_lane_word = whole_rows ? 4 : 3;
   const unsigned* window = words_at(patch + window_offset(lane_pixel) + lane_word);
-  const unsigned* filters = words_at(lane % 16 * filter_pitch + lane / 16 * 4);
+  const Quarter part = quarter<false>(lane / 8);
+  const unsigned* filters = words_at((part.line + lane % 8) * filter_pitch + part.term / per_word);
 
   const auto at = [&](int pixel, int word, bool last) {
     // Where all lanes' words are consecutive in the patch, the offset is a constant.

@@ -68,10 +68,20 @@ struct WarpTile {
   }
 };
 
-// Two right fragments from 16 columns that were read as a left fragment's 16 rows.
+// Factors are read 16 lines by one step at a time, as four words: a left fragment, or two right
+// ones.
+struct Quarter {
+  int line, term;
+};
+
+template <bool is_left>
+__device__ __forceinline__ Quarter quarter(int word) {
+  return {(is_left ? word % 2 : word / 2) * 8, (is_left ? word / 2 : word % 2) * (step_terms / 2)};
+}
+
 template <int columns>
 __device__ __forceinline__ void set_pair(RightFragment (&rights)[columns], int pair,
-                                         const LeftFragment& words) {
-  rights[2 * pair] = {words[0], words[2]};
-  rights[2 * pair + 1] = {words[1], words[3]};
+                                         const Vector<unsigned, 4>& words) {
+  rights[2 * pair] = {words[0], words[1]};
+  rights[2 * pair + 1] = {words[2], words[3]};
 }

@@ -4,12 +4,26 @@
 
 namespace autotune {
 
-// A barrier over the cluster. A block must not end while another may still read its shared memory.
+// A barrier over the cluster, after which each block sees what the others wrote to their own shared
+// memory.
 __device__ __forceinline__ void sync_cluster() {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+  // A full release would also wait for global memory.
+  asm volatile(
+      "fence.release.sync_restrict::shared::cta.cluster;"
+      "barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::
+          : "memory");
+#elif __CUDA_ARCH__ >= 900
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 #else
   __syncthreads();
+#endif
+}
+
+// Keeps this block's shared memory alive until the others have used what they read from it.
+__device__ __forceinline__ void leave_cluster() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 #endif
 }
 

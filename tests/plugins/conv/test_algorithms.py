@@ -1,0 +1,112 @@
+"""What each algorithm must do that small random problems would not show."""
+
+import dataclasses
+
+import pytest
+
+from autotune import Config, Device
+from autotune.backends.binaries import build
+from autotune.backends.program import Program
+from autotune.catalogue import pick, read_catalogue, vary
+from autotune.plugins.conv import autotune_families, layout, ops
+from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient
+from autotune.tuning.checker import Checker
+from autotune.tuning.compare import Comparer
+from autotune.tuning.fixture import make_fixture
+
+H100 = Device("H100", "sm_90", 132, 90, 227 * 1024, 50 << 20)
+(FAMILY,) = autotune_families()
+CATALOGUE = read_catalogue(FAMILY.catalog, {op.name: op for op in FAMILY.ops})
+OPS = {op.problem: op for op in FAMILY.ops}
+
+WINDOW = {"batch": 2, "size": (11, 9), "kernel_size": 3, "stride": 2, "padding": 1}
+DENSE = {**WINDOW, "in_channels": 24, "out_channels": 20}
+FUSED = {"bias": True, "residual": True, "activation": "gelu"}
+DEPTHWISE = Forward(**WINDOW, in_channels=8, out_channels=8, groups=8)
+NARROW = {"tile_m": 16, "tile_n": 16, "teams": 4, "steps": 2}
+
+
+def check(backend, problem, config):
+    op = OPS[type(problem)]
+    fixture = make_fixture(op, problem, seed=0)
+    plan = op.plan(problem, backend.device, config)
+    program = Program(backend, plan, fixture.signature)
+    return Checker(backend, Comparer(backend), fixture).check(program, plan)
+
+
+def name(value):
+    return value.algorithm if isinstance(value, Config) else value.name
+
+
+@pytest.mark.parametrize(
+    ("problem", "config"),
+    [
+        (Forward(**DENSE, **FUSED), Config("gemm", **NARROW, split=2)),
+        (DataGradient(**DENSE), Config("gemm", **NARROW)),
+        (WeightGradient(**DENSE), Config("direct")),
+        (Forward(**DENSE), Config("patch", pixels=16, tile_n=16)),
+        (DEPTHWISE, Config("depthwise", rows=2)),
+    ],
+    ids=name,
+)
+def test_wide_indices_give_the_same_bits(backend, monkeypatch, problem, config):
+    narrow = check(backend, problem, config)
+    monkeypatch.setattr(layout, "NARROW_LIMIT", 0)
+    layout.layout_of.cache_clear()
+    try:
+        assert check(backend, problem, config) == narrow
+    finally:
+        layout.layout_of.cache_clear()
+
+
+@pytest.mark.parametrize(
+    "config",
+    [Config("direct"), Config("direct", split=64), Config("gemm", **NARROW)]
+    + [Config("gemm", **NARROW, split=split) for split in (8, 32)],
+    ids=str,
+)
+def test_a_long_float32_sum_stays_accurate_and_repeatable(backend, config):
+    problem = WeightGradient(batch=8, size=(64, 64), in_channels=8, out_channels=8, kernel_size=1)
+    first = check(backend, problem, config)
+    assert first.error < 1.5e-6
+    assert check(backend, problem, config) == first
+
+
+def test_a_block_of_the_patch_kernel_takes_many_tiles(backend):
+    batch = 2 * backend.device.multiprocessors + 1
+    problem = Forward(batch=batch, size=(19, 20), in_channels=3, out_channels=24, kernel_size=5)
+    assert check(backend, problem, Config("patch", waves=1)).error < 1e-6
+
+
+@pytest.mark.parametrize("case", ["r2_128_128_k3", "stem_3_64_k7s2", "b7_336c_96px_k5"])
+def test_a_new_batch_or_image_size_needs_no_new_kernel(case):
+    problem = vary(pick(CATALOGUE, [case])[0], batch=32).problem
+    other = dataclasses.replace(problem, batch=45, size=(210, 190))
+    config = ops.FORWARD.default_config(problem, H100)
+    one, another = (ops.FORWARD.plan(p, H100, config).kernels for p in (problem, other))
+    assert one == another
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("batch", [1, 32])
+def test_no_catalogue_default_is_the_general_kernel(dtype, batch):
+    for case in CATALOGUE:
+        problem = vary(case, dtype=dtype, batch=batch).problem
+        assert case.op.default_config(problem, H100).algorithm != "direct"
+
+
+@pytest.mark.parametrize("case", ["r2_128_128_k3", "stem_3_64_k7s2", "b7_336c_96px_k5"])
+def test_defaults_do_not_spill(case):
+    pytest.importorskip("cuda.bindings")
+    from autotune.backends.cuda.nvrtc import Nvrtc
+
+    problem = vary(pick(CATALOGUE, [case])[0], batch=32).problem
+    plan = ops.FORWARD.plan(problem, H100, ops.FORWARD.default_config(problem, H100))
+    assert not any(build(Nvrtc(90), kernel).spilled_bytes for kernel in plan.kernels)
+
+
+def test_the_catalogues_groups():
+    counts = {"layers": 14, "resnet": 10, "small_channel": 4, "large": 2, "depthwise": 14}
+    assert {tag: len(pick(CATALOGUE, [tag])) for tag in counts} == counts
+    stem = CATALOGUE[0].problem
+    assert ops.FORWARD.work(stem).operations == 2 * 112 * 112 * 64 * 7 * 7 * 3
