@@ -21,4 +21,4 @@ conv3d_backward_weight = _3D.conv_backward_weight
 @autotune.hookimpl
 def autotune_families() -> list[autotune.Family]:
     catalog = Path(__file__).parents[2] / "catalog" / "conv.toml"
-    return [autotune.Family("conv", (ops.FORWARD, ops.DATA_GRADIENT, ops.WEIGHT_GRADIENT), catalog)]
+    return [autotune.Family("conv", ops.ALL, catalog)]

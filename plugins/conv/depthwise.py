@@ -74,8 +74,8 @@ def plan(
     return Plan([Launch(kernel, blocks, block, args, shared_bytes, overlap=True)])
 
 
-def default(conv: Conv, device: Device) -> Iterator[Config]:
-    # Small tiles keep memory busiest. Large ones save instructions, which 16-bit types run short of.
+def ranked(conv: Conv, device: Device) -> Iterator[Config]:
+    # Small tiles keep memory busiest. Large ones save the instructions that 16-bit types lack.
     small = [
         (2, 4, 2, 128, 4, 128),
         (4, 4, 2, 256, 4, 256),

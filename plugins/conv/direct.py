@@ -34,7 +34,7 @@ def plan(conv: Conv, device: Device, tile_m: int, tile_n: int, split: int) -> Pl
     return layout.merged(launch, split, device) if split > 1 else Plan([launch])
 
 
-def default(conv: Conv, device: Device) -> Iterator[Config]:
+def ranked(conv: Conv, device: Device) -> Iterator[Config]:
     layout = layout_of(conv)
     for tile_m, tile_n in ((4, 8), (4, 4), (1, 8), (4, 1), (1, 1)):
         useful = _useful_split(layout, device, tile_m, tile_n)

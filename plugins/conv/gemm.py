@@ -97,14 +97,41 @@ def plan(
     return layout.merged(launch, split, device) if merged else Plan([launch])
 
 
-def default(conv: Conv, device: Device) -> Iterator[Config]:
+def ranked(conv: Conv, device: Device) -> Iterator[Config]:
+    """A config for each tile and split, the likeliest first. Not all are accepted."""
     layout = layout_of(conv)
     splits = _LONG_SPLITS if isinstance(conv, WeightGradient) else _SPLITS
-    shapes = itertools.product((128, 64, 32, 16), (64, 32, 16), splits)
-    ranked = sorted(shapes, key=lambda s: abs(math.log((1 + _tiles(layout, *s[:2]) * s[2]) / 132)))
-    for tile_m, tile_n, split in ranked:
-        teams = 1 if tile_m * tile_n > 1024 else 4
-        yield Config("gemm", tile_m=tile_m, tile_n=tile_n, teams=teams, steps=2, split=split)
+    shapes = itertools.product(_TILES_M[:-1], _TILES_N, splits)
+    for tile_m, tile_n, split in sorted(shapes, key=lambda s: _cycles(conv, device, *s)):
+        teams = max(1024 // (tile_m * tile_n), 1)
+        warps = 8 if conv.dtype == "float32" and tile_m * tile_n > 8192 else 4
+        few_blocks = _tiles(layout, tile_m, tile_n) * split <= 2 * device.multiprocessors
+        narrow = layout.vector(math.gcd(conv.group_inputs, conv.group_outputs), device) < 4
+        shallow = layout.depth * layout.itemsize < 128 * teams * split
+        yield Config(
+            "gemm",
+            tile_m=tile_m,
+            tile_n=tile_n,
+            warps=warps,
+            teams=teams,
+            steps=2 if narrow or shallow else 4,
+            stages=4 if few_blocks and tile_m + tile_n < 192 else 3,
+            split=split,
+        )
+
+
+def _cycles(conv: Conv, device: Device, tile_m: int, tile_n: int, split: int) -> float:
+    """A rough time for the busiest multiprocessor. It only has to rank tiles and splits."""
+    layout = layout_of(conv)
+    blocks = ceil_div(
+        _tiles(layout, tile_m, tile_n) * layout.products * split, device.multiprocessors
+    )
+    slices = ceil_div(layout.depth * layout.itemsize, 128 * split)
+    multiplying = tile_m * tile_n / (7 if conv.dtype == "float32" else 20)
+    copying = (tile_m + tile_n) * 2.5
+    one_block = 700 + slices * (multiplying + copying) + tile_m * tile_n / 12
+    merging = 0 if split == 1 else 700 if split <= _LARGEST_CLUSTER else 2000 + 15 * split
+    return blocks * one_block + slices * 100 + merging
 
 
 def _tiles(layout: Layout, tile_m: int, tile_n: int) -> int:

@@ -1,9 +1,11 @@
 """The family's three ops: the forward pass and its two gradients."""
 
+import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
-from autotune import Config, Device, Op, Tolerance, Work
+from autotune import AutotuneError, Config, Device, Op, Tolerance, Work
 from autotune.plugins.conv import depthwise, direct, gemm, patch, peers, reference, samples
 from autotune.plugins.conv.problems import Conv, DataGradient, Forward, WeightGradient
 
@@ -14,14 +16,25 @@ _TOLERANCES = {
 
 
 def _default(conv: Conv, device: Device) -> Iterator[Config]:
+    """The few likeliest configs of each algorithm that suits the problem."""
+    shortlists = []
     if conv.is_depthwise:
         if not isinstance(conv, WeightGradient):
-            yield from depthwise.default(conv, device)
+            shortlists = [(depthwise.ranked, 8)]
     elif device.is_gpu:  # the host only imitates tensor cores
+        shortlists = [(gemm.ranked, 8)]
         if isinstance(conv, Forward):
-            yield from patch.default(conv, device)
-        yield from gemm.default(conv, device)
-    yield from direct.default(conv, device)
+            few_channels = conv.group_inputs <= (32 if conv.taps > 1 else 8)
+            shortlists.insert(0 if few_channels else 1, (patch.ranked, 4))
+
+    def accepted(config: Config) -> bool:
+        try:
+            return bool(_OPS[type(conv)].plan(conv, device, config))
+        except AutotuneError:
+            return False
+
+    for ranked, count in (*shortlists, (direct.ranked, 1)):
+        yield from itertools.islice(filter(accepted, ranked(conv, device)), count)
 
 
 def _check(conv: Conv) -> Tolerance:
@@ -77,3 +90,6 @@ WEIGHT_GRADIENT = Op(
     samples=samples.WEIGHT_GRADIENT,
     peers=peers.peers,
 )
+
+ALL: tuple[Op[Any], ...] = (FORWARD, DATA_GRADIENT, WEIGHT_GRADIENT)
+_OPS = {op.problem: op for op in ALL}

@@ -1,5 +1,6 @@
 """The few-channel algorithm, which keeps whole filters in shared memory. See patch.cu."""
 
+import math
 from collections.abc import Iterator
 
 from autotune import Algorithm, Config, Device, Launch, Plan, require
@@ -51,10 +52,18 @@ def plan(
     return Plan([Launch(kernel, (blocks, channel_tiles), 32 * warps, args, shared_bytes, True)])
 
 
-def default(conv: Conv, device: Device) -> Iterator[Config]:
-    if conv.group_inputs <= 8:
-        yield Config("patch", tile_n=32)
-        yield Config("patch", tile_n=16)
+def ranked(conv: Conv, device: Device) -> Iterator[Config]:
+    """The largest tiles that still fill the device, and then the rest. Not all are accepted."""
+    pixels = math.prod(conv.output.shape[:-1])
+
+    def shortfall(tile: tuple[int, int, int]) -> float:
+        warp_pixels, tile_n, _ = tile
+        blocks = pixels / (4 * warp_pixels) * conv.groups * ceil_div(conv.group_outputs, tile_n)
+        return max(1.4 * device.multiprocessors - blocks, 0)
+
+    tiles = (32, 64, 2), (32, 32, 4), (16, 64, 4), (16, 32, 4), (32, 16, 4), (16, 16, 4)
+    for warp_pixels, tile_n, waves in sorted(tiles, key=shortfall):
+        yield Config("patch", pixels=warp_pixels, tile_n=tile_n, waves=waves)
 
 
 ALGORITHM = Algorithm(
