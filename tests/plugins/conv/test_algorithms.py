@@ -81,7 +81,7 @@ def test_a_block_of_the_patch_kernel_takes_many_tiles(backend):
 @pytest.mark.parametrize("case", ["r2_128_128_k3", "stem_3_64_k7s2", "b7_336c_96px_k5"])
 def test_a_new_batch_or_image_size_needs_no_new_kernel(case):
     problem = vary(pick(CATALOGUE, [case])[0], batch=32).problem
-    other = dataclasses.replace(problem, batch=45, size=(210, 190))
+    other = dataclasses.replace(problem, batch=29, size=[size + 1 for size in problem.size])
     config = ops.FORWARD.default_config(problem, H100)
     one, another = (ops.FORWARD.plan(p, H100, config).kernels for p in (problem, other))
     assert one == another
