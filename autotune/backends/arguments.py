@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from autotune.contract import Argument, AutotuneError, Divisor
+from autotune.contract import Argument, AutotuneError, Divisor, TensorMap
+
+TENSOR_MAP_BYTES = 128
 
 _POINTER = np.dtype(np.uint64)
 _STRIDE = 64  # each argument starts as aligned as any CUDA type needs
@@ -16,7 +18,8 @@ _STRIDE = 64  # each argument starts as aligned as any CUDA type needs
 class ArgumentBlock:
     """The `void**` that a launch takes.
 
-    `slots` lists, for each named argument, a one-element view that sets it.
+    `slots` lists, for each named argument, a one-element view that sets it. `tensor_maps`
+    lists each map with its place in the block, and the back end adds a slot for it.
     """
 
     def __init__(
@@ -26,6 +29,7 @@ class ArgumentBlock:
             name: value.dtype for name, value in scalars.items()
         }
         self.slots: list[tuple[str, Any]] = []
+        self.tensor_maps: list[tuple[TensorMap, int]] = []
         dtypes = [self._dtype(arg) for arg in args]
         self.sizes = [dtype.itemsize for dtype in dtypes]
 
@@ -59,6 +63,9 @@ class ArgumentBlock:
                 return arg.dtype
             case Divisor():
                 return np.dtype("u4, u4, u4")
+            case TensorMap():
+                self._dtype(arg.tensor)  # it must name a buffer
+                return np.dtype((np.void, TENSOR_MAP_BYTES))
             case tuple():
                 return np.dtype([("", self._dtype(member)) for member in arg], align=True)
             case bool():
@@ -77,6 +84,8 @@ class ArgumentBlock:
                     self._write(member, view[field])
             case Divisor():
                 view[0] = arg.members
+            case TensorMap():
+                self.tensor_maps.append((arg, view.ctypes.data))
             case _:
                 view[0] = 0 if arg is None else arg
 

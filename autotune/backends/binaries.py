@@ -18,6 +18,8 @@ class Binary(msgspec.Struct, frozen=True):
 
     image: bytes
     symbol: str
+    parameter_bytes: tuple[int, ...]
+    """The size of each of a cubin's parameters. A shared library carries its own."""
     registers: int = 0
     spilled_bytes: int = 0
 

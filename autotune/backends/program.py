@@ -29,8 +29,8 @@ class Program:
         for launch, binary in zip(plan.launches, binaries, strict=True):
             if all(launch.grid_xyz):
                 block = ArgumentBlock(launch.args, buffers, signature.scalars)
-                self._slots += block.slots
                 self._enqueues.append(backend.bind(binary, launch, block))
+                self._slots += block.slots
 
     def launch(self, values: Mapping[str, Any], stream: Stream) -> None:
         """Launch with `values`: an address for each tensor and workspace, and each scalar."""

@@ -16,6 +16,7 @@ from autotune.contract.plan import Argument, Divisor, Launch, Plan
 from autotune.contract.sizes import per_axis
 from autotune.contract.source import Kernel, Source
 from autotune.contract.tensor import FLOATS, Array, Signature, Tensor, ctype, numpy_dtype
+from autotune.contract.tensor_map import TensorMap
 
 __all__ = [
     "FLOATS",
@@ -39,6 +40,7 @@ __all__ = [
     "Signature",
     "Source",
     "Tensor",
+    "TensorMap",
     "Tolerance",
     "UsageError",
     "Value",

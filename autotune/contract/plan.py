@@ -11,12 +11,13 @@ from autotune.contract.device import Device
 from autotune.contract.errors import require
 from autotune.contract.source import Kernel
 from autotune.contract.tensor import Tensor
+from autotune.contract.tensor_map import TensorMap
 
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 _BLOCK_LIMITS = (1024, 1024, 64)
 _THREAD_LIMIT = 1024
 _CLUSTER_LIMIT = 8
-_CLUSTER_CAPABILITY = 90
+_HOPPER = 90
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Divisor:
         return self.value, (2**32 * (2**shift - self.value)) // self.value + 1, shift
 
 
-Argument = str | int | float | np.generic | Divisor | tuple["Argument", ...] | None
+Argument = str | int | float | np.generic | Divisor | TensorMap | tuple["Argument", ...] | None
 """A kernel argument.
 
 A string names a tensor, a workspace or a run-time scalar. An int is an `int` and a float a `float`;
@@ -71,8 +72,11 @@ class Launch:
 
     def require_fit(self, device: Device) -> None:
         grid, block, cluster = self.grid_xyz, self.block_xyz, self.cluster_xyz
+        if device.capability < _HOPPER:
+            maps = any(isinstance(arg, TensorMap) for arg in self.args)
+            require(not maps, "the device has no tensor maps")
         if cluster != (1, 1, 1):
-            require(device.capability >= _CLUSTER_CAPABILITY, "the device has no clusters")
+            require(device.capability >= _HOPPER, "the device has no clusters")
             require(
                 min(cluster) > 0
                 and math.prod(cluster) <= _CLUSTER_LIMIT

@@ -60,7 +60,7 @@ class HostCompiler:
             _run(
                 [*self._options, "-x", "c++-cpp-output", "-", *link], host_shared(expanded), folder
             )
-            return Binary(library.read_bytes(), "autotune_kernel")
+            return Binary(library.read_bytes(), "autotune_kernel", ())
 
 
 @cache

@@ -1,5 +1,7 @@
 """Calls into the CUDA driver, with failures as exceptions."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from cuda import pathfinder
@@ -19,6 +21,15 @@ def call(function: Any, *args: object) -> Any:
 def failure(status: Any) -> DeviceError:
     _, text = driver.cuGetErrorString(status)
     return DeviceError(f"{text.decode()} ({status.name})" if text else status.name)
+
+
+@contextmanager
+def using(context: Any) -> Iterator[None]:
+    call(driver.cuCtxPushCurrent, context)
+    try:
+        yield
+    finally:
+        call(driver.cuCtxPopCurrent)
 
 
 def gpu_count() -> int:

@@ -7,7 +7,8 @@ from cuda.bindings import driver
 
 from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import Binary
-from autotune.backends.cuda.driver import call, failure
+from autotune.backends.cuda.driver import call, failure, using
+from autotune.backends.cuda.tensor_map import TensorMapSlot
 from autotune.backends.protocol import Enqueue, Stream
 from autotune.contract import Device, Launch
 
@@ -20,12 +21,11 @@ _OVERLAP_CAPABILITY = 90
 def bind(
     context: Any, device: Device, binary: Binary, launch: Launch, arguments: ArgumentBlock
 ) -> Enqueue:
-    call(driver.cuCtxPushCurrent, context)
-    try:
+    arguments.require_sizes(launch.kernel.name, binary.parameter_bytes)
+    with using(context):
         function = _load(int(context), binary, device.shared_bytes)
-        arguments.require_sizes(launch.kernel.name, _parameter_sizes(function))
-    finally:
-        call(driver.cuCtxPopCurrent)
+    for described, location in arguments.tensor_maps:
+        arguments.slots.append((described.tensor, TensorMapSlot(context, described, location)))
 
     config = _launch_config(launch, device)
     launch_kernel = driver.cuLaunchKernelEx
@@ -56,15 +56,6 @@ def _load(context: int, binary: Binary, shared_limit: int) -> Any:
     dynamic_limit = _FUNCTION.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     call(driver.cuFuncSetAttribute, function, dynamic_limit, shared_limit - static)
     return function
-
-
-def _parameter_sizes(function: Any) -> list[int]:
-    sizes: list[int] = []
-    while True:
-        past_the_last, _, size = driver.cuFuncGetParamInfo(function, len(sizes))
-        if past_the_last:
-            return sizes
-        sizes.append(size)
 
 
 def _launch_config(launch: Launch, device: Device) -> Any:

@@ -30,6 +30,8 @@ class Nvrtc:
     def compile(self, kernel: Kernel) -> Binary:
         folders = (*kernel.source.include_dirs, *toolkit_headers())
         options = [*_OPTIONS, f"-arch={self._target}", *(f"-I{folder}" for folder in folders)]
+        if tuple(map(int, nvrtc_version().split("."))) >= (12, 9):
+            options.append("--no-cache")  # a hit in NVRTC's own cache has no register report
         text, name = kernel.translation_unit.encode(), kernel.name.encode()
         program = _call(nvrtc.nvrtcCreateProgram, text, bytes(kernel.source.path), 0, [], [])
         try:
@@ -41,9 +43,12 @@ class Nvrtc:
             report = log.decode(errors="replace").strip("\0\n ")
             if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
                 raise CompileError(report or status.name)
+            symbol = _call(nvrtc.nvrtcGetLoweredName, program, name).decode()
+            ptx = _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).decode(errors="replace")
             return Binary(
                 image=_fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
-                symbol=_call(nvrtc.nvrtcGetLoweredName, program, name).decode(),
+                symbol=symbol,
+                parameter_bytes=_parameter_bytes(ptx, symbol),
                 registers=_largest(r"Used (\d+) registers", report),
                 spilled_bytes=_largest(r"(\d+) bytes spill stores", report),
             )
@@ -78,6 +83,13 @@ def _fetch(program: object, get_size: Any, get: Any) -> bytes:
     buffer = bytearray(_call(get_size, program))
     _call(get, program, buffer)
     return bytes(buffer)
+
+
+def _parameter_bytes(ptx: str, symbol: str) -> tuple[int, ...]:
+    """The driver tells a kernel's last parameter only by an error, which sanitizers report."""
+    declaration = ptx.partition(f".entry {symbol}(")[2].partition(")")[0]
+    parameters = re.findall(r"\.param .*?\.[bfsu](\d+) [^,\[]*(?:\[(\d+)\])?", declaration)
+    return tuple(int(bits) // 8 * int(count or 1) for bits, count in parameters)
 
 
 def _largest(pattern: str, report: str) -> int:
