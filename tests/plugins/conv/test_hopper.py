@@ -1,0 +1,99 @@
+"""The wgmma kernel. The host has no version of it, so without a Hopper GPU it is only compiled."""
+
+import dataclasses
+
+import pytest
+
+from autotune import Config, Device
+from autotune.backends.binaries import build
+from autotune.backends.program import Program
+from autotune.contract import Rejected
+from autotune.plugins.conv import hopper, ops
+from autotune.plugins.conv.problems import Forward
+from autotune.tuning.checker import Checker
+from autotune.tuning.compare import Comparer
+from autotune.tuning.fixture import make_fixture
+
+H100 = Device("H100", "sm_90", 132, 90, 227 << 10, 50 << 20)
+OP = dataclasses.replace(ops.FORWARD, algorithms={"hopper": hopper.ALGORITHM})
+
+BASE = Forward(
+    batch=3,
+    size=(13, 10),
+    in_channels=64,
+    out_channels=96,
+    kernel_size=3,
+    padding=1,
+    dtype="float16",
+)
+CASES = {
+    "halo": ({}, {"halo": True}),
+    "fused": (
+        {"bias": True, "residual": True, "activation": "gelu", "dtype": "bfloat16"},
+        {"halo": True, "bands": 2, "tile_n": 128},
+    ),
+    "streamed_weights": (
+        {"in_channels": 192, "dtype": "tf32"},
+        {"halo": True, "resident": 2, "stages": 2},
+    ),
+    "dilated": (
+        {"kernel_size": (3, 2), "dilation": (2, 3), "padding": (2, 1), "end_padding": (0, 1)},
+        {"halo": True, "teams": 3},
+    ),
+    "unpadded": ({"in_channels": 16, "padding": 0}, {"halo": True, "teams": 1, "tile_n": 32}),
+    "several_copies": ({"size": (5, 200), "in_channels": 32}, {"halo": True, "teams": 4}),
+    "one_axis": (
+        {
+            "size": (301,),
+            "kernel_size": 5,
+            "padding": 2,
+            "stride": 1,
+            "dilation": 1,
+            "end_padding": 0,
+        },
+        {"halo": True},
+    ),
+    "strided": ({"stride": (3, 2), "padding": (2, 0), "in_channels": 48}, {"teams": 1}),
+    "widely_padded": ({"kernel_size": 1, "padding": 2}, {"stages": 6}),
+    "one_pixel": ({"batch": 1, "size": (1, 1), "out_channels": 32}, {"teams": 1, "tile_n": 32}),
+}
+
+
+def planned(name, device):
+    changes, params = CASES[name]
+    problem = dataclasses.replace(BASE, **changes)
+    return problem, OP.plan(problem, device, Config("hopper", **params))
+
+
+@pytest.mark.parametrize("multiprocessors", [132, 2], ids=["one_tile_each", "many_tiles_each"])
+@pytest.mark.parametrize("name", CASES)
+def test_it_matches_the_reference(gpu, name, multiprocessors):
+    if gpu.device.capability != 90:
+        pytest.skip("wgmma needs sm_90")
+    problem, plan = planned(name, dataclasses.replace(gpu.device, multiprocessors=multiprocessors))
+    fixture = make_fixture(OP, problem, seed=0)
+    program = Program(gpu, plan, fixture.signature)
+    # The second checker has other buffers, which the tensor maps must follow.
+    first, second = (Checker(gpu, Comparer(gpu), fixture) for _ in range(2))
+    assert first.check(program, plan) == second.check(program, plan)
+
+
+@pytest.mark.parametrize("name", ["halo", "fused", "streamed_weights", "strided"])
+def test_it_compiles_without_spills_and_takes_the_plans_arguments(name):
+    pytest.importorskip("cuda.bindings")
+    from autotune.backends.arguments import ArgumentBlock
+    from autotune.backends.cuda.nvrtc import Nvrtc
+
+    problem, plan = planned(name, H100)
+    (launch,) = plan.launches
+    binary = build(Nvrtc(90), launch.kernel)
+    assert binary.registers > 0
+    assert binary.spilled_bytes == 0
+    block = ArgumentBlock(launch.args, problem.tensors().tensors, {})
+    assert list(binary.parameter_bytes) == block.sizes
+
+
+@pytest.mark.parametrize("change", [{"capability": 80}, {"capability": 120}, {"alignment": 8}])
+def test_other_devices_and_unaligned_tensors_are_refused(change):
+    with pytest.raises(Rejected):
+        planned("halo", dataclasses.replace(H100, **change))
