@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from autotune.cli import options
+from autotune.cli.devices import each_model
 from autotune.cli.output import show, show_json, tell
 from autotune.contract import Config, Device, UsageError
 from autotune.registry import Registry, load_registry
@@ -23,6 +24,7 @@ from autotune.store import (
     write_results,
     writing,
 )
+from autotune.store.peers import drop_races
 from autotune.tuning.settings import Settings
 from autotune.tuning.verify import Standing, Status, standing, verify
 
@@ -32,6 +34,7 @@ _LABELS = ("problem", "dtype", "batch", "status", "config")
 
 
 @app.command("show")
+@each_model
 def show_entries(
     families: options.Families = None,
     device: options.DeviceName = "auto",
@@ -54,6 +57,7 @@ def show_entries(
 
 
 @app.command("verify")
+@each_model
 def verify_entries(
     families: options.Families = None,
     timeout: Annotated[
@@ -90,6 +94,7 @@ def verify_entries(
 
 
 @app.command("export")
+@each_model
 def export_entries(
     file: Annotated[Path, typer.Argument(help="Made, or merged into if it is an earlier export.")],
     families: options.Families = None,
@@ -122,6 +127,7 @@ def import_entries(
 
 
 @app.command()
+@each_model
 def clear(
     families: options.Families = None,
     binaries: Annotated[
@@ -130,13 +136,14 @@ def clear(
     device: options.DeviceName = "auto",
     plugin: options.Plugins = None,
 ) -> None:
-    """Forget the device's results and studies, or those of some families."""
+    """Forget the device's results, studies and peers' times, or those of some families."""
     registry, model, store = load_registry(), options.open_device(device).device, user_store()
     ops = _op_names(registry, families)
     with store.update(model) as results:
         before = len(results.entries)
         results.entries = [entry for entry in results.entries if families and entry.op not in ops]
         results.peaks = results.peaks if families else None
+    drop_races(store, model, ops if families else None)
     for op in ops if families else [None]:
         _delete(store.studies(model, op))
     if binaries:

@@ -11,6 +11,7 @@ from autotune.backends import open_backend
 from autotune.cli import app
 from autotune.contract import Config, UsageError
 from autotune.store import Peaks, StoreError, fingerprint, problem_fields, read_results, user_store
+from autotune.store.peers import Race, keep_race, load_races
 from tests.faulty import plugin
 from tests.faulty.harness import case, tune
 from tests.faulty.plugin import TWICE, Twice
@@ -191,10 +192,15 @@ def test_clear_forgets_entries_and_studies_of_just_what_it_is_given(cpu):
     studies = [store.studies(*key) for key in ((cpu, "twice"), (cpu, "max_pool"), (other, "twice"))]
     for folder in studies:
         folder.mkdir(parents=True)
+    for op in ("twice", "max_pool"):
+        times = {"time_us": 1.0, "spread_us": 0.0, "peers_us": {}}
+        race = Race(id=op, op=op, problem={}, config={}, source="", versions={}, **times)
+        keep_race(store, cpu, Peaks(1.0, 1.0), race)
 
     assert "Removed 1 entry" in cache("clear", "faulty").stdout
     assert held(cpu).keys() == {"b", "foreign"}
     assert [folder.exists() for folder in studies] == [False, True, True]
+    assert [race.op for race in load_races(store)[0].races] == ["max_pool"]
 
     assert "Removed 2 entries" in cache("clear").stdout
     assert (held(cpu), list(held(other))) == ({}, ["elsewhere"])

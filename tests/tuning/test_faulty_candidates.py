@@ -62,13 +62,6 @@ def test_one_wrong_element_in_a_million_is_named(backend):
     assert winner(backend) == "sound"
 
 
-def test_the_slow_sound_candidate_beats_every_fast_wrong_one(backend):
-    [tuned] = tune(backend, case(*WRONG, "sound"))
-    assert outcomes(tuned) == dict.fromkeys(WRONG, Outcome.WRONG) | {"sound": Outcome.PASSED}
-    assert winner(backend) == "sound"
-    assert tuned.entry.default_time_us is None
-
-
 def test_an_op_in_place_starts_each_check_from_the_same_input(lab):
     begin(lab, IN_PLACE)
     seen = [attempt(lab, fault, IN_PLACE) for fault in ("sound", "sound", "skips", "sound")]
@@ -76,8 +69,10 @@ def test_an_op_in_place_starts_each_check_from_the_same_input(lab):
     assert seen[2].reason.startswith("x[997] is ")
 
 
-def test_a_failure_is_recorded_and_the_tuner_carries_on(backend):
-    [tuned] = tune(backend, case(*FAILING, "sound"))
+def test_the_slow_sound_candidate_beats_all_that_are_wrong_or_fail(backend):
+    [tuned] = tune(backend, case(*FAILING, *WRONG, "sound"))
+    assert {outcomes(tuned)[fault] for fault in WRONG} == {Outcome.WRONG}
+    assert tuned.entry.default_time_us is None
     for fault, (outcome, reason) in FAILING.items():
         trial = trials(tuned)[fault]
         assert trial.outcome == outcome, trial
