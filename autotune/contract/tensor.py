@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 Array = Any
@@ -36,7 +35,9 @@ def ctype(dtype: str) -> str:
 
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+    if dtype == "bfloat16":
+        import ml_dtypes  # noqa: F401 (it registers the name, and is slow to import)
+    return np.dtype(dtype)
 
 
 @dataclass(frozen=True)

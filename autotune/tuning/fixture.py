@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from autotune.contract import (
@@ -99,7 +98,7 @@ def _expected(name: str, answer: Any, tensor: Tensor, tolerance: Tolerance) -> E
     relative, floor = _DEFAULT_BOUNDS[tensor.dtype]
     relative = relative if tolerance.relative is None else tolerance.relative
     floor = floor if tolerance.floor is None else tolerance.floor
-    finest_step = float(ml_dtypes.finfo(numpy_dtype(tensor.dtype)).smallest_subnormal)
+    finest_step = float(np.nextafter(*np.array([0, 1], numpy_dtype(tensor.dtype))))
     return Expected(values, relative, floor * _rms(values) + finest_step, tolerance.l2)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune import Array, Op, State, Tensor, dispatcher
+from autotune import Array, Op, State, Tensor, dispatcher, numpy_dtype
 from autotune.plugins.random import ops, parameters
 from autotune.plugins.random.parameters import real
 
@@ -103,7 +103,7 @@ def _target(size: Size, dtype: Any, out: Array | None) -> tuple[Size, str]:
 @lru_cache
 def _dtype_name(dtype: Any) -> str:
     is_torch = type(dtype).__module__ == "torch"
-    return str(dtype).removeprefix("torch.") if is_torch else np.dtype(dtype).name
+    return str(dtype).removeprefix("torch.") if is_torch else numpy_dtype(dtype).name
 
 
 def _packed(state: Mapping[str, int]) -> np.ndarray[Any, Any]:

@@ -4,7 +4,6 @@ import math
 from functools import lru_cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from autotune import FLOATS, numpy_dtype
@@ -64,7 +63,7 @@ def _working_type(dtype: str, **parameters: float) -> Any:
     """The type that values of `dtype` are worked out in, once `parameters` are seen to fit."""
     if dtype not in FLOATS:
         raise TypeError(f"dtype must be one of {', '.join(FLOATS)}, not {dtype}")
-    largest = float(ml_dtypes.finfo(numpy_dtype(dtype)).max)
+    largest = float(np.nextafter(*np.array([np.inf, 0], numpy_dtype(dtype))))
     for name, value in parameters.items():
         if abs(value) > largest:
             raise ValueError(f"{name} must be within ±{largest:g} for {dtype}, not {value}")

@@ -40,7 +40,7 @@ class Nvrtc:
                 program, len(options), [option.encode() for option in options]
             )
             log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-            report = log.decode(errors="replace").strip("\0\n ")
+            report = log.decode(errors="replace").replace("\0", "").strip()
             if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
                 raise CompileError(report or status.name)
             symbol = _call(nvrtc.nvrtcGetLoweredName, program, name).decode()
