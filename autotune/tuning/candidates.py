@@ -81,6 +81,8 @@ class Candidates(Space):
                 if reason in self.rejections or len(self.rejections) < _MOST_REASONS:
                     self.rejections[reason] += 1
             except Exception as error:
+                if not isinstance(config, Config):
+                    raise TypeError(f"a default must be a Config, not {config!r}") from None
                 if len(self.raised) < _MOST_REASONS:
                     self.raised[config] = Trial(config, Outcome.NOT_PLANNED, reason=blame(error))
             else:

@@ -11,11 +11,11 @@ from autotune.tuning.search.sampler import BATCH, FORESIGHT, SpaceSampler
 from autotune.tuning.search.space import Rows
 from autotune.tuning.search.surrogate import Floats, Forecast, Surrogate, is_odd_size
 
-_RANDOM_STARTS = 8
+_RANDOM_STARTS = 4
 _ODD_SIZE_ODDS = 0.3  # of a random start, for each value that is not a power of two
-_VIEWS = (0.2, 0.8)
-"""Quantiles at which times are capped: one view tells the best apart, the other sees the trends."""
-_OPTIMISM = (3.0, 1.0)
+_VIEWS = (0.15, 0.75, 0.35, 1.0)
+"""Quantiles at which times are capped: a low one tells the best apart, a high one sees trends."""
+_OPTIMISM = (3.0, 2.0)
 """Standard deviations of hope, at the start of the budget and at its end."""
 _MOST_FORECASTS = 2048
 _MOST_OBSERVATIONS = 160
@@ -53,8 +53,7 @@ class ModelSampler(SpaceSampler):
             odds[is_odd_size(column.sizes)[values]] *= _ODD_SIZE_ODDS
         odds /= np.bincount(codes[:, 0], odds)[codes[:, 0]]
         order = np.random.default_rng(self._seed).exponential(size=len(codes)) / odds
-        wanted = _RANDOM_STARTS - len(self.times.keys() - self._first)
-        return untried[np.argsort(order[untried])[: max(wanted, BATCH)]]
+        return untried[np.argsort(order[untried])[:BATCH]]
 
     def _observations(self, rng: np.random.Generator) -> tuple[Rows, Floats]:
         """The rows tried and their times, the best first. A long study is thinned."""

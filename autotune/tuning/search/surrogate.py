@@ -4,6 +4,7 @@ The covariance of two configs is `exp(-Σ weight × gap)`. A parameter has up to
 its values differ, how far apart they are on a log scale, and whether only one is a power of two.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -37,10 +38,9 @@ class _Gap:
     """Where each value lies on a line. Without them, all values are equally far apart."""
 
     def between(self, ours: Codes, theirs: Codes) -> NDArray[np.float32]:
-        a, b = ours[:, self.column], theirs[:, self.column]
         if self.positions is None:
-            return np.not_equal.outer(a, b).astype(np.float32)
-        return np.square(np.subtract.outer(self.positions[a], self.positions[b]))
+            return np.not_equal.outer(ours, theirs).astype(np.float32)
+        return np.square(np.subtract.outer(self.positions[ours], self.positions[theirs]))
 
 
 class Surrogate:
@@ -66,14 +66,22 @@ class Surrogate:
 
     def covariance(self, ours: Codes, theirs: Codes) -> Floats:
         distance = np.zeros((len(ours), len(theirs)), np.float32)
-        for gap, weight in zip(self._gaps, self._weights, strict=True):
-            distance += weight * gap.between(ours, theirs)
+        weighted = zip(self._gaps, self._weights, strict=True)
+        for column, gaps in itertools.groupby(weighted, lambda pair: pair[0].column):
+            # A column has few values as a rule, so each is compared once and then looked up.
+            rows = ours[:, column]
+            values = np.arange(rows.max() + 1, dtype=np.int32)
+            if len(values) > len(rows):
+                values, rows = rows, np.arange(len(rows), dtype=np.int32)
+            table = np.add.reduce([w * gap.between(values, theirs[:, column]) for gap, w in gaps])
+            distance += table.take(rows, axis=0)
         return self._signal * np.exp(-distance) + _OFFSET
 
     def _fit(self) -> Floats:
         """The most probable weights, signal and noise, by resilient gradient ascent on the logs."""
         count = len(self._tried)
-        gaps = np.array([gap.between(self._tried, self._tried) for gap in self._gaps], float)
+        codes = self._tried.T
+        gaps = np.array([g.between(codes[g.column], codes[g.column]) for g in self._gaps], float)
         gaps = gaps.reshape(len(self._gaps), count * count)
         prior = np.log([*(gap.prior for gap in self._gaps), _SIGNAL, _NOISE])
         logs, steps, last = prior.copy(), np.full_like(prior, 0.5), np.zeros_like(prior)

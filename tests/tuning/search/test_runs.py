@@ -133,6 +133,14 @@ def test_a_long_list_of_defaults_does_not_eat_the_budget(lab):
     assert any(a != 1 for a, _ in lab.measured)
 
 
+@pytest.mark.parametrize("default", [lambda *_: ["only"], lambda *_: DEFAULTS[0], lambda: DEFAULTS])
+def test_a_faulty_default_fails_only_its_problem(lab, default):
+    faulty = Case("faulty", dataclasses.replace(OP, default=default), Sized(1))
+    failed, sound = lab.tune(faulty, Case("sound", OP, Sized()), trials=2)
+    assert "TypeError" in failed.failure
+    assert sound.entry
+
+
 def test_the_default_budget_grows_with_the_space():
     assert [Settings().budget(GPU, size) for size in (100, 900, 10**6)] == [64, 120, 192]
 

@@ -128,7 +128,7 @@ def test_a_start_beside_the_optimum_shortens_the_search():
 
 
 def test_a_small_algorithm_is_not_drowned_by_a_large_one():
-    starts = [config for seed in range(6) for config in proposals(Sampler.MODEL, 8, seed=seed)]
+    starts = [config for seed in range(12) for config in proposals(Sampler.MODEL, 4, seed=seed)]
     assert sum(config.algorithm == "flat" for config in starts) > len(starts) / 4
 
 
