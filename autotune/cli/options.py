@@ -40,7 +40,7 @@ Catalog = Annotated[
 ]
 Dtype = Annotated[str | None, typer.Option(help="Give the problems this dtype.")]
 Batch = Annotated[int | None, typer.Option(min=1, help="Give the problems this batch size.")]
-DeviceName = Annotated[str, typer.Option("--device", help="auto, cpu, cuda or cuda:N.")]
+DeviceName = Annotated[str, typer.Option("--device", help="auto, cpu, cuda, cuda:N or all.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the inputs and the search.")]
 Plugins = Annotated[
     list[Path] | None,

@@ -29,7 +29,8 @@ _OPTIONS = (
     "-fmax-errors=5",
     "-w",
 )
-_SANITIZERS = ("-fsanitize=bounds,alignment", "-fno-sanitize-recover=all")
+# Sanitized kernels run on small problems, where compiling takes longer than running.
+_SANITIZERS = ("-fsanitize=bounds,alignment", "-fno-sanitize-recover=all", "-Og")
 
 
 @dataclass(frozen=True)
