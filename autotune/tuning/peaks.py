@@ -13,7 +13,6 @@ from autotune.tuning.timing import Timing
 _SOURCE = Source(Path(__file__).with_name("peaks.cu"))
 _ARITHMETIC = Source(Path(__file__).with_name("arithmetic.cu"))
 _WORD_BYTES = 16
-_CHAINS = 16
 _MMA_DEPTHS = {"tf32": 8, "float16": 16, "bfloat16": 16}
 
 
@@ -65,14 +64,14 @@ def _arithmetic_peaks(backend: Backend, memory: Memory) -> dict[str, float]:
 
 
 def _tflops(backend: Backend, memory: Memory, dtype: str, mma_depth: int = 0) -> float:
-    threads, rounds = (256, 1024) if backend.device.is_gpu else (1, 1 << 16)
+    threads, chains, rounds = (256, 16, 1024) if backend.device.is_gpu else (1, 64, 1 << 14)
     blocks = 16 * backend.device.multiprocessors
     kernel = _ARITHMETIC.kernel(
-        "arithmetic_peak", TYPE=ctype(dtype), CHAINS=_CHAINS, TENSOR_CORES=mma_depth > 0
+        "arithmetic_peak", TYPE=ctype(dtype), CHAINS=chains, TENSOR_CORES=mma_depth > 0
     )
     time_us = _launch_us(backend, Launch(kernel, blocks, threads, ("words", rounds)), memory)
     products_a_thread = 16 * 8 * mma_depth // 32 or 1
-    return 2 * products_a_thread * _CHAINS * rounds * threads * blocks / time_us / 1e6
+    return 2 * products_a_thread * chains * rounds * threads * blocks / time_us / 1e6
 
 
 def _launch_us(backend: Backend, launch: Launch, memory: Memory) -> float:

@@ -31,8 +31,20 @@ class Convolution:
         out: Array | None = None,
     ) -> Array:
         """`activation(conv + bias + residual)`, with weight as `[out, *kernel, in / groups]`."""
-        options = groups, stride, padding, dilation, allow_tf32
-        return calls.forward(x, weight, bias, residual, self.rank, activation, *options, out=out)
+        return calls.forward(
+            x,
+            weight,
+            bias,
+            residual,
+            self.rank,
+            activation,
+            groups,
+            stride,
+            padding,
+            dilation,
+            allow_tf32,
+            out=out,
+        )
 
     def conv_backward_data(
         self,

@@ -1,14 +1,16 @@
 """The depthwise algorithm, which reuses inputs in registers. See depthwise.cu."""
 
+import operator
 from collections.abc import Iterator
 
 from autotune import Algorithm, Config, Device, Launch, Plan, require
-from autotune.plugins.conv.layout import Layout, ceil_div, layout_of, source
+from autotune.plugins.conv.layout import NARROW_LIMIT, Layout, ceil_div, layout_of, source
 from autotune.plugins.conv.problems import Conv, Forward
 
 _SOURCE = source("depthwise.cu")
 _MOST_REGISTERS = 176  # for filters and sums
 _MOST_PRODUCTS = 3200  # all of a thread's are unrolled
+_LONGEST_PATCH = 2**14
 _BANK_BYTES = 128
 
 
@@ -39,7 +41,11 @@ def plan(
     require(max(step_y, step_x) <= 4, "the stride leaves nothing to reuse")
 
     gaps = [d // common for d, common in zip(layout.dilation, layout.common, strict=True)]
-    height, width = map(ceil_div, layout.out_size if forward else layout.in_size, gaps)
+    written = layout.out_size if forward else layout.in_size
+    require(all(map(operator.le, gaps, written)), "the dilation is longer than the output")
+    reach = max(conv.padded_size) + _LONGEST_PATCH * max(conv.dilation)
+    require(reach < NARROW_LIMIT, "a block's coordinates could overflow")
+    height, width = map(ceil_div, written, gaps)
     channels = _block_channels(layout, conv.in_channels, depth)
     lanes = channels // vector
     if height == 1:

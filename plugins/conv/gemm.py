@@ -1,6 +1,5 @@
 """The implicit matrix product on tensor cores. See gemm.cu."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from functools import cache
@@ -23,6 +22,18 @@ _MOST_COPIES = 16  # of one factor, by one thread, for each slice
 
 _TILES_M = (64, 128, 32, 16, 256)
 _TILES_N = (64, 128, 32, 16)
+# Tile rows, tile columns and teams. They are few, so that untuned shapes share their kernels.
+_LIKELY_SHAPES = (
+    (128, 64, 1),
+    (128, 32, 1),
+    (32, 128, 1),
+    (64, 64, 1),
+    (32, 64, 1),
+    (32, 64, 2),
+    (32, 32, 4),
+    (64, 16, 2),
+)
+_FLAT_SHAPES = ((16, 64, 1), (16, 32, 2), (16, 16, 4))
 _SPLITS = (1, 2, 4, 8, 16)
 _LONG_SPLITS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 
@@ -72,7 +83,7 @@ def plan(
         min(stages, slices) * (left_bytes + right_bytes), teams * tile_m * (tile_n + 8) * 4
     )
 
-    cluster = split if split <= _LARGEST_CLUSTER and device.capability >= 90 else 1
+    cluster = _cluster(device, split)
     merged = split > cluster
     kernel = layout.kernel(
         _SOURCE,
@@ -98,40 +109,42 @@ def plan(
 
 
 def ranked(conv: Conv, device: Device) -> Iterator[Config]:
-    """A config for each tile and split, the likeliest first. Not all are accepted."""
+    """A config for each shape and split, the likeliest first. Not all are accepted."""
     layout = layout_of(conv)
     splits = _LONG_SPLITS if isinstance(conv, WeightGradient) else _SPLITS
-    shapes = itertools.product(_TILES_M[:-1], _TILES_N, splits)
-    for tile_m, tile_n, split in sorted(shapes, key=lambda s: _cycles(conv, device, *s)):
-        teams = max(1024 // (tile_m * tile_n), 1)
-        warps = 8 if conv.dtype == "float32" and tile_m * tile_n > 8192 else 4
-        few_blocks = _tiles(layout, tile_m, tile_n) * split <= 2 * device.multiprocessors
-        narrow = layout.vector(math.gcd(conv.group_inputs, conv.group_outputs), device) < 4
+    flat = layout.rows <= (16 if layout.columns > 16 else 32)
+    shapes = _FLAT_SHAPES if flat else _LIKELY_SHAPES
+    choices = [(*shape, split) for shape in shapes for split in splits]
+    narrow = layout.vector(math.gcd(conv.group_inputs, conv.group_outputs), device) < 4
+    for tile_m, tile_n, teams, split in sorted(choices, key=lambda c: _cycles(conv, device, *c)):
         shallow = layout.depth * layout.itemsize < 128 * teams * split
         yield Config(
             "gemm",
             tile_m=tile_m,
             tile_n=tile_n,
-            warps=warps,
             teams=teams,
-            steps=2 if narrow or shallow else 4,
-            stages=4 if few_blocks and tile_m + tile_n < 192 else 3,
+            steps=2 if narrow or shallow or teams == 4 else 4,
+            stages=6 if teams == 4 else 4 if tile_m + tile_n <= 96 else 3,
             split=split,
         )
 
 
-def _cycles(conv: Conv, device: Device, tile_m: int, tile_n: int, split: int) -> float:
-    """A rough time for the busiest multiprocessor. It only has to rank tiles and splits."""
+def _cycles(conv: Conv, device: Device, tile_m: int, tile_n: int, teams: int, split: int) -> float:
+    """A rough time for the busiest multiprocessor. The factors were fitted on an H100."""
     layout = layout_of(conv)
-    blocks = ceil_div(
-        _tiles(layout, tile_m, tile_n) * layout.products * split, device.multiprocessors
-    )
+    clustered = _cluster(device, split) > 1
+    # Large clusters do not pack evenly into the groups that multiprocessors come in.
+    usable = device.multiprocessors * (0.91 if clustered and split > 2 else 1)
+    turns = math.ceil(_tiles(layout, tile_m, tile_n) * layout.products * split / usable)
     slices = ceil_div(layout.depth * layout.itemsize, 128 * split)
-    multiplying = tile_m * tile_n / (7 if conv.dtype == "float32" else 20)
-    copying = (tile_m + tile_n) * 2.5
-    one_block = 700 + slices * (multiplying + copying) + tile_m * tile_n / 12
-    merging = 0 if split == 1 else 700 if split <= _LARGEST_CLUSTER else 2000 + 15 * split
-    return blocks * one_block + slices * 100 + merging
+    area = tile_m * tile_n
+    one_slice = area * (0.16 if conv.dtype == "float32" else 0.042) + 1.5 * (tile_m + tile_n)
+    merging = 0 if split == 1 else 900 if clustered else 5000
+    return turns * (slices * one_slice + 0.2 * area * teams) + 150 * slices / teams + merging
+
+
+def _cluster(device: Device, split: int) -> int:
+    return split if split <= _LARGEST_CLUSTER and device.capability >= 90 else 1
 
 
 def _tiles(layout: Layout, tile_m: int, tile_n: int) -> int:

@@ -2,11 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from autotune import AutotuneError, Config, Device, Op, Tolerance, Work
-from autotune.plugins.conv import depthwise, direct, gemm, patch, peers, reference, samples
+from autotune.plugins.conv import depthwise, direct, gemm, hopper, patch, peers, reference, samples
 from autotune.plugins.conv.problems import Conv, DataGradient, Forward, WeightGradient
 
 _TOLERANCES = {
@@ -17,15 +17,16 @@ _TOLERANCES = {
 
 def _default(conv: Conv, device: Device) -> Iterator[Config]:
     """The few likeliest configs of each algorithm that suits the problem."""
-    shortlists = []
+    shortlists: list[tuple[Callable[[Any, Device], Iterator[Config]], int]] = []
     if conv.is_depthwise:
         if not isinstance(conv, WeightGradient):
             shortlists = [(depthwise.ranked, 8)]
     elif device.is_gpu:  # the host only imitates tensor cores
-        shortlists = [(gemm.ranked, 8)]
+        shortlists = [(gemm.ranked, 6)]
         if isinstance(conv, Forward):
-            few_channels = conv.group_inputs <= (32 if conv.taps > 1 else 8)
-            shortlists.insert(0 if few_channels else 1, (patch.ranked, 4))
+            if conv.group_inputs <= 32:
+                shortlists.insert(0 if conv.group_inputs <= 16 else 1, (patch.ranked, 4))
+            shortlists.insert(0, (hopper.default, 4))
 
     def accepted(config: Config) -> bool:
         try:
@@ -58,6 +59,7 @@ FORWARD = Op(
         "gemm": gemm.algorithm(),
         "patch": patch.ALGORITHM,
         "depthwise": depthwise.ALGORITHM,
+        "hopper": hopper.ALGORITHM,
     },
     default=_default,
     inputs=reference.scaled_weights,

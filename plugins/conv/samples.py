@@ -36,11 +36,20 @@ _DEPTHWISE: dict[str, Any] = {
     "groups": 12,
     "dtype": "float16",
 }
+_WIDE: dict[str, Any] = {
+    "size": (12, 11),
+    "in_channels": 64,
+    "out_channels": 96,
+    "kernel_size": (3,),
+    "padding": (1,),
+    "dtype": "tf32",
+}
 
 FORWARD = (
     Forward(**_GROUPED, bias=True, residual=True, activation="silu"),
     Forward(**_ODD),
     Forward(**_DEPTHWISE, stride=(1, 2), bias=True, activation="relu6"),
+    Forward(**_WIDE),
 )
 DATA_GRADIENT = tuple(DataGradient(**fields) for fields in (_GROUPED, _ODD, _DEPTHWISE))
 WEIGHT_GRADIENT = tuple(WeightGradient(**fields) for fields in (_GROUPED, _ODD))

@@ -18,6 +18,7 @@ torch = pytest.importorskip("torch")
 
 OPS = {op.name: op for op in (ops.FORWARD, ops.DATA_GRADIENT, ops.WEIGHT_GRADIENT)}
 ALGORITHMS = [(op.name, algorithm) for op in OPS.values() for algorithm in op.algorithms]
+ALGORITHMS.remove(("conv", "hopper"))  # it runs on one GPU only; see test_hopper.py
 ROUNDING = {"float64": 1e-12, "float32": 1e-5, "tf32": 3e-3, "float16": 2**-10, "bfloat16": 2**-7}
 CHANNELS = (1, 3, 4, 7, 8, 17, 32, 45, 90)
 SEEDS = 5

@@ -54,7 +54,7 @@ def test_wide_indices_give_the_same_bits(backend, monkeypatch, problem, config):
     monkeypatch.setattr(layout, "NARROW_LIMIT", 0)
     layout.layout_of.cache_clear()
     try:
-        assert check(backend, problem, config) == narrow
+        assert check(backend, problem, config).digest == narrow.digest
     finally:
         layout.layout_of.cache_clear()
 
@@ -69,7 +69,7 @@ def test_a_long_float32_sum_stays_accurate_and_repeatable(backend, config):
     problem = WeightGradient(batch=8, size=(64, 64), in_channels=8, out_channels=8, kernel_size=1)
     first = check(backend, problem, config)
     assert first.error < 1.5e-6
-    assert check(backend, problem, config) == first
+    assert check(backend, problem, config).digest == first.digest
 
 
 def test_a_block_of_the_patch_kernel_takes_many_tiles(backend):
