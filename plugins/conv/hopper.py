@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from autotune import Algorithm, Config, Device, Divisor, Launch, Plan, TensorMap, require
 from autotune.plugins.conv.layout import NARROW_LIMIT, Layout, ceil_div, layout_of, source
@@ -17,8 +18,13 @@ _REGISTERS_A_SCHEDULER = 512  # for each lane
 _OTHER_REGISTERS = 36
 
 
-def plan(
+def plan(conv: Forward, device: Device, **params: Any) -> Plan:
+    return Plan([launch(conv, layout_of(conv).operands, device, **params)])
+
+
+def launch(
     conv: Forward,
+    operands: tuple[Any, ...],
     device: Device,
     teams: int,
     bands: int,
@@ -26,7 +32,8 @@ def plan(
     stages: int,
     resident: int,
     halo: bool,
-) -> Plan:
+) -> Launch:
+    """The product of the buffers that `operands` names, in the order of conv.cuh's `Operands`."""
     layout = layout_of(conv)
     _require_suitable(conv, layout, device)
     warps = 4 * teams + 2
@@ -67,13 +74,14 @@ def plan(
         RESIDENT=resident,
         HALO=halo,
     )
-    images = _images(conv, layout, (down, across), row_bytes, copy_pixels)
+    images = _images(operands[0], conv, layout, (down, across), row_bytes, copy_pixels)
     buffers = copies, copy_pixels * row_bytes, buffer_bytes
     walk = (Divisor(across), Divisor(down), pixels, tiles, *buffers)
-    args = images, _weights(conv, layout, row_bytes, tile_n), layout.operands, layout.shape, walk
+    weights = _weights(operands[1], conv, layout, row_bytes, tile_n)
+    args = images, weights, operands, layout.shape, walk
     blocks = min(tiles, max(resident * device.multiprocessors // column_tiles, 1) * column_tiles)
     shared_bytes = _SWIZZLE_PERIOD + stages * buffer_bytes + weight_stages * slice_bytes
-    return Plan([Launch(kernel, blocks, 32 * warps, args, shared_bytes, overlap=True)])
+    return Launch(kernel, blocks, 32 * warps, args, shared_bytes, overlap=True)
 
 
 def default(conv: Forward, device: Device) -> Iterator[Config]:
@@ -112,7 +120,7 @@ def _halo_walk(conv: Forward, layout: Layout) -> tuple[tuple[int, ...], int]:
 
 
 def _images(
-    conv: Forward, layout: Layout, walked: tuple[int, int], row_bytes: int, pixels: int
+    name: str, conv: Forward, layout: Layout, walked: tuple[int, int], row_bytes: int, pixels: int
 ) -> TensorMap:
     height, width = layout.in_size
     pixel_bytes = conv.in_channels * layout.itemsize
@@ -121,7 +129,7 @@ def _images(
     last = tuple(start + (count - 1) * stride - (size - 1) for start, count, stride, size in axes)
     require(min(last) >= -128, "the window is too large for a tensor map")
     return TensorMap(
-        "x",
+        name,
         conv.dtype,
         shape=(conv.in_channels, width, height, conv.batch),
         strides=(pixel_bytes, width * pixel_bytes, height * width * pixel_bytes),
@@ -132,12 +140,12 @@ def _images(
     )
 
 
-def _weights(conv: Forward, layout: Layout, row_bytes: int, tile_n: int) -> TensorMap:
+def _weights(name: str, conv: Forward, layout: Layout, row_bytes: int, tile_n: int) -> TensorMap:
     """Filters in the order that gives each of a quad's four lanes a run of consecutive sums."""
     run, filter_bytes = 16 // layout.itemsize, conv.filter_size * layout.itemsize
     quad = (2, 4, run // 2)
     return TensorMap(
-        "weight",
+        name,
         conv.dtype,
         shape=(conv.filter_size, *quad, conv.out_channels // (4 * run)),
         strides=tuple(filters * filter_bytes for filters in (1, run, 2, 4 * run)),

@@ -2,17 +2,19 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
 
-from autotune import Config, Device
+from autotune import Config, Device, Plan, Signature
 from autotune.backends.binaries import build
 from autotune.backends.program import Program
 from autotune.contract import Rejected
-from autotune.plugins.conv import hopper, ops
-from autotune.plugins.conv.problems import Forward
+from autotune.plugins.conv import hopper, hopper_gradient, ops
+from autotune.plugins.conv.problems import DataGradient, Forward
 from autotune.tuning.checker import Checker
 from autotune.tuning.compare import Comparer
 from autotune.tuning.fixture import make_fixture
+from autotune.tuning.operands import uploaded
 
 H100 = Device("H100", "sm_90", 132, 90, 227 << 10, 50 << 20)
 OP = dataclasses.replace(ops.FORWARD, algorithms={"hopper": hopper.ALGORITHM})
@@ -59,6 +61,12 @@ CASES = {
 }
 
 
+@pytest.fixture
+def sm_90(gpu):
+    if gpu.device.capability != 90:
+        pytest.skip("wgmma needs sm_90")
+
+
 def planned(name, device):
     changes, params = CASES[name]
     problem = dataclasses.replace(BASE, **changes)
@@ -67,15 +75,46 @@ def planned(name, device):
 
 @pytest.mark.parametrize("multiprocessors", [132, 2], ids=["one_tile_each", "many_tiles_each"])
 @pytest.mark.parametrize("name", CASES)
-def test_it_matches_the_reference(gpu, name, multiprocessors):
-    if gpu.device.capability != 90:
-        pytest.skip("wgmma needs sm_90")
+def test_it_matches_the_reference(gpu, sm_90, name, multiprocessors):
     problem, plan = planned(name, dataclasses.replace(gpu.device, multiprocessors=multiprocessors))
     fixture = make_fixture(OP, problem, seed=0)
     program = Program(gpu, plan, fixture.signature)
     # The second checker has other buffers, which the tensor maps must follow.
     first, second = (Checker(gpu, Comparer(gpu), fixture) for _ in range(2))
     assert first.check(program, plan) == second.check(program, plan)
+
+
+@pytest.mark.parametrize("halo", [True, False])
+@pytest.mark.parametrize(("dtype", "padding"), [("float16", (2, 1)), ("tf32", (1, 0))])
+def test_the_data_gradient_matches_the_reference(gpu, sm_90, dtype, padding, halo):
+    op = dataclasses.replace(ops.DATA_GRADIENT, algorithms={"hopper": hopper_gradient.ALGORITHM})
+    problem = DataGradient(
+        batch=3,
+        size=(13, 10),
+        in_channels=96,
+        out_channels=48,
+        kernel_size=(3, 2),
+        dilation=(2, 1),
+        padding=padding,
+        dtype=dtype,
+    )
+    plan = op.plan(problem, gpu.device, Config("hopper", halo=halo))
+    fixture = make_fixture(op, problem, seed=0)
+    checked = Checker(gpu, Comparer(gpu), fixture).check(
+        Program(gpu, plan, fixture.signature), plan
+    )
+    assert checked.error < 1e-3
+
+
+def test_flipping_reverses_the_taps_and_swaps_the_channels(backend):
+    problem = DataGradient(size=(5, 5), in_channels=45, out_channels=33, kernel_size=(3, 2))
+    weight = np.arange(problem.weight.size, dtype=np.float32).reshape(problem.weight.shape)
+    source, target = uploaded(backend, weight), backend.allocate(weight.nbytes)
+    signature = Signature({"weight": problem.weight}, {"flipped": problem.weight})
+    program = Program(backend, Plan([hopper_gradient.flip(problem)]), signature)
+    program.launch({"weight": source.address, "flipped": target.address}, backend.stream)
+    expected = weight[:, ::-1, ::-1].swapaxes(0, 3)
+    np.testing.assert_array_equal(backend.download(target, weight.dtype), expected.ravel())
 
 
 @pytest.mark.parametrize("name", ["halo", "fused", "streamed_weights", "strided"])

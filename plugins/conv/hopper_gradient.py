@@ -1,0 +1,56 @@
+"""The data gradient at stride 1 on Hopper: a forward pass under flipped weights."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from autotune import Algorithm, Config, Device, Launch, Plan, require
+from autotune.plugins.conv import hopper
+from autotune.plugins.conv.layout import ceil_div, layout_of, source
+from autotune.plugins.conv.problems import DataGradient, Forward
+
+_FLIP = source("flip.cu")
+_SIDE, _ROWS = 32, 8
+
+
+def plan(conv: DataGradient, device: Device, **params: Any) -> Plan:
+    require(_has_forward_twin(conv), "it is no forward pass: see the stride, padding and groups")
+    twin = _forward_twin(conv)
+    product = hopper.launch(twin, ("grad", "flipped", None, None, "grad_x"), device, **params)
+    return Plan([flip(conv), product], {"flipped": twin.weight})
+
+
+def flip(conv: DataGradient) -> Launch:
+    kernel = layout_of(conv).kernel(_FLIP, "conv_flip", SIDE=_SIDE, ROWS=_ROWS)
+    grid = ceil_div(conv.in_channels, _SIDE), ceil_div(conv.out_channels, _SIDE), conv.taps
+    return Launch(kernel, grid, (_SIDE, _ROWS), ("weight", "flipped"), overlap=True)
+
+
+def default(conv: DataGradient, device: Device) -> Iterator[Config]:
+    if _has_forward_twin(conv):
+        yield from hopper.default(_forward_twin(conv), device)
+
+
+def _has_forward_twin(conv: DataGradient) -> bool:
+    narrow = all(
+        padding < extent for padding, extent in zip(conv.padding, conv.extent, strict=True)
+    )
+    return narrow and max(conv.stride) == conv.groups == 1 and not any(conv.end_padding)
+
+
+@lru_cache(maxsize=64)
+def _forward_twin(conv: DataGradient) -> Forward:
+    pairs = zip(conv.extent, conv.padding, strict=True)
+    return Forward(
+        batch=conv.batch,
+        size=conv.out_size,
+        in_channels=conv.out_channels,
+        out_channels=conv.in_channels,
+        kernel_size=conv.kernel_size,
+        padding=tuple(extent - 1 - padding for extent, padding in pairs),
+        dilation=conv.dilation,
+        dtype=conv.dtype,
+    )
+
+
+ALGORITHM = Algorithm(plan, hopper.ALGORITHM.space)
