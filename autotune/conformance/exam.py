@@ -23,7 +23,6 @@ from autotune.contract import (
     UsageError,
 )
 from autotune.contract.blame import blame
-from autotune.contract.declarations import require_signature
 from autotune.contract.names import match_name
 from autotune.tuning.checker import WrongResult
 from autotune.tuning.compile_pool import CompilePool
@@ -140,7 +139,6 @@ class _Paper:
         for number in numbers:
             problem = self._samples[number]
             try:
-                require_signature(op.tensors(problem))
                 tolerance = op.check(problem) if op.check else Tolerance()
                 self._fixtures[number] = make_fixture(op, problem, self._exam.seed), tolerance
                 defaults[number] = op.default_config(problem, self._exam.backend.device)

@@ -16,6 +16,7 @@ from autotune.contract import (
     numpy_dtype,
 )
 from autotune.contract.blame import blame
+from autotune.contract.declarations import require_signature
 
 HostArray = np.ndarray[Any, Any]
 
@@ -59,6 +60,7 @@ def make_inputs(op: Op[Any], problem: object, seed: int) -> dict[str, HostArray]
 
 def make_fixture(op: Op[Any], problem: object, seed: int) -> Fixture:
     signature = op.tensors(problem)
+    require_signature(signature)
     try:
         inputs = make_inputs(op, problem, seed)
         # The reference of an in-place op may well work in place too.

@@ -30,6 +30,7 @@ MAX = (
         kernel_size=(9, 10, 7),
         return_indices=True,
     ),
+    MaxPool(**_input(600, channels=8, dtype="bfloat16"), kernel_size=(600,)),
 )
 AVERAGE = (
     AvgPool(
@@ -46,17 +47,17 @@ AVERAGE = (
         padding=(1,),
         count_include_pad=False,
     ),
-    AvgPool(**_input(1031, channels=12), kernel_size=(1031,), divisor_override=7),
+    AvgPool(**_input(1031, channels=16, dtype="float16"), kernel_size=(1031,), divisor_override=7),
 )
 ADAPTIVE_AVERAGE = (
     AdaptiveAvgPool(**_input(37, 41, channels=40, dtype="float16"), output_size=(1,)),
     AdaptiveAvgPool(**_input(13, 3, channels=7), output_size=(5, 8)),
-    AdaptiveAvgPool(**_input(18, 6, channels=8), output_size=(9, 2)),
+    AdaptiveAvgPool(**_input(18, 6, channels=8, dtype="bfloat16"), output_size=(9, 2)),
 )
 ADAPTIVE_MAX = (
     AdaptiveMaxPool(
         **_input(37, 41, channels=40, dtype="bfloat16"), output_size=(1,), return_indices=True
     ),
     AdaptiveMaxPool(**_input(7, 30, 23, channels=5), output_size=(3, 2, 2), return_indices=True),
-    AdaptiveMaxPool(**_input(18, channels=8), output_size=(9,)),
+    AdaptiveMaxPool(**_input(18, channels=8, dtype="float16"), output_size=(9,)),
 )
