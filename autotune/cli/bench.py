@@ -49,7 +49,7 @@ def bench(
     baseline = compare and read_baseline(compare, backend.device, timing, cases)
     versions = _peer_versions(backend) if peers else {}
     with turn_on(backend):
-        peaks = user_store().read(backend.device).peaks or measure_peaks(backend)
+        peaks = measure_peaks(backend)  # the stored ones may be of another card of this model
     rows = []
     for case in cases:
         before = baseline.timing_of(case) if baseline else None

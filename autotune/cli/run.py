@@ -1,16 +1,19 @@
 """`autotune run`."""
 
+import contextlib
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from autotune.catalogue import Case
 from autotune.cli import options
-from autotune.cli.output import complain, console, show, show_json, tell
+from autotune.cli.devices import show_documents
+from autotune.cli.output import complain, console, show, tell
+from autotune.cluster import DaskFleet, Finished, LocalFleet, Spread, local_backends, means_all
 from autotune.contract import Device, UsageError
 from autotune.reports.figures import tuned_figures
 from autotune.reports.tables import plain, run_table
@@ -68,53 +71,85 @@ def run(
         bool, typer.Option("--verbose", "-v", help="Say why each failed candidate failed.")
     ] = False,
     device: options.DeviceName = "auto",
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Tune on this Dask cluster's workers.")
+    ] = None,
     plugin: options.Plugins = None,
     json: options.Json = False,
 ) -> None:
-    """Tune problems, and store each winner in this device's cache."""
+    """Tune problems, and store each winner in its device's cache."""
     if spaces and sampler != Sampler.GRID:
         raise UsageError("--spaces records whole spaces, so it needs --sampler grid")
     cases = options.select_cases(families, catalog, problem, dtype, batch)
-    backend = options.open_device(device)
     settings = Settings(trials, seed, force, timeout, sampler, time)
-    finished: list[Tuned] = []
+    progress = _Progress(len(cases))
+    models, results = _begin(cases, settings, device, scheduler, progress)
+    finished: dict[Device, list[Tuned]] = defaultdict(list)
     interrupted = False
     try:
-        with _Progress(len(cases)) as progress:
-            for tuned in tune_cases(backend, cases, settings, progress.count):
-                finished.append(tuned)
-                progress.finish(tuned)
+        with progress, contextlib.closing(results):
+            for model, tuned in results:
+                finished[model].append(tuned)
+                progress.finish(tuned, model, len(models))
                 if spaces and tuned.entry:
-                    _write_space(spaces, tuned.case, backend.device)
+                    _write_space(spaces, tuned.case, model, alone=len(models) == 1)
     except KeyboardInterrupt:
         interrupted = True
-        tell(f"Interrupted. {len(finished)} of {len(cases)} problems are finished, and kept.")
-    if not interrupted and (left := len(cases) - len(finished)):
-        tell(f"Out of time. {left} of {len(cases)} problems are left for another run.")
+    every = [tuned for model in models for tuned in finished[model]]
+    total = len(cases) * max(len(models), 1)
+    if interrupted:
+        tell(f"Interrupted. {len(every)} of {total} problems are finished, and kept.")
+    elif left := total - len(every):
+        tell(f"Out of time. {left} of {total} problems are left for another run.")
 
-    order = {case.id: position for position, case in enumerate(cases)}
-    finished.sort(key=lambda tuned: order[tuned.case.id])
-    peaks = user_store().read(backend.device).peaks
-    rows = [tuned_figures(tuned, peaks) for tuned in finished]
-    if json:
-        show_json({"device": backend.device, "peaks": peaks, "results": rows})
-    elif rows:
-        show(run_table(rows))
-        show(f"Cache: {user_store().path(backend.device)}")
-    _tell_outcomes(finished, verbose)
-    for tuned in finished:
+    _show([_document(model, finished[model], cases) for model in models], json)
+    _tell_outcomes(every, verbose)
+    for tuned in every:
         if not tuned.entry:
             complain(f"{tuned.case.id}: {tuned.failure}")
     if interrupted:
         raise typer.Exit(_INTERRUPTED)
-    raise typer.Exit(int(any(not tuned.entry for tuned in finished)))
+    raise typer.Exit(int(any(not tuned.entry for tuned in every)))
 
 
-def _write_space(folder: Path, case: Case, device: Device) -> None:
+def _begin(
+    cases: list[Case], settings: Settings, device: str, scheduler: str | None, progress: "_Progress"
+) -> tuple[list[Device], Finished]:
+    """The device models, to which a cluster adds as its workers join, and what is tuned on them."""
+    if scheduler is not None:
+        spread = Spread(DaskFleet(scheduler), device, cases, settings, progress.say)
+    elif means_all(device) and len(local_backends()) > 1:
+        spread = Spread(LocalFleet(), device, cases, settings, progress.say)
+    else:
+        backend = options.open_device("auto" if means_all(device) else device)
+        results = tune_cases(backend, cases, settings, progress.count)
+        return [backend.device], ((backend.device, tuned) for tuned in results)
+    return spread.models, spread.tune()
+
+
+def _document(model: Device, finished: list[Tuned], cases: list[Case]) -> dict[str, Any]:
+    order = {case.id: position for position, case in enumerate(cases)}
+    finished = sorted(finished, key=lambda tuned: order[tuned.case.id])
+    peaks = user_store().read(model).peaks
+    return {"device": model, "peaks": peaks, "results": [tuned_figures(t, peaks) for t in finished]}
+
+
+def _show(documents: list[dict[str, Any]], json: bool) -> None:
+    if json:
+        show_documents(documents or [{"device": None, "peaks": None, "results": []}])
+        return
+    for document in documents:
+        if document["results"]:
+            show(run_table(document["results"]))
+            show(f"Cache: {user_store().path(document['device'])}")
+
+
+def _write_space(folder: Path, case: Case, device: Device, *, alone: bool) -> None:
     from autotune.tuning.search.recorded import write_recording  # Optuna is slow to import
     from autotune.tuning.search.studies import Journal
 
     if study := Journal(user_store(), device, case).latest():
+        folder = folder if alone else folder / user_store().path(device).stem
         path = folder / study.path.with_suffix(".csv.gz").name
         write_recording(path, study.trials)
         tell(f"{case.id}: {len(study.trials)} of {study.candidates} candidates written to {path}")
@@ -150,7 +185,8 @@ class _Progress(Progress):
             disable=not errors.is_terminal,
             redirect_stdout=False,
         )
-        self._task = self.add_task("preparing", total=problems)
+        self._task = self.add_task("working", total=problems)
+        self._problems = problems
         self._trials: list[Trial] = []
 
     def count(self, case: Case, trial: Trial) -> None:
@@ -160,7 +196,7 @@ class _Progress(Progress):
         line = plain(f"{case.id}: {len(self._trials)} candidates{best}")
         self.update(self._task, description=line.plain)
 
-    def finish(self, tuned: Tuned) -> None:
+    def finish(self, tuned: Tuned, model: Device, models: int) -> None:
         if not tuned.entry:
             news = "failed"
         elif tuned.skipped:
@@ -169,6 +205,10 @@ class _Progress(Progress):
             timing = f"{tuned.entry.time_us:,.2f} ± {tuned.entry.spread_us:,.2f} µs"
             resumed = f", {tuned.resumed} of them from an earlier run" if tuned.resumed else ""
             news = f"{timing}, the best of {len(tuned.trials)} candidates{resumed}"
-        self.console.print(plain(f"{tuned.case.id}: {news}"), soft_wrap=True)
-        self.update(self._task, advance=1, description="preparing")
+        where = f" on {model.name}" if models > 1 else ""
+        self.say(f"{tuned.case.id}{where}: {news}")
+        self.update(self._task, advance=1, total=models * self._problems, description="working")
         self._trials = []
+
+    def say(self, news: str) -> None:
+        self.console.print(plain(news), soft_wrap=True)

@@ -56,7 +56,7 @@ def tune_cases(
     stored = store.read(device)
     pending: list[Case] = []
     for case in cases:
-        if entry := _settled_entry(case, stored, device, settings):
+        if entry := settled_entry(case, stored, device, settings):
             yield Tuned(case, entry, skipped=True)
         else:
             pending.append(case)
@@ -70,7 +70,7 @@ def tune_cases(
     with Lab(backend, settings.timeout) as lab:
         with store.update(device) as results:  # also fails early if the cache is read-only
             results.peaks = peaks = results.peaks or lab.measure_peaks()
-        pending = _costliest_first(pending, peaks, settings)
+        pending = costliest_first(pending, peaks, settings)
         for position, case in enumerate(pending):
             now = time.monotonic()
             if position and now > end:
@@ -86,7 +86,7 @@ def tune_cases(
             yield tuned
 
 
-def _settled_entry(case: Case, stored: Results, device: Device, settings: Settings) -> Entry | None:
+def settled_entry(case: Case, stored: Results, device: Device, settings: Settings) -> Entry | None:
     """The stored entry, if it is current and its study is owed no more trials."""
     entry = None if settings.force else stored.find(case.op, case.problem)
     current = False
@@ -105,7 +105,7 @@ def _settled_entry(case: Case, stored: Results, device: Device, settings: Settin
     return entry if current else None
 
 
-def _costliest_first(cases: list[Case], peaks: Peaks, settings: Settings) -> list[Case]:
+def costliest_first(cases: list[Case], peaks: Peaks, settings: Settings) -> list[Case]:
     """A recorded workload in the order of the time that it spends; other cases as they come."""
 
     def cost_us(case: Case) -> float:

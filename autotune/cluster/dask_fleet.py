@@ -1,0 +1,89 @@
+"""The workers of a Dask cluster, as a fleet.
+
+Errands go by `Client.run`, and not as tasks. A task would hold one of the worker's threads, of
+which there may be fewer than GPUs, and the scheduler would need autotune installed to unpack it.
+"""
+
+import asyncio
+import contextlib
+import logging
+import threading
+import uuid
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any
+
+from autotune.cluster.fleet import MachineLost, cancel_errands, run_errand
+from autotune.contract import AutotuneError, UsageError
+
+_CONNECT_SECONDS = 5
+_REPLY_SECONDS = 60
+
+
+class DaskFleet:
+    is_local = False
+    patience = 10.0  # a nanny takes a few seconds to restart its worker
+
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            extra = 'in a clone of autotune: pip install ".[cluster]"'
+            raise UsageError(f"--scheduler needs Dask; {extra}") from None
+        if not (address := address.strip()):
+            raise UsageError("--scheduler needs an address, such as tcp://node1:8786")
+        self.name = f"the cluster at {address}"
+        self._run = uuid.uuid4().hex
+        self._names: dict[str, str] = {}
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we report its faults
+        try:
+            self._client: Any = distributed.Client(
+                address, timeout=_CONNECT_SECONDS, set_as_default=False
+            )
+        except Exception as error:  # what comes depends on the transport, and on who answers
+            raise UsageError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+
+    def machines(self) -> dict[str, str]:
+        try:
+            if self._client.status != "running":
+                raise ConnectionError("the connection was closed")
+            present = self._client.nthreads(callback_timeout=_REPLY_SECONDS)
+            if present.keys() - self._names.keys():
+                for address, about in self._client.scheduler_info(n_workers=-1)["workers"].items():
+                    known_as = "" if about["name"] == address else f"{about['name']} at "
+                    self._names[address] = f"worker {known_as}{address}"
+        except (OSError, RuntimeError, CancelledError) as error:
+            raise AutotuneError(f"lost {self.name}: {error}; finished problems are kept") from None
+        return {address: self._names[address] for address in present if address in self._names}
+
+    def call(self, address: str, errand: str, *args: object) -> Any:
+        try:
+            return self._client.run(_serve, self._run, errand, *args, workers=[address])[address]
+        except AutotuneError:
+            raise
+        except (OSError, CancelledError) as error:
+            raise MachineLost(str(error)) from None
+        except Exception as error:
+            raise AutotuneError(f"it cannot run autotune: {error!r}") from None
+
+    def close(self) -> None:
+        def cancel() -> None:
+            with contextlib.suppress(Exception):  # a worker out of reach stops after its problem
+                self._client.run(cancel_errands, self._run, on_error="ignore")
+
+        thread = threading.Thread(target=cancel, daemon=True)
+        thread.start()
+        thread.join(_CONNECT_SECONDS)
+        with contextlib.suppress(Exception):
+            self._client.close(timeout=_CONNECT_SECONDS)
+
+
+async def _serve(run: str, errand: str, *args: object) -> Any:
+    """The worker's side, which must leave its event loop free for heartbeats."""
+    thread = ThreadPoolExecutor(1)
+    try:
+        return await asyncio.wrap_future(thread.submit(run_errand, run, errand, *args))
+    except asyncio.CancelledError:  # the worker is closing
+        cancel_errands(run)
+        raise
+    finally:
+        thread.shutdown(wait=False)
