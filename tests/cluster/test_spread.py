@@ -67,7 +67,9 @@ class Pretend:
 
     def tune(self, machine, device, order, settings, luggage):
         serial, model = self.gpus[machine][int(device[-1])]
-        self.calls.append(SimpleNamespace(serial=serial, model=model, id=order.id, time=settings.time))
+        self.calls.append(
+            SimpleNamespace(serial=serial, model=model, id=order.id, time=settings.time)
+        )
         self.mishap(machine, order)
         assert serial not in self.busy
         self.busy.add(serial)
@@ -186,5 +188,7 @@ def test_device_all_gives_a_document_for_each_model(monkeypatch):
         return {one["device"]["name"]: one for one in (first, *first["others"])}
 
     tuned = {name: one["results"][0]["status"] for name, one in documents("run").items()}
-    listed = {n: one["families"][0]["problems"][0]["status"] for n, one in documents("list").items()}
+    listed = {
+        n: one["families"][0]["problems"][0]["status"] for n, one in documents("list").items()
+    }
     assert tuned == listed == {"Big": "tuned", "Small": "tuned"}

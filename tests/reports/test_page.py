@@ -160,6 +160,12 @@ def test_without_its_plugin_a_problem_is_listed_with_no_times(ops, report, monke
     assert words(problem.find("summary")) == "p no plugin"
 
 
+def test_problems_of_one_id_are_told_apart_and_in_order(ops, report):
+    for n in (10, 9):
+        store(ops["saxpy"], "p", n, entry="edited", race=None, trials=None)
+    assert [words(row) for row in report().iter("summary")] == ["p n 9 stale", "p n 10 stale"]
+
+
 def test_a_family_or_a_device_narrows_the_page(ops, report):
     store(ops["saxpy"], "one", entry=None, race=None)
     store(ops["flops"], "other", entry=None, race=None)
@@ -212,6 +218,8 @@ def test_chromium_draws_the_page_and_a_dots_link_opens_its_row(ops, report, tmp_
     assert '<details open="">' in shown.stdout
     assert "<script" not in shown.stdout
     pixels = (255 * image.imread(tmp_path / "page.png")[..., :3]).round()
-    peers_bars, roof_and_limit = ((pixels == c).all(-1).sum() for c in [(230, 159, 0), (48, 54, 61)])
+    peers_bars, roof_and_limit = (
+        (pixels == c).all(-1).sum() for c in [(230, 159, 0), (48, 54, 61)]
+    )
     assert peers_bars > 2000
     assert roof_and_limit > 500

@@ -89,7 +89,12 @@ def speedups(survey: Survey, key: str, label: str) -> Markup | None:
         return None
     ops = list(dict.fromkeys(f.op for f in findings))
     axes = _panel(label, "", height=max(1.3 + 0.22 * len(ops), 2.2))
-    _scatter(axes, findings, lambda f: (f.figures[key], ops.index(f.op)), _family)
+    rows: dict[str, float] = {}
+    for row, op in enumerate(ops):  # an op's dots fan out over its row, so that none is hidden
+        anchors = [f.anchor for f in findings if f.op == op]
+        offsets = np.linspace(-0.4, 0.4, len(anchors) + 2)[1:-1]
+        rows |= dict(zip(anchors, row + offsets, strict=True))
+    _scatter(axes, findings, lambda f: (f.figures[key], rows[f.anchor]), _family)
     axes.set_xscale("log")
     axes.axvline(1, color=_ROOF, lw=1.2)
     ratios = [f.figures[key] for f in findings]
@@ -156,7 +161,8 @@ def _label_log(axis: Axis, formatter: ticker.Formatter | None = None) -> None:
     if high < 4 * low:
         axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
     else:
-        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
+        steps = (1, 1.5, 2, 3, 5, 7) if high < 12 * low else (1, 2, 5) if high < 200 * low else (1,)
+        axis.set_major_locator(ticker.LogLocator(subs=steps))
     axis.set_major_formatter(formatter or ticker.StrMethodFormatter("{x:,.10g}"))
     axis.set_minor_locator(ticker.NullLocator())
 

@@ -1,6 +1,7 @@
 """Gathers what the cache, the studies and the races say of each problem, less what is stale."""
 
 import math
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable
@@ -35,12 +36,8 @@ class Finding:
     figures: Figures = field(default_factory=dict)
     study: StoredStudy | None = None
     anchor: str = ""
-
-    @property
-    def variant(self) -> str:
-        """What tells it from others of its id."""
-        dtype, batch = self.problem.get("dtype"), self.problem.get("batch")
-        return ", ".join(str(part) for part in (dtype, batch and f"batch {batch}") if part)
+    variant: str = ""
+    """What tells it from others of its id."""
 
 
 @dataclass
@@ -75,10 +72,29 @@ def survey(store: Store, families: Iterable[Family], *, only: bool = False) -> l
         key=lambda one: (not one.device.is_gpu, one.device.name),
     )
     for position, one in enumerate(found, start=1):
-        one.findings.sort(key=lambda finding: (finding.family, finding.id, finding.variant))
+        _name_variants(one.findings)
+        one.findings.sort(key=lambda f: (f.family, _natural(f.id), _natural(f.variant)))
         for number, finding in enumerate(one.findings, start=1):
             finding.anchor = f"problem-{position}-{number}"
     return found
+
+
+def _name_variants(findings: list[Finding]) -> None:
+    namesakes: dict[tuple[str, str], list[Finding]] = defaultdict(list)
+    for finding in findings:
+        namesakes[finding.op, finding.id].append(finding)
+    for finding in findings:
+        fields = finding.problem
+        others = [other.problem for other in namesakes[finding.op, finding.id]]
+        differing = [key for key in fields if any(o.get(key) != fields[key] for o in others)]
+        keys = [key for key in dict.fromkeys(["dtype", "batch", *differing]) if key in fields]
+        words = (f"{key} {fields[key]}".removeprefix("dtype ") for key in keys)
+        finding.variant = ", ".join(words)
+
+
+def _natural(text: str) -> str:
+    """Sorts layer2 before layer10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text)
 
 
 def _load(store: Store) -> tuple[dict[str, Survey], dict[tuple[str, str, bytes], _Records]]:
