@@ -1,0 +1,20 @@
+"""Convolution and pooling for PyTorch, as functions or for a whole model. See docs/pytorch.md."""
+
+from autotune.torch.functional import (
+    adaptive_avg_pool2d,
+    adaptive_max_pool2d,
+    avg_pool2d,
+    conv2d,
+    max_pool2d,
+)
+from autotune.torch.model import accelerate, skipped_layers
+
+__all__ = [
+    "accelerate",
+    "adaptive_avg_pool2d",
+    "adaptive_max_pool2d",
+    "avg_pool2d",
+    "conv2d",
+    "max_pool2d",
+    "skipped_layers",
+]

@@ -1,0 +1,64 @@
+"""Which tensors the kernels take, and in which layout and precision."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+
+
+def is_supported(x: Tensor, *others: Tensor | None) -> bool:
+    """Whether `x` is an image, or a batch of them, that the kernels can take with `others`."""
+    return (
+        not torch.overrides.has_torch_function((x, *others))
+        and isinstance(x, Tensor)
+        and x.dim() in (3, 4)
+        and x.dtype in _FLOATS
+        and (x.is_cuda or x.is_cpu)
+        and x.layout == torch.strided
+        and x.numel() > 0
+        and not is_transformed()
+    )
+
+
+def is_transformed() -> bool:
+    """Custom ops have no rules for `torch.func`, and would drop forward-mode tangents."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def autocast_dtype(x: Tensor) -> torch.dtype:
+    """The dtype in which a convolution would read `x`."""
+    device = "cuda" if x.is_cuda else "cpu"
+    if torch.is_autocast_enabled(device) and x.is_floating_point() and x.dtype != torch.float64:
+        return torch.get_autocast_dtype(device)
+    return x.dtype
+
+
+def allows_tf32(x: Tensor) -> bool:
+    # This follows `cudnn.allow_tf32` too, which raises if read after the newer setting is used.
+    return x.is_cuda and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+
+
+def nhwc(x: Tensor) -> Tensor:
+    return x.permute(0, 2, 3, 1)
+
+
+def nchw(x: Tensor) -> Tensor:
+    """Detached, since autograd forbids in-place changes to a view that a custom op returns."""
+    return x.permute(0, 3, 1, 2).detach()
+
+
+def empty_result(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
+    """A tensor with the strides of a kernel's result."""
+    batch, channels, height, width = shape
+    return nchw(like.new_empty((batch, height, width, channels), dtype=dtype))
+
+
+def laid_out_like(y: Tensor, *sources: Tensor) -> Tensor:
+    """As in PyTorch, a result is channels-last only if a source is: callers may `view` it."""
+    for source in sources:
+        if source.dim() == 4 and source.stride(1) < source.stride(2):
+            return y
+    return y.clone(memory_format=torch.contiguous_format)

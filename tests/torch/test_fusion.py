@@ -1,0 +1,217 @@
+"""However a forward pass is written, it does what it did, fused as far as that allows."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.testing import assert_close
+
+from autotune.torch import accelerate
+from examples.pytorch.models import conv_norm, randomised
+
+SCALE = [1.0]
+
+
+def block(forward, **members):
+    module = type("Block", (nn.Module,), {"forward": forward})()
+    module.conv, module.norm = conv_norm(4, 4, 3)
+    module.inner = conv_norm(4, 4, 3, activation=nn.ReLU)
+    module.relu = nn.ReLU(inplace=True)
+    for name, member in members.items():
+        setattr(module, name, member)
+    return randomised(module).eval()
+
+
+def image():
+    return 3 * torch.randn(2, 4, 5, 6)
+
+
+@pytest.fixture(autouse=True)
+def no_gradients():
+    with torch.no_grad():
+        yield
+
+
+def two_users(self, x):
+    y = self.conv(x)
+    return self.norm(y), y
+
+
+def activated_by_a_statement(self, x):
+    y = self.norm(self.conv(x))
+    self.relu(y)
+    return y
+
+
+def sum_seen_through_an_alias(self, x):
+    y = alias = self.norm(self.conv(x))
+    y += x
+    return alias
+
+
+def sum_into_the_input(self, x):
+    x += self.norm(self.conv(x))
+    return x
+
+
+def input_changed_before_the_sum(self, x):
+    y = self.norm(self.conv(x))
+    return y + self.relu(x)
+
+
+def residual_changed_before_the_activation(self, x):
+    y = self.norm(self.conv(x)) + x
+    x *= 2
+    return torch.relu(y)
+
+
+def shortcut_first(self, x):
+    shortcut = self.norm(self.conv(x))
+    return (self.conv(self.inner(x)) + shortcut).relu()
+
+
+def doubled(self, x):
+    y = self.norm(self.conv(x))
+    return y + y
+
+
+def counts_in_place(self, x):
+    count = first = x.size(0)
+    count += 1
+    return self.inner(x) * first + count
+
+
+def branches_on_data(self, x):
+    return self.inner(x) if x.sum() < 1e9 else x
+
+
+def changes_precision(self, x):
+    with torch.autocast("cpu", torch.bfloat16):
+        return self.norm(self.conv(x)).dtype == torch.bfloat16
+
+
+FORWARDS = [
+    (two_users, 1),
+    (activated_by_a_statement, 1),
+    (sum_seen_through_an_alias, 1),
+    (sum_into_the_input, 1),
+    (input_changed_before_the_sum, 1),
+    (residual_changed_before_the_activation, 1),
+    (shortcut_first, 3),
+    (doubled, 1),
+    (counts_in_place, 1),
+    (branches_on_data, 1),
+    (changes_precision, 0),
+    (lambda self, x: torch.add(self.norm(self.conv(x)), x, alpha=2), 1),
+    (lambda self, x: self.relu(x.mean((2, 3), keepdim=True) + self.norm(self.conv(x))), 0),
+    (lambda self, x: x.double() + self.norm(self.conv(x)), 0),
+    (lambda self, x: x.size(0) + self.norm(self.conv(x)), 0),
+    (lambda self, x: self.norm(self.conv(x)) + self.conv(x), 2),
+    (lambda self, x: self.inner(self.inner(x)).view(x.shape[0], -1), 2),
+    (lambda self, x: functional.hardtanh(self.norm(self.conv(x)), 0, 1), 1),
+    (lambda self, x: functional.gelu(self.norm(self.conv(x)), approximate="tanh"), 1),
+    (lambda self, x: {"y": [self.inner(x)], "weight": self.conv.weight * 2}, 1),
+]
+
+
+@pytest.mark.parametrize(("forward", "fused"), FORWARDS)
+def test_results_and_effects_on_the_input_are_kept(forward, fused, ops_run):
+    model, x = block(forward), image()
+    fast, same_x = accelerate(model), x.clone()
+    assert_close((fast(x), x), (model(same_x), same_x), rtol=1e-5, atol=2e-5)
+    assert ops_run(fast, x)["fused_conv2d"] == fused
+
+
+@pytest.mark.parametrize("activation", [nn.ReLU6, nn.SiLU, nn.GELU])
+def test_each_activation_is_fused(activation, ops_run):
+    model = block(lambda self, x: self.act(self.norm(self.conv(x))), act=activation())
+    fast, x = accelerate(model), image().to(memory_format=torch.channels_last)
+    assert_close(fast(x), model(x), rtol=1e-5, atol=2e-5)
+    assert ops_run(fast, x) == {"fused_conv2d": 1}
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_the_result_has_pytorchs_layout(layout):
+    model = nn.Sequential(conv_norm(4, 4, 3), nn.MaxPool2d(2), conv_norm(4, 4, 3), nn.MaxPool2d(1))
+    x = image().to(memory_format=layout)
+    assert accelerate(model.eval())(x).stride() == model(x).stride()
+
+
+def test_a_forward_may_be_spread_over_methods(ops_run):
+    model = block(lambda self, x: self._forward_impl(x))
+    type(model)._forward_impl = lambda self, x: self.relu(self.norm(self.conv(x)))
+    fast, x = accelerate(model), image().to(memory_format=torch.channels_last)
+    assert_close(fast(x), model(x), rtol=1e-5, atol=2e-5)
+    assert ops_run(fast, x) == {"fused_conv2d": 1}
+
+
+def test_side_effects_happen_on_every_call():
+    def counts(self, x):
+        self.calls += 1
+        return self.inner(x)
+
+    def logs(self, x):
+        self.log.append(self.inner(x))
+
+    counter, logger = accelerate(block(counts, calls=0)), accelerate(block(logs, log=[]))
+    for _ in range(3):
+        counter(image()), logger(image())
+    assert counter.calls == 3
+    assert [type(y) for y in logger.log] == [torch.Tensor] * 3
+
+
+def test_python_state_is_read_on_every_call():
+    x = image()
+    by_attribute = accelerate(block(lambda self, x: self.inner(x) * self.scale, scale=1.0))
+    by_global = accelerate(block(lambda self, x: self.inner(x) * SCALE[0]))
+    by_chance = accelerate(block(lambda self, x: self.inner(x) * torch.rand(1)))
+    before = by_attribute(x), by_global(x)
+    by_attribute.scale = SCALE[0] = 2 * SCALE[0]
+    assert_close((by_attribute(x), by_global(x)), [2 * y for y in before])
+    assert not torch.equal(by_chance(x), by_chance(x))
+
+
+def test_a_submodule_may_return_none():
+    def forward(self, x):
+        extra = self.optional(x)
+        return self.inner(x), extra is None, 1 if extra is None else 2
+
+    def branches(self, x):
+        return self.inner(x) if self.optional(x) is None else x
+
+    for function in (forward, branches):
+        model, x = block(function, optional=block(lambda self, x: print(end=""))), image()
+        assert_close(accelerate(model)(x), model(x), rtol=1e-5, atol=2e-5)
+
+
+def test_arguments_may_come_by_position_by_name_or_not_at_all():
+    def forward(self, x, skip=None):
+        y = self.norm(self.conv(x))
+        return y if skip is None else y + skip
+
+    model, x, skip = block(forward), image(), image()
+    fast = accelerate(model)
+    for run in (lambda m: m(x), lambda m: m(x, skip), lambda m: m(x, None), lambda m: m(x=x)):
+        assert_close(run(fast), run(model), rtol=1e-5, atol=2e-5)
+
+
+def test_autocast_is_fused_in_its_own_dtype(device, ops_run):
+    model, x = block(lambda self, x: self.inner(x)).to(device), image().to(device)
+    fast = accelerate(model)
+    with torch.autocast(device, torch.bfloat16):
+        assert_close(fast(x), model(x), rtol=0.03, atol=0.1)
+        assert ops_run(fast, x)["fused_conv2d"] == 1
+    assert_close(fast(x), model(x), rtol=1e-5, atol=2e-5)
+
+
+def test_weights_that_would_overflow_are_not_folded():
+    model = randomised(conv_norm(4, 4, 3)).eval()
+    model[0].weight.mul_(100)
+    model[1].running_var.zero_()
+    model[1].running_mean.zero_()
+    model[1].weight.fill_(100)
+    x = (image() * 1e-4).half()
+    expected = copy.deepcopy(model.half()).double()(x.double())
+    assert_close(accelerate(model)(x).double(), expected, rtol=0.01, atol=1)

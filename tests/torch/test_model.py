@@ -1,0 +1,244 @@
+"""An accelerated model follows later changes, and leaves the caller's model whole."""
+
+import copy
+import functools
+import io
+import pickle
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import parametrizations, prune
+
+from autotune.torch import accelerate, skipped_layers
+from examples.pytorch.models import conv_norm, randomised
+
+assert_close = functools.partial(torch.testing.assert_close, rtol=1e-5, atol=2e-5)
+
+
+def network():
+    return randomised(conv_norm(4, 4, 3, activation=nn.ReLU)).eval()
+
+
+@pytest.fixture
+def x():
+    return torch.randn(2, 4, 5, 6)
+
+
+@pytest.fixture(autouse=True)
+def no_gradients():
+    with torch.no_grad():
+        yield
+
+
+def optimiser_step(model, x):
+    with torch.enable_grad():
+        model(x).sum().backward()
+    torch.optim.Adam(model.parameters(), lr=0.1, fused=True).step()
+
+
+def new_statistics(model, x):
+    model.train()(x + 1)
+    model.eval()
+
+
+def state_like(model):
+    return network().to(model[0].weight.device).state_dict()
+
+
+TENSOR_CHANGES = {
+    "in place": lambda model, x: model[0].weight.mul_(2),
+    "through data": lambda model, x: model[0].weight.data.mul_(2),
+    "new data": lambda model, x: setattr(model[1].bias, "data", model[1].bias + 1),
+    "new parameter": lambda model, x: setattr(model[0], "bias", nn.Parameter(x[0, :, 0, 0] + 1)),
+    "loaded": lambda model, x: model.load_state_dict(state_like(model)),
+    "assigned": lambda model, x: model.load_state_dict(state_like(model), assign=True),
+    "optimiser": optimiser_step,
+    "statistics": new_statistics,
+}
+
+
+@pytest.mark.parametrize("change", TENSOR_CHANGES)
+@pytest.mark.parametrize("through", ["original", "accelerated"])
+def test_changed_tensors_are_folded_again(change, through, x, device):
+    model, x = network().to(device), x.to(device)
+    fast, second = accelerate(model), accelerate(model)
+    before, _ = fast(x), second(x)
+    TENSOR_CHANGES[change](model if through == "original" else fast, x)
+    after = fast(x), second(x)
+    assert not torch.allclose(after[0], before)
+    assert_close(after, (model(x), model(x)))
+
+
+def test_unchanged_tensors_are_folded_once_and_never_move(x, device, ops_run):
+    model, x = network().to(device), x.to(device, memory_format=torch.channels_last)
+    addresses = [tensor.data_ptr() for tensor in model.state_dict().values()]
+    fast = accelerate(model)
+    fast(x)
+    assert ops_run(fast.eval(), x) == {"fused_conv2d": 1}
+    assert [tensor.data_ptr() for tensor in model.state_dict().values()] == addresses
+
+
+LAYER_CHANGES = {
+    "train": lambda model: model.train(),
+    "train the norm": lambda model: model[1].train(),
+    "eps": lambda model: setattr(model[1], "eps", 0.5),
+    "stride": lambda model: setattr(model[0], "stride", (2, 2)),
+    "padding mode": lambda model: setattr(model[0], "padding_mode", "reflect"),
+    "replaced": lambda model: model.__setitem__(2, nn.Tanh()),
+    "appended": lambda model: model.append(nn.Tanh()),
+    "patched": lambda model: setattr(model[1], "forward", torch.sin),
+    "conv hook": lambda model: model[0].register_forward_hook(lambda m, x, y: y + 1),
+    "norm hook": lambda model: model[1].register_forward_pre_hook(lambda m, x: -x[0]),
+    "relu hook": lambda model: model[2].register_forward_hook(lambda m, x, y: y + 1),
+    "pruned": lambda model: prune.l1_unstructured(model[0], "weight", 0.5),
+    "parametrised": lambda model: nn.utils.parametrize.register_parametrization(
+        model[0], "weight", nn.Tanh()
+    ),
+}
+
+
+@pytest.mark.parametrize("change", LAYER_CHANGES)
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_changed_layers_take_effect(change, when, x):
+    model = network()
+    other, unchanged = copy.deepcopy(model), model(x)
+    if when == "before":
+        LAYER_CHANGES[change](other)
+    fast = accelerate(other)
+    if when == "after":
+        fast(x)
+        LAYER_CHANGES[change](fast)
+    LAYER_CHANGES[change](model)
+    assert_close(fast(x), expected := model(x))
+    assert expected.shape != unchanged.shape or not torch.allclose(expected, unchanged)
+
+
+def test_global_hooks_see_every_layer(x):
+    fast, seen = accelerate(network()), []
+    fast(x)
+    with nn.modules.module.register_module_forward_hook(lambda m, x, y: seen.append(m)):
+        fast(x)
+    assert seen == [*fast, fast]
+
+
+def test_eval_mode_keeps_its_gradients(x):
+    model = network()
+    with torch.enable_grad():
+        ours, theirs = (
+            torch.autograd.grad(m(x).sum(), list(m.parameters()))
+            for m in (accelerate(model), model)
+        )
+    assert_close(ours, theirs)
+
+
+def test_inference_mode_may_come_and_go(x):
+    with torch.inference_mode():
+        model = network()
+        fast = accelerate(model)
+        fast(x)
+        model[0].weight.mul_(2)
+    assert_close(fast(x), model(x))
+
+
+def test_the_callers_model_is_whole_and_shares_its_parameters(x, ops_run):
+    model = network()
+    saved = copy.deepcopy(model)
+    fast = accelerate(model)
+    fast(x)
+    fast.train()[0].register_forward_hook(lambda m, x, y: 0 * y)
+    assert list(map(id, fast.parameters())) == list(map(id, model.parameters()))
+    assert list(fast.state_dict()) == list(model.state_dict())
+    assert [(type(m), m.training) for m in model.modules()] == [
+        (type(m), False) for m in saved.modules()
+    ]
+    assert torch.equal(pickle.loads(pickle.dumps(model))(x), saved(x))
+    assert torch.equal(model.share_memory()(x), saved(x))
+    assert ops_run(model, x)["convolution"] == 1
+
+
+def test_memory_that_cannot_be_watched_is_folded_on_every_call(x):
+    model = network()
+    array = model[0].weight.numpy().copy()
+    model[0].weight.data = torch.from_numpy(array)
+    fast = accelerate(model)
+    fast(x)
+    array *= 2
+    assert_close(fast(x), model(x))
+
+
+def saved_and_loaded(model):
+    torch.save(model, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, saved_and_loaded, accelerate])
+def test_an_accelerated_model_can_be_duplicated(duplicate, x, ops_run):
+    fast = accelerate(network())
+    expected = fast(x)
+    again = duplicate(fast)
+    assert torch.equal(again(x), expected)
+    assert ops_run(again, x)["fused_conv2d"] == 1
+
+
+class SelfReferring(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.drop = network(), nn.Dropout(1.0)
+        self.steps = [self.drop, lambda x: self.drop(x), functools.partial(self.drop.forward)]
+        self.body.register_forward_hook(self.keep)
+
+    def keep(self, module, inputs, output):
+        self.kept = output
+
+    def forward(self, x):
+        self.body(x)
+        return [step(self.kept) for step in self.steps]
+
+
+def test_references_to_the_model_lead_to_the_accelerated_one(x):
+    model = SelfReferring()
+    results = accelerate(model).eval()(x)
+    assert model.drop.training and not hasattr(model, "kept")
+    assert_close(results, model.eval()(x))
+
+
+class Negated(nn.Conv2d):
+    def forward(self, x):
+        return -super().forward(x)
+
+
+class Shifted(nn.BatchNorm2d):
+    def forward(self, x):
+        return super().forward(x) + 1
+
+
+def test_what_stays_with_pytorch_is_listed(x):
+    model = nn.Sequential(
+        Negated(4, 4, 1),
+        parametrizations.weight_norm(nn.Conv2d(4, 4, 1)),
+        nn.Conv2d(4, 4, 3, padding=1, padding_mode="circular"),
+        nn.ConvTranspose2d(4, 4, 1),
+        nn.Conv2d(4, 4, 3, padding="same", bias=False),
+        Shifted(4),
+        nn.Conv2d(4, 4, 3, padding=1, bias=False),
+        nn.BatchNorm2d(4, track_running_stats=False),
+    ).eval()
+    fast = accelerate(model)
+    assert_close(fast(x), model(x))
+    assert skipped_layers(fast) == skipped_layers(model)
+    assert skipped_layers(fast) == {
+        "0": "Negated is a subclass, and may compute something else",
+        "1": "it is parametrised",
+        "2": "padding_mode is 'circular'",
+        "3": "ConvTranspose2d is not supported",
+    }
+
+
+def test_what_cannot_be_accelerated_is_refused():
+    with pytest.raises(TypeError, match="not OrderedDict"):
+        accelerate(network().state_dict())
+    with pytest.raises(TypeError, match="compiled"):
+        accelerate(torch.compile(network(), backend="eager"))
+    with pytest.raises(ValueError, match="0 is lazy"):
+        accelerate(nn.Sequential(nn.LazyConv2d(4, 1)))
