@@ -81,7 +81,7 @@ def test_it_matches_the_reference(gpu, sm_90, name, multiprocessors):
     program = Program(gpu, plan, fixture.signature)
     # The second checker has other buffers, which the tensor maps must follow.
     first, second = (Checker(gpu, Comparer(gpu), fixture) for _ in range(2))
-    assert first.check(program, plan) == second.check(program, plan)
+    assert first.check(program, plan).digest == second.check(program, plan).digest
 
 
 @pytest.mark.parametrize("halo", [True, False])

@@ -70,7 +70,7 @@ def test_every_algorithm_breaks_ties_alike(backend, problem, config, dtype):
 def test_wide_indices_give_the_same_bits(backend, monkeypatch, op, problem, config):
     narrow = check(backend, op, problem, config)
     monkeypatch.setattr(layout.Layout, "_is_wide", True)
-    assert check(backend, op, problem, config) == narrow
+    assert check(backend, op, problem, config).digest == narrow.digest
 
 
 @pytest.mark.parametrize(("op", "algorithm"), list(zip(ops.MAX, ("window", "cells"), strict=True)))
