@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 import torch
+import torch._inductor.config
 
 import autotune
 from autotune.torch import accelerate
@@ -66,9 +67,8 @@ def compare(precision, batch, options):
     exact = copy.deepcopy(model).double()(x.double())
 
     torch.compiler.reset()
-    freezing = {"freezing": options.freezing}
     rivals = {
-        "torch.compile": torch.compile(copy.deepcopy(model), fullgraph=True, options=freezing),
+        "torch.compile": torch.compile(copy.deepcopy(model), fullgraph=True),
         "autotune": accelerate(model),
     }
     if options.trials:
@@ -95,6 +95,7 @@ if __name__ == "__main__":
     if not torch.cuda.is_available():
         parser.error("this benchmark needs a GPU")
     torch.backends.cudnn.benchmark = True
+    torch._inductor.config.freezing = options.freezing
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     for precision in options.dtype:
         for batch in options.batch:

@@ -25,14 +25,14 @@ _lock = threading.Lock()
 
 def folded(conv: nn.Conv2d, norm: nn.BatchNorm2d | None, dtype: torch.dtype) -> Weights | None:
     """The channels-last weight and the bias of both layers as one, or None if they overflow."""
-    sources = [conv.weight, conv.bias]
+    weight, bias = conv.weight, conv.bias
+    sources = [weight, bias]
     if norm is not None:
         sources += [norm.weight, norm.bias, norm.running_mean, norm.running_var]
-    weight = conv.weight
-    key = norm, dtype, weight.device, weight.shape, conv.bias is None
+    key = norm, dtype, weight.device, weight.shape, bias is None
     with _lock:
         stamps = [None if norm is None else norm.eps, *map(_stamp, sources)]
-        folds = _folds.setdefault(conv, {})
+        folds = _folds.get(conv) or _folds.setdefault(conv, {})
         fold = folds.get(key)
         if fold is None or fold.stamps != stamps:
             if weight.is_cuda and torch.cuda.is_current_stream_capturing():
@@ -84,11 +84,12 @@ def _stamp(tensor: Tensor | None) -> object:
     if tensor is None:
         return None
     storage = tensor.untyped_storage()
-    if not torch._C._is_cow_tensor(tensor) or storage not in _contents:  # type: ignore[attr-defined]
+    contents = _contents.get(storage)
+    if contents is None or not torch._C._is_cow_tensor(tensor):  # type: ignore[attr-defined]
         try:
             torch._lazy_clone(tensor)
         except RuntimeError:  # memory that PyTorch does not own, such as a mapped file
             return object()
-        _contents[storage] = object()
+        contents = _contents[storage] = object()
     version = 0 if tensor.is_inference() else tensor._version
-    return _contents[storage], version, tensor.storage_offset(), tensor.stride()
+    return contents, version, tensor.storage_offset(), tensor.stride()

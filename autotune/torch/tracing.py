@@ -34,7 +34,7 @@ class Trace:
         self.graph = fx.Graph()
         self.members: dict[str, Any] = {}
         """The modules and tensors that the graph names."""
-        self._facts: dict[tuple[Any, ...], object] = {}
+        self._facts: dict[tuple[Callable[..., object], tuple[Any, ...]], object] = {}
         self._tracer = _Tracer(self.graph)
         self._tests_for_none = self._may_hide_none = False
         self.is_complete = False
@@ -49,11 +49,11 @@ class Trace:
 
     def ask(self, question: Callable[..., Answer], *subjects: Any) -> Answer:
         """The answer for now, which must stay the same for the graph to hold."""
-        answer = self._facts[question, *subjects] = question(*subjects)
+        answer = self._facts[question, subjects] = question(*subjects)
         return answer
 
     def holds(self) -> bool:
-        for (question, *subjects), then in self._facts.items():
+        for (question, subjects), then in self._facts.items():
             now = question(*subjects)
             if now is not then and (type(now) is not type(then) or _differs(now, then)):
                 return False
@@ -134,7 +134,8 @@ def _differs(now: object, then: object) -> bool:
 
 
 def _attribute(module: nn.Module, name: str) -> object:
-    return getattr(module, name, Untraceable)
+    child = module._modules.get(name)  # `getattr` is slow to find these
+    return getattr(module, name, Untraceable) if child is None else child
 
 
 def _children(module: nn.Module) -> tuple[Any, ...]:

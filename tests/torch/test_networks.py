@@ -63,7 +63,9 @@ def test_the_full_networks_give_pytorchs_outputs(name, gpu):
 
 
 def test_training_follows_pytorchs_losses(device, ops_run):
-    model, x = tiny_resnet(device), images(device, 8)
+    stem = models.conv_norm(3, 8, 3, activation=nn.ReLU)
+    features = [stem, nn.MaxPool2d(2), nn.Conv2d(8, 8, 1), nn.ReLU(inplace=True)]
+    model, x = models.Classifier(features, 1, nn.Linear(8, 10)).to(device), images(device, 8)
     fast, labels = accelerate(copy.deepcopy(model)), torch.tensor([3, 7], device=device)
 
     def losses(network):
