@@ -13,7 +13,7 @@ from autotune.backends.protocol import Backend
 from autotune.cli import options
 from autotune.cli.output import complain, show, show_json, tell
 from autotune.contract import AutotuneError, Device
-from autotune.reports.baseline import is_slower, read_baseline
+from autotune.reports.baseline import is_slower, looks_slower, read_baseline
 from autotune.reports.figures import Figures, benched_figures, failed_figures
 from autotune.reports.tables import bench_table
 from autotune.store import Peaks, StoreError, fingerprint, problem_fields, user_store
@@ -62,7 +62,7 @@ def bench(
             tell(f"{case.id}: failed")
             rows.append(failed_figures(case, str(error)))
             continue
-        _announce(benched)
+        _announce(benched, before)
         if benched.peers and timing == "device":  # the report's other times are by this clock
             _keep(benched, backend.device, peaks, versions)
         rows.append(row | _change(benched.timing, before) if baseline else row)
@@ -88,14 +88,16 @@ def _confirmed(measure: Callable[[], Benched], before: Timing | None) -> Benched
     """A slowdown counts only if it repeats: one disturbed timing must not fail a build."""
     benched = measure()
     for _ in range(_SECOND_CHANCES):
-        if before and is_slower(benched.timing, before):
+        if before and looks_slower(benched.timing, before):
             benched = min(benched, measure(), key=lambda one: one.timing.time_us)
     return benched
 
 
-def _announce(benched: Benched) -> None:
+def _announce(benched: Benched, before: Timing | None) -> None:
     name = benched.case.id
     tell(f"{name}: {benched.timing.time_us:,.2f} µs ({benched.choice.origin} config)")
+    if before and looks_slower(benched.timing, before) and not is_slower(benched.timing, before):
+        tell(f"{name}: it may be slower, but the timings are too noisy to tell")
     for peer, failure in benched.peer_failures.items():
         tell(f"{name}: {peer} could not be timed: {failure}")
 

@@ -7,11 +7,12 @@ which there may be fewer than GPUs, and the scheduler would need autotune instal
 import asyncio
 import contextlib
 import logging
-import threading
 import uuid
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, wait
+from functools import partial
 from typing import Any
 
+from autotune.cluster.background import in_background
 from autotune.cluster.fleet import MachineLost, cancel_errands, run_errand
 from autotune.contract import AutotuneError, UsageError
 
@@ -29,18 +30,25 @@ class DaskFleet:
         except ImportError:
             extra = 'in a clone of autotune: pip install ".[cluster]"'
             raise UsageError(f"--scheduler needs Dask; {extra}") from None
-        if not (address := address.strip()):
-            raise UsageError("--scheduler needs an address, such as tcp://node1:8786")
+        try:
+            distributed.comm.get_address_host_port(address := address.strip())
+        except (ValueError, NotImplementedError):
+            wanted = "an address such as tcp://node1:8786"
+            raise UsageError(f"--scheduler needs {wanted}, not {address!r}") from None
         self.name = f"the cluster at {address}"
         self._run = uuid.uuid4().hex
         self._names: dict[str, str] = {}
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we report its faults
+        for logger in ("distributed", "distributed.client"):  # we report its faults, in one line
+            logging.getLogger(logger).setLevel(logging.CRITICAL)
+        connect = partial(
+            distributed.Client, address, timeout=_CONNECT_SECONDS, set_as_default=False
+        )
         try:
-            self._client: Any = distributed.Client(
-                address, timeout=_CONNECT_SECONDS, set_as_default=False
-            )
+            # Dask's own limit does not cover a port that accepts and then says nothing.
+            self._client: Any = in_background(connect).result(_CONNECT_SECONDS + 1)
         except Exception as error:  # what comes depends on the transport, and on who answers
-            raise UsageError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+            why = str(error) or "it does not answer"
+            raise UsageError(f"cannot reach a Dask scheduler at {address}: {why}") from None
 
     def machines(self) -> dict[str, str]:
         try:
@@ -66,24 +74,17 @@ class DaskFleet:
             raise AutotuneError(f"it cannot run autotune: {error!r}") from None
 
     def close(self) -> None:
-        def cancel() -> None:
-            with contextlib.suppress(Exception):  # a worker out of reach stops after its problem
-                self._client.run(cancel_errands, self._run, on_error="ignore")
-
-        thread = threading.Thread(target=cancel, daemon=True)
-        thread.start()
-        thread.join(_CONNECT_SECONDS)
+        cancel = partial(self._client.run, cancel_errands, self._run, on_error="ignore")
+        # A worker that is out of reach stops when it has finished its problem.
+        wait([in_background(cancel)], _CONNECT_SECONDS)
         with contextlib.suppress(Exception):
             self._client.close(timeout=_CONNECT_SECONDS)
 
 
 async def _serve(run: str, errand: str, *args: object) -> Any:
     """The worker's side, which must leave its event loop free for heartbeats."""
-    thread = ThreadPoolExecutor(1)
     try:
-        return await asyncio.wrap_future(thread.submit(run_errand, run, errand, *args))
+        return await asyncio.wrap_future(in_background(lambda: run_errand(run, errand, *args)))
     except asyncio.CancelledError:  # the worker is closing
         cancel_errands(run)
         raise
-    finally:
-        thread.shutdown(wait=False)

@@ -1,18 +1,17 @@
 """Hands problems to a fleet's devices, one at a time to each, and again if one is lost."""
 
-import contextlib
 import dataclasses
 import math
-import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from typing import Any
 
 import autotune
 from autotune.catalogue import Case
+from autotune.cluster.background import abandon, in_background
 from autotune.cluster.errands import Introduction, Luggage, Order, Receipt, source_digests
 from autotune.cluster.fleet import Fleet, MachineLost
 from autotune.cluster.luggage import bring_home, pack
@@ -116,7 +115,7 @@ class Spread:
         owners: dict[Future[Any], str] = {f: s.address for f, (s, _) in self._running.items()}
         for future, address in (owners | self._greetings).items():
             if address in gone:
-                _settle(future.set_exception, MachineLost("it left the cluster"))
+                abandon(future, MachineLost("it left the cluster"))
         for address in gone:
             self._forget(address)
         for address in present.keys() - self._known.keys():
@@ -227,23 +226,7 @@ class Spread:
             yield station.model, Tuned(job.case, failure=f"tried {job.attempts} times; {news}")
 
     def _start(self, address: str, errand: str, *args: object) -> Future[Any]:
-        future: Future[Any] = Future()
-
-        def call() -> None:
-            try:
-                _settle(future.set_result, self._fleet.call(address, errand, *args))
-            except BaseException as error:
-                _settle(future.set_exception, error)
-
-        # A daemon, since a call to a machine that has gone may never return.
-        threading.Thread(target=call, daemon=True).start()
-        return future
+        return in_background(lambda: self._fleet.call(address, errand, *args))
 
     def _pending(self) -> list[Future[Any]]:
         return [*self._greetings, *self._running]
-
-
-def _settle(setter: Callable[[Any], None], value: object) -> None:
-    """A machine's answer and the news that it has gone may both come. The first one counts."""
-    with contextlib.suppress(InvalidStateError):
-        setter(value)

@@ -11,7 +11,7 @@ from autotune.contract import Device, UsageError
 from autotune.store import problem_fields
 from autotune.tuning.timing import Timing
 
-_SPREADS = 3
+_SPREADS = 2
 _LEAST_NOISE = 0.05  # two runs differ by more than the samples within either do
 
 
@@ -54,9 +54,13 @@ def read_baseline(path: Path, device: Device, clock: str, cases: list[Case]) -> 
     return baseline
 
 
+def looks_slower(now: Timing, before: Timing) -> bool:
+    return now.time_us > (1 + _LEAST_NOISE) * before.time_us
+
+
 def is_slower(now: Timing, before: Timing) -> bool:
-    noise_us = max(_SPREADS * (now.spread_us + before.spread_us), _LEAST_NOISE * before.time_us)
-    return now.time_us - before.time_us > noise_us
+    noise_us = _SPREADS * (now.spread_us + before.spread_us)
+    return looks_slower(now, before) and now.time_us - before.time_us > noise_us
 
 
 def _model(device: Device) -> str:

@@ -57,7 +57,7 @@ def test_a_failure_costs_one_problem_and_the_exit_status(run, fault):
     [
         ([50.0], 0.1, False),
         ([104.0], 0.1, False),
-        ([120.0], 7.0, False),
+        ([120.0] * 3, 11.0, False),
         ([150.0, 101.0], 0.1, False),
         ([107.0, 106.0, 108.0], 0.1, True),
     ],
@@ -69,6 +69,7 @@ def test_compare_flags_a_slowdown_that_repeats_beyond_the_noise(run, times, spre
     assert (done.exit_code, known["slower"]) == (slower, slower)
     assert known["change"] == pytest.approx(min(times) / 100 - 1)
     assert (new["old_time_us"], new["slower"]) == (None, False)
+    assert ("too noisy to tell" in done.stderr) == (spread_us > 1)
     assert "not compared: b" in done.stderr
     assert ("a: 6.0% slower, from 100.00 µs to 106.00 µs" in done.stderr) == slower
 

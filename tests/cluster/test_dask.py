@@ -14,6 +14,8 @@ from pathlib import Path
 import pytest
 
 from autotune.backends import open_backend
+from autotune.cluster import DaskFleet
+from autotune.contract import UsageError
 from autotune.store import Peaks, read_results, user_store
 from autotune.tuning.search.studies import load_studies
 
@@ -173,10 +175,19 @@ def test_a_worker_that_differs_is_refused_by_name(start, old, new, op, words):
     assert not load_studies(user_store())
 
 
-def test_an_unreachable_scheduler_is_one_sentence(cli):
-    with socket.create_server(("127.0.0.1", 0)) as closed:
-        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
-    done = cli("run", "pool", "--scheduler", address, timeout=120)
+@pytest.mark.parametrize("listening", [False, True])
+def test_a_closed_or_silent_port_is_one_sentence(cli, listening):
+    with socket.create_server(("127.0.0.1", 0)) as port:
+        address = f"tcp://127.0.0.1:{port.getsockname()[1]}"
+        if not listening:
+            port.close()
+        done = cli("run", "pool", "--scheduler", address, timeout=120)
     assert done.returncode == 2
     (line,) = done.stderr.splitlines()
     assert line.startswith(f"error: cannot reach a Dask scheduler at {address}")
+
+
+@pytest.mark.parametrize("address", [" ", "127.0.0.1", "http://127.0.0.1:0", "127.0.0.1:port"])
+def test_a_malformed_address_is_refused_before_any_connection(address):
+    with pytest.raises(UsageError, match="--scheduler needs an address such as"):
+        DaskFleet(address)
