@@ -32,7 +32,7 @@ from autotune.contract import (
 from autotune.dispatch import State, dispatcher, explain, record
 
 if TYPE_CHECKING:
-    from autotune.tuning.api import tune
+    from autotune.api import tune
 
 __version__ = "0.1.0"
 
@@ -72,7 +72,7 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     if name == "tune":  # on demand, so that a program that only dispatches never imports the tuner
-        from autotune.tuning.api import tune
+        from autotune.api import tune
 
         return tune
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -57,6 +57,8 @@ def open_device(name: str) -> Backend:
         backend, reason = choose_backend(name)
     except DeviceError as error:
         raise UsageError(f"--device {name}: {error}") from error
+    except UsageError:
+        raise UsageError(f"--device must be auto, cpu, cuda, cuda:N or all, not {name!r}") from None
     device = backend.device
     units = "multiprocessors" if device.is_gpu else "cores"
     model = f"{device.name}, {device.architecture}, {device.multiprocessors} {units}"

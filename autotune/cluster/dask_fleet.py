@@ -27,11 +27,12 @@ class DaskFleet:
     def __init__(self, address: str) -> None:
         try:
             import distributed
+            from distributed.comm.addressing import get_address_host_port
         except ImportError:
             extra = 'in a clone of autotune: pip install ".[cluster]"'
             raise UsageError(f"--scheduler needs Dask; {extra}") from None
         try:
-            distributed.comm.get_address_host_port(address := address.strip())
+            get_address_host_port(address := address.strip())
         except (ValueError, NotImplementedError):
             wanted = "an address such as tcp://node1:8786"
             raise UsageError(f"--scheduler needs {wanted}, not {address!r}") from None

@@ -12,6 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 import autotune
+from autotune import api
 from autotune.catalogue import Case
 from autotune.cli import app, devices, options, run
 from autotune.cluster import LocalFleet, Spread
@@ -173,14 +174,24 @@ def test_this_machines_processes_write_to_the_callers_cache(backend):
     assert tuned.study.is_file()
 
 
-def test_device_all_gives_a_document_for_each_model(monkeypatch):
+@pytest.fixture
+def three_gpus(monkeypatch):
     gpus = [("a", BIG), ("b", BIG), ("c", SMALL)]
     backends = [SimpleNamespace(name=f"cuda:{n}", device=gpu[1]) for n, gpu in enumerate(gpus)]
-    for module in (devices, run):
+    for module in (api, devices, run):
         monkeypatch.setattr(module, "local_backends", lambda: backends)
-    monkeypatch.setattr(run, "LocalFleet", lambda: Pretend({"here": gpus}))
+    for module in (api, run):
+        monkeypatch.setattr(module, "LocalFleet", lambda: Pretend({"here": gpus}))
     monkeypatch.setattr(options, "open_device", lambda name: backends[int(name[-1])])
 
+
+def test_tune_takes_every_gpu_from_python(three_gpus):
+    (choice,) = autotune.tune("saxpy", device="all")
+    assert (choice.device, choice.origin) == ("Big", "user")
+    assert len(user_store().read(SMALL).entries) == 1
+
+
+def test_device_all_gives_a_document_for_each_model(three_gpus):
     def documents(command):
         done = CliRunner().invoke(app, [command, "saxpy", "--device", "ALL", "--json"])
         assert done.exit_code == 0, done.output

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from autotune.backends import choose_backend
+from autotune.cluster import LocalFleet, Spread, local_backends, means_all
 from autotune.contract import AutotuneError, UsageError, per_axis
 from autotune.dispatch import Choice, choose, forget_choices
 from autotune.tuning.run import tune_cases
@@ -27,7 +28,8 @@ def tune(
     """Tune and store problems, and return what calls in this process get from now on.
 
     The arguments are as in `autotune run`. If a problem gets no correct config, the others are
-    still tuned and stored, and then `AutotuneError` says what failed.
+    still tuned and stored, and then `AutotuneError` says what failed. With `device="all"`, the
+    choices are those for the first GPU.
     """
     for family in families:
         if not isinstance(family, str) or family.lower().endswith(".toml"):
@@ -43,9 +45,13 @@ def tune(
     patterns = [problem] if isinstance(problem, str) else problem
     cases = select_cases(families, path, patterns, dtype, batch)
 
-    backend, _ = choose_backend(str(device))
+    every = local_backends() if means_all(str(device)) else []
+    backend = every[0] if every else choose_backend(str(device))[0]
     settings = Settings(trials=trials, time=time, seed=seed, force=force)
-    results = list(tune_cases(backend, cases, settings))
+    if len(every) > 1:
+        results = [tuned for _, tuned in Spread(LocalFleet(), "all", cases, settings).tune()]
+    else:
+        results = list(tune_cases(backend, cases, settings))
     forget_choices()  # another process may have tuned what was skipped here
     if failures := [f"{tuned.case.id}: {tuned.failure}" for tuned in results if not tuned.entry]:
         raise AutotuneError("\n".join(failures))
