@@ -6,6 +6,8 @@ from autotune import FLOATS, Tensor, dispatcher, per_axis
 from autotune.plugins.conv import ops
 from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient
 
+_HINT = "; PyTorch's order would fit, so move axis 1 of {} to the end"
+
 
 @dispatcher(ops.FORWARD, "x", "weight", "bias", "residual")
 def forward(
@@ -43,17 +45,32 @@ def forward(
 def data_gradient(
     grad: Tensor, weight: Tensor, rank: int, input_size: Any, groups: int, *options: Any
 ) -> DataGradient:
-    batch, _, _ = _image("grad", grad, rank)
+    batch, grad_size, _ = _image("grad", grad, rank)
     out_channels, kernel_size, group_inputs = _filters(weight, rank)
     (groups,) = per_axis("groups", groups, 1)
-    return DataGradient(
-        batch=batch,
-        size=per_axis("input_size", input_size, rank),
-        in_channels=group_inputs * groups,
-        out_channels=out_channels,
-        groups=groups,
-        **_window(grad, kernel_size, *options),
-    )
+
+    def problem(kernel_size: tuple[int, ...]) -> DataGradient:
+        return DataGradient(
+            batch=batch,
+            size=per_axis("input_size", input_size, rank),
+            in_channels=group_inputs * groups,
+            out_channels=out_channels,
+            groups=groups,
+            **_window(grad, kernel_size, *options),
+        )
+
+    def fits(kernel_size: tuple[int, ...]) -> bool:
+        try:
+            return problem(kernel_size).out_size == grad_size
+        except ValueError:
+            return False
+
+    if not fits(kernel_size) and fits(weight.shape[2:]):
+        raise ValueError(
+            f"weight of shape {weight.shape} does not suit grad and input_size"
+            + _HINT.format("weight")
+        )
+    return problem(kernel_size)
 
 
 @dispatcher(ops.WEIGHT_GRADIENT, "x", "grad")
@@ -99,7 +116,7 @@ def _order_hint(x: Tensor, weight: Tensor, groups: int) -> str:
     """Names the arrays that would fit if they had their channels second, as PyTorch's do."""
     for x_axis, weight_axis, names in ((-1, 1, "weight"), (1, -1, "x"), (1, 1, "x and weight")):
         if x.shape[x_axis] == weight.shape[weight_axis] * groups:
-            return f"; PyTorch's order would fit, so move axis 1 of {names} to the end"
+            return _HINT.format(names)
     return ""
 
 

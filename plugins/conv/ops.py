@@ -6,7 +6,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from autotune import AutotuneError, Config, Device, Op, Tolerance, Work
-from autotune.plugins.conv import depthwise, direct, gemm, hopper, patch, peers, reference, samples
+from autotune.plugins.conv import (
+    depthwise,
+    direct,
+    gemm,
+    hopper,
+    hopper_gradient,
+    patch,
+    peers,
+    reference,
+    samples,
+)
 from autotune.plugins.conv.problems import Conv, DataGradient, Forward, WeightGradient
 
 _TOLERANCES = {
@@ -27,6 +37,8 @@ def _default(conv: Conv, device: Device) -> Iterator[Config]:
             if conv.group_inputs <= 32:
                 shortlists.insert(0 if conv.group_inputs <= 16 else 1, (patch.ranked, 4))
             shortlists.insert(0, (hopper.default, 4))
+        elif isinstance(conv, DataGradient):
+            shortlists.insert(0, (hopper_gradient.default, 4))
 
     def accepted(config: Config) -> bool:
         try:
@@ -73,7 +85,12 @@ DATA_GRADIENT = Op(
     DataGradient,
     DataGradient.tensors,
     reference.data_gradient,
-    {"direct": direct.ALGORITHM, "gemm": gemm.algorithm(), "depthwise": depthwise.ALGORITHM},
+    {
+        "direct": direct.ALGORITHM,
+        "gemm": gemm.algorithm(),
+        "depthwise": depthwise.ALGORITHM,
+        "hopper": hopper_gradient.ALGORITHM,
+    },
     default=_default,
     check=_check,
     work=_work,

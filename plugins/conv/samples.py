@@ -51,5 +51,5 @@ FORWARD = (
     Forward(**_DEPTHWISE, stride=(1, 2), bias=True, activation="relu6"),
     Forward(**_WIDE),
 )
-DATA_GRADIENT = tuple(DataGradient(**fields) for fields in (_GROUPED, _ODD, _DEPTHWISE))
+DATA_GRADIENT = tuple(DataGradient(**fields) for fields in (_GROUPED, _ODD, _DEPTHWISE, _WIDE))
 WEIGHT_GRADIENT = tuple(WeightGradient(**fields) for fields in (_GROUPED, _ODD))

@@ -17,8 +17,8 @@ from autotune.tuning.fixture import make_inputs
 torch = pytest.importorskip("torch")
 
 OPS = {op.name: op for op in (ops.FORWARD, ops.DATA_GRADIENT, ops.WEIGHT_GRADIENT)}
-ALGORITHMS = [(op.name, algorithm) for op in OPS.values() for algorithm in op.algorithms]
-ALGORITHMS.remove(("conv", "hopper"))  # it runs on one GPU only; see test_hopper.py
+# `hopper` runs on one generation of GPU, and has tests of its own.
+ALGORITHMS = [(op.name, name) for op in OPS.values() for name in op.algorithms if name != "hopper"]
 ROUNDING = {"float64": 1e-12, "float32": 1e-5, "tf32": 3e-3, "float16": 2**-10, "bfloat16": 2**-7}
 CHANNELS = (1, 3, 4, 7, 8, 17, 32, 45, 90)
 SEEDS = 5

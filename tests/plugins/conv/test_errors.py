@@ -51,6 +51,12 @@ def test_a_gradient_of_another_size_is_refused():
         conv.conv2d_backward_weight(X, GRAD, 2)
 
 
+@pytest.mark.parametrize("channels", [6, 64])
+def test_the_data_gradient_recognises_pytorchs_weights(channels):
+    with pytest.raises(ValueError, match="move axis 1 of weight to the end"):
+        conv.conv2d_backward_data(GRAD, zeros(4, channels, 3, 3), 8)
+
+
 def test_arrays_on_two_devices_are_refused(gpu):
     with pytest.raises(TypeError, match="weight is a NumPy array"):
         conv.conv2d(pytest.importorskip("cupy").asarray(X), WEIGHT)
