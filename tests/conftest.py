@@ -41,6 +41,14 @@ def cache_dir(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True, scope="session")
+def importable():
+    """Lets child processes import this checkout, and whatever the tests can."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+        yield
+
+
 @pytest.fixture
 def gpu():
     try:
@@ -83,7 +91,7 @@ def cli(tmp_path):
             capture_output=True,
             text=True,
             cwd=tmp_path,
-            env={**os.environ, "PYTHONPATH": str(ROOT), **options.pop("env", {})},
+            env={**os.environ, **options.pop("env", {})},
             **options,
         )
 

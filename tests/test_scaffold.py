@@ -28,7 +28,7 @@ def install(project, site):
     [wheel] = builder.build(directory=str(site), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
-    return {"PYTHONPATH": os.pathsep.join([str(ROOT), str(site)])}
+    return {"PYTHONPATH": os.pathsep.join([os.environ["PYTHONPATH"], str(site)])}
 
 
 def test_a_new_plugin_installs_tunes_dispatches_and_passes_its_tests(backend, cli, tmp_path):

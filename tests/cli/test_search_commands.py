@@ -1,7 +1,6 @@
 """`run`'s search options, `replay` and the search benchmark, on real kernels."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -112,8 +111,7 @@ def test_the_quality_benchmark_compares_winners(cli, toy, tmp_path, cache_dir, p
             *args,
             *toy,
         ]
-        env = os.environ | {"PYTHONPATH": str(pytestconfig.rootpath)}
-        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
     swept = benchmark("optimum", "toy_small")
     assert "grid, 6 of 6 candidates" in swept.stdout, swept.stderr

@@ -1,6 +1,5 @@
 """A toy op, small enough that dispatch is all there is to test."""
 
-import os
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -62,12 +61,6 @@ OP = Op(
     lambda problem, x, scale: scale * np.flip(x),
     {"only": Algorithm(plan, SPACE, borrowed={"exact": False})},
 )
-
-
-@pytest.fixture(autouse=True)
-def importable(pytestconfig, monkeypatch):
-    """Lets child processes import this checkout."""
-    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath), prepend=os.pathsep)
 
 
 @pytest.fixture

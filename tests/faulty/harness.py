@@ -19,8 +19,6 @@ from autotune.tuning.run import tune_cases
 from autotune.tuning.settings import Settings
 from tests.faulty.plugin import TWICE, Twice
 
-ROOT = Path(__file__).parents[2]
-
 
 def case(*candidates, id="case", op=TWICE, **fields):
     return Case(id, op, Twice(candidates or ("sound",), **fields))
@@ -78,7 +76,6 @@ def python(*args):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [ROOT, *sys.path]))},
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:

@@ -1,5 +1,4 @@
 import copy
-import os
 import re
 import subprocess
 import sys
@@ -109,7 +108,6 @@ def test_the_example_records_tunes_and_compares():
     script = Path(models.__file__).with_name("resnet50.py")
     printed = subprocess.check_output(
         [sys.executable, script, "--small", "--trials=1", "--device=cpu"],
-        env={**os.environ, "PYTHONPATH": str(script.parents[2])},
         text=True,
     )
     assert "Tuned 7 problems" in printed
