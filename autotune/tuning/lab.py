@@ -130,6 +130,7 @@ class Lab:
             self._loaded = True
 
     def _call(self, method: str, *args: object, **limit: float) -> Any:
+        self._worker.start()  # its imports take seconds, which other jobs need not wait for
         with turn_on(self.backend):
             try:
                 return self._worker.call(method, *args, **limit)

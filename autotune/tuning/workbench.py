@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from autotune.backends import open_backend
 from autotune.backends.binaries import Binary
@@ -30,7 +31,11 @@ class Compiled:
 class Workbench:
     def __init__(self, device: str) -> None:
         self._backend = open_backend(device)
-        self._comparer = Comparer(self._backend)
+
+    @cached_property
+    def _comparer(self) -> Comparer:
+        """Made on first use, so that starting a worker disturbs no other job's timing."""
+        return Comparer(self._backend)
 
     def peaks(self) -> Peaks:
         return measure_peaks(self._backend)

@@ -48,17 +48,24 @@ class Worker:
     def running(self) -> bool:
         return self._built
 
+    def start(self) -> None:
+        """Start the process and build the object, unless that is done."""
+        if not self._built:
+            self._request(self._recipe, _SETUP_SECONDS)
+            self._built = True
+
     def call(self, method: str, *args: object, timeout: float = _SETUP_SECONDS) -> Any:
         """Call a method of the object, and return its result or raise its error."""
+        self.start()
+        return self._request((method, args), timeout)
+
+    def _request(self, message: object, timeout: float) -> Any:
         with self._lock:
             if self._cancelled:
                 raise WorkerLost("cancelled")
             child = self._child = self._child or _Child()
         try:
-            if not self._built:
-                child.request(self._recipe, _SETUP_SECONDS)
-                self._built = True
-            return child.request((method, args), timeout)
+            return child.request(message, timeout)
         except BaseException:
             if not self._built or not child.in_step:
                 self.stop()
