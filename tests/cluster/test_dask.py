@@ -73,7 +73,6 @@ class Cluster:
         (home / "cache" / "binaries").symlink_to(binaries)
         (home / "plugin.py").write_text(PLUGIN)
         env = os.environ | {
-            "PYTHONPATH": str(ROOT),
             "AUTOTUNE_CACHE_DIR": str(home / "cache"),
             "AUTOTUNE_PLUGINS": str(home / "plugin.py"),
             "TMPDIR": str(home),
@@ -116,7 +115,6 @@ def start(cluster, tmp_path):
             *("autotune", "run", "--plugin", "mine.py", "--catalog", "sizes.toml", "--trials", 1),
             *("--scheduler", cluster.address, "--device", "cpu", "--json"),
             cwd=tmp_path,
-            env=os.environ | {"PYTHONPATH": str(ROOT)},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
         )
