@@ -1,5 +1,6 @@
 """The general algorithm, which serves every problem on every device. See direct.cu."""
 
+import itertools
 from collections.abc import Iterator
 
 from autotune import Algorithm, Config, Device, Launch, Plan, require
@@ -18,6 +19,8 @@ def plan(conv: Conv, device: Device, tile_m: int, tile_n: int, split: int) -> Pl
     require(tile_m == 1 or tile_m < 2 * layout.rows, "the tile is taller than the product")
     require(tile_n == 1 or tile_n < 2 * layout.columns, "the tile is wider than the product")
     require(tile_m * tile_n <= 32, "the tile does not fit in registers")
+    largest = min(min(layout.rows, 8) * min(layout.columns, 8), 32)
+    require(2 * tile_m * tile_n >= largest or not layout.is_long(device), "the tile is too small")
     require(split == 1 or split <= _useful_split(layout, device, tile_m, tile_n), "it is too split")
     run = conv.group_inputs if isinstance(conv, Forward) else conv.group_outputs
     kernel = layout.kernel(
@@ -42,6 +45,8 @@ def ranked(conv: Conv, device: Device) -> Iterator[Config]:
         if _items(layout, tile_m, tile_n) * split >= 256 * device.multiprocessors:
             yield Config("direct", tile_m=tile_m, tile_n=tile_n, split=split)
     yield Config("direct", tile_m=1, tile_n=1, split=split)
+    for tile_m, tile_n in itertools.product(_TILES, _TILES):
+        yield Config("direct", tile_m=tile_m, tile_n=tile_n)
 
 
 def _items(layout: Layout, tile_m: int, tile_n: int) -> int:

@@ -33,7 +33,8 @@ _LIKELY_SHAPES = (
     (32, 32, 4),
     (64, 16, 2),
 )
-_FLAT_SHAPES = ((16, 64, 1), (16, 32, 2), (16, 16, 4))
+# For products with few rows or columns, or with channels that only narrow copies divide.
+_SMALL_SHAPES = ((64, 16, 1), (32, 32, 1), (16, 64, 1), (32, 16, 2), (16, 32, 2), (16, 16, 4))
 _SPLITS = (1, 2, 4, 8, 16)
 _LONG_SPLITS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 
@@ -112,11 +113,12 @@ def ranked(conv: Conv, device: Device) -> Iterator[Config]:
     """A config for each shape and split, the likeliest first. Not all are accepted."""
     layout = layout_of(conv)
     splits = _LONG_SPLITS if isinstance(conv, WeightGradient) else _SPLITS
-    flat = layout.rows <= (16 if layout.columns > 16 else 32)
-    shapes = _FLAT_SHAPES if flat else _LIKELY_SHAPES
-    choices = [(*shape, split) for shape in shapes for split in splits]
+    choices: list[tuple[int, int, int, int]] = []
+    for shapes in (_LIKELY_SHAPES, _SMALL_SHAPES):
+        tier = ((*shape, split) for shape in shapes for split in splits)
+        choices += sorted(tier, key=lambda choice: _cycles(conv, device, *choice))
     narrow = layout.vector(math.gcd(conv.group_inputs, conv.group_outputs), device) < 4
-    for tile_m, tile_n, teams, split in sorted(choices, key=lambda c: _cycles(conv, device, *c)):
+    for tile_m, tile_n, teams, split in choices:
         shallow = layout.depth * layout.itemsize < 128 * teams * split
         yield Config(
             "gemm",

@@ -13,6 +13,7 @@ from autotune.plugins.conv.problems import Conv, DataGradient, Forward
 NARROW_LIMIT = 2**31 - 2**24  # leaves room for a tile or a split that runs past the end
 
 _MERGE_THREADS = 128
+_LONG_PRODUCTS = 2**28  # for each multiprocessor
 # Every block wants weights soon. Of images, only the first blocks' are worth fetching ahead.
 _HEAD_BYTES = {"weight": 16 << 20, "x": 4 << 20, "grad": 4 << 20}
 
@@ -31,6 +32,9 @@ def ceil_div(dividend: int, divisor: int) -> int:
 def require_tensor_cores(conv: Conv, device: Device) -> None:
     require(device.capability >= 80, "the device has no tensor cores of this kind")
     require(conv.dtype != "float64", "tensor cores are not used for float64")
+    require(
+        device.is_gpu or not layout_of(conv).is_long(device), "the host imitates them too slowly"
+    )
 
 
 class Layout:
@@ -91,6 +95,10 @@ class Layout:
             "CLIPPED": clipped,
             "POINTWISE": self.pointwise,
         }
+
+    def is_long(self, device: Device) -> bool:
+        """Whether there is so much arithmetic that a poor config is not worth trying."""
+        return self.outputs * self.depth > _LONG_PRODUCTS * device.multiprocessors
 
     def vector(self, run: int, device: Device, most_bytes: int = 16) -> int:
         """The most elements that one access can take from runs of `run` consecutive ones."""

@@ -1,6 +1,7 @@
 """What each algorithm must do that small random problems would not show."""
 
 import dataclasses
+import itertools
 
 import pytest
 
@@ -103,6 +104,23 @@ def test_defaults_do_not_spill(case):
     problem = vary(pick(CATALOGUE, [case])[0], batch=32).problem
     plan = ops.FORWARD.plan(problem, H100, ops.FORWARD.default_config(problem, H100))
     assert not any(build(Nvrtc(90), kernel).spilled_bytes for kernel in plan.kernels)
+
+
+@pytest.mark.parametrize("op", FAMILY.ops, ids=lambda op: op.name)
+@pytest.mark.parametrize("multiprocessors", [1, 132])
+def test_the_general_kernel_serves_any_size_on_a_gpu_without_tensor_cores(op, multiprocessors):
+    device = Device("GPU", "sm_75", multiprocessors, 75, 64 << 10, 1 << 20, alignment=2)
+    for batch, inputs, outputs in itertools.product((0, 1, 2**28), *[(1, 2, 3, 5, 9, 65537)] * 2):
+        problem = op.problem(
+            batch=batch // (inputs * outputs) or batch % 2,
+            size=(5, 4),
+            in_channels=inputs,
+            out_channels=outputs,
+            kernel_size=(3, 1),
+            stride=(1, 2),
+            dtype="float16",
+        )
+        assert any(config.algorithm == "direct" for config in op.default(problem, device))
 
 
 def test_the_catalogues_groups():
