@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
 Weights = tuple[Tensor, Tensor | None]
 
@@ -93,3 +94,15 @@ def _stamp(tensor: Tensor | None) -> object:
         contents = _contents[storage] = object()
     version = 0 if tensor.is_inference() else tensor._version
     return contents, version, tensor.storage_offset(), tensor.stride()
+
+
+def _note_step(optimizer: Optimizer, *step_arguments: object) -> None:
+    """On a GPU, a fused optimizer's writes move no version counter and clear no mark."""
+    with _lock:
+        for group in optimizer.param_groups if _contents else ():
+            for parameter in group["params"]:
+                if type(parameter) in (nn.Parameter, Tensor) and not parameter.is_sparse:
+                    _contents.pop(parameter.untyped_storage(), None)
+
+
+register_optimizer_step_post_hook(_note_step)

@@ -37,9 +37,11 @@ def with_gradients(y, inputs):
 @pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
 def test_values_gradients_and_layout_are_pytorchs(name, layout, device):
     function, inputs = call(name, device, layout)
-    y, expected = function(ours, *inputs), function(functional, *inputs)
+    # On a GPU, PyTorch 2.11 gets the gradient of a padded, channels-last average wrong.
+    on_host = [x.detach().cpu().requires_grad_() for x in inputs]
+    y, expected = function(ours, *inputs), function(functional, *on_host)
     assert y.is_contiguous(memory_format=layout)
-    assert_close(with_gradients(y, inputs), with_gradients(expected, inputs))
+    assert_close(with_gradients(y, inputs), with_gradients(expected, on_host), check_device=False)
 
 
 @each_call

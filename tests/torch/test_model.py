@@ -70,6 +70,22 @@ def test_changed_tensors_are_folded_again(change, through, x, device):
     assert_close(after, (model(x), model(x)))
 
 
+def test_an_optimiser_step_that_leaves_no_trace_is_seen(x):
+    model = network()
+    unseen = model[0].weight.detach().numpy()
+
+    class Silent(torch.optim.Optimizer):
+        def step(self):
+            unseen[...] *= 2
+
+    fast = accelerate(model)
+    before = fast(x)
+    Silent(model.parameters(), {}).step()
+    after = fast(x)
+    assert not torch.allclose(after, before)
+    assert_close(after, model(x))
+
+
 def test_unchanged_tensors_are_folded_once_and_never_move(x, device, ops_run):
     model, x = network().to(device), x.to(device, memory_format=torch.channels_last)
     addresses = [tensor.data_ptr() for tensor in model.state_dict().values()]
