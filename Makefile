@@ -7,7 +7,7 @@ CUDA := $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *(12|
 
 .PHONY: run test lint
 
-run: $(VENV)/installed-test
+run: $(VENV)/installed-run
 	$(BIN)/autotune run pool
 
 test: $(VENV)/installed-test
@@ -23,6 +23,10 @@ lint: $(VENV)/installed-lint
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
+EXTRAS_run := report
+EXTRAS_test := test,report,cluster
+EXTRAS_lint := lint,report,cluster
+
 $(VENV)/installed-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*,report,cluster$(CUDA)]'
+	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS_$*)$(CUDA)]'
 	touch $@
