@@ -29,7 +29,7 @@ def test_the_score_is_the_optimum_over_the_best_found_and_a_failure_counts(tmp_p
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("space.CSV.GZ", gzip.compress(CLEAN.encode())),
+        ("space.CSV.GZ", gzip.compress(CLEAN.encode(), mtime=0)),
         ("space.csv", "\ufeff" + CLEAN.replace("\n", "\r\n")),
         ("space.csv", "\n" + CLEAN.replace(",", " , ") + ",,\n\n"),
         ("space.csv", CLEAN.replace("time_ms", "Time_MS").replace(",a,", ',"a",')),
@@ -64,7 +64,7 @@ def test_a_missing_cut_or_oversized_file_is_refused(tmp_path, monkeypatch):
     with pytest.raises(UsageError, match="No such file"):
         read_recording(tmp_path / "absent.csv")
     with pytest.raises(UsageError, match="ended before"):
-        read(tmp_path, gzip.compress(CLEAN.encode())[:-12], "space.csv.gz")
+        read(tmp_path, gzip.compress(CLEAN.encode(), mtime=0)[:-12], "space.csv.gz")
     monkeypatch.setattr(recorded, "MOST_BYTES", 16)
     with pytest.raises(UsageError, match="limit"):
         read(tmp_path, CLEAN)
