@@ -29,7 +29,7 @@ from autotune.contract import (
     require,
     require_contract,
 )
-from autotune.dispatch import State, dispatcher, explain, record
+from autotune.dispatch import Choice, State, dispatcher, explain, record
 
 if TYPE_CHECKING:
     from autotune.api import tune
@@ -41,6 +41,7 @@ __all__ = [
     "Algorithm",
     "Array",
     "AutotuneError",
+    "Choice",
     "Config",
     "Device",
     "Divisor",

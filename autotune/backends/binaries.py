@@ -8,7 +8,7 @@ from typing import Protocol
 
 import msgspec
 
-from autotune.contract import Kernel
+from autotune.contract import CompileError, Kernel
 from autotune.paths import cache_dir
 from autotune.store.files import write_atomically
 
@@ -49,6 +49,8 @@ def build(compiler: Compiler, kernel: Kernel) -> Binary:
     if binary := stored_binary(compiler, kernel):
         return binary
     binary = compiler.compile(kernel)
+    if kernel.source.fresh_digest() != kernel.source.digest:  # or it would be kept as the old code
+        raise CompileError(f"a header of {kernel.source.path} has changed: restart the program")
     content = msgspec.msgpack.encode((_checksum(binary), binary))
     with contextlib.suppress(OSError):  # a full or read-only disk costs only a later compile
         write_atomically(_path(compiler, kernel), content, durable=False)

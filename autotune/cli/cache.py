@@ -61,7 +61,10 @@ def show_entries(
 def verify_entries(
     families: options.Families = None,
     timeout: Annotated[
-        float, typer.Option(min=0.1, metavar="SECONDS", help="For each compile and each check.")
+        float,
+        typer.Option(
+            parser=options.seconds, metavar="SECONDS", help="For each compile and each check."
+        ),
     ] = Settings.timeout,
     device: options.DeviceName = "auto",
     plugin: options.Plugins = None,
@@ -158,7 +161,11 @@ def _merge(ours: Results, theirs: Results, registry: Registry) -> int:
     def rank(entry: Entry) -> tuple[bool, float]:
         return standing(entry, ops, ours.device).status != Status.CURRENT, entry.time_us
 
-    taken = [e for e in theirs.entries if e.key not in held or rank(e) < rank(held[e.key])]
+    def beats(entry: Entry, own: Entry) -> bool:
+        # Without the plugin, nothing tells which of two sources is today's.
+        return (entry.op in ops or entry.source == own.source) and rank(entry) < rank(own)
+
+    taken = [e for e in theirs.entries if e.key not in held or beats(e, held[e.key])]
     ours.put(*taken)
     ours.peaks = ours.peaks or theirs.peaks
     ours.unknown = theirs.unknown | ours.unknown

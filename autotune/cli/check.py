@@ -22,7 +22,9 @@ def check(
     sample: Annotated[int | None, typer.Option(min=1, help="Only this sample, from 1.")] = None,
     config: Annotated[str | None, typer.Option(help=_CONFIG_HELP)] = None,
     alignment: Annotated[int | None, typer.Option(min=1, help=_ALIGNMENT_HELP)] = None,
-    timeout: Annotated[float, typer.Option(min=1, max=86400, help=_TIMEOUT_HELP)] = TIMEOUT,
+    timeout: Annotated[
+        float, typer.Option(parser=options.seconds, metavar="SECONDS", help=_TIMEOUT_HELP)
+    ] = TIMEOUT,
     seed: options.Seed = 0,
     device: options.DeviceName = "auto",
     plugin: options.Plugins = None,

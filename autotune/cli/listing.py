@@ -4,12 +4,13 @@ from typing import Any
 
 from autotune.catalogue import Case, read_catalogue
 from autotune.cli import options
-from autotune.cli.output import show, show_json
-from autotune.contract import Config, Device, Family, Op
+from autotune.cli.output import show, show_json, tell
+from autotune.contract import AutotuneError, Config, Device, Family, Op
 from autotune.dispatch import choose
 from autotune.registry import load_registry
 from autotune.reports.tables import table
 from autotune.store import problem_fields
+from autotune.tuning.guard import plugin_code
 
 
 def list_families(
@@ -45,22 +46,25 @@ def _listing(family: Family, ops: dict[str, Op[Any]], device: Device) -> dict[st
 
 
 def _problem(case: Case, device: Device) -> dict[str, Any]:
-    choice = choose(case.op, case.problem, device)
+    labels: dict[str, Any] = {
+        "id": case.id,
+        "op": case.op.name,
+        "tags": case.tags,
+        "problem": problem_fields(case.problem),
+    }
+    try:
+        with plugin_code(f"planning {case.op.name}"):
+            choice = choose(case.op, case.problem, device)
+    except AutotuneError as error:
+        tell(f"{case.id}: {error}")
+        return labels | {"status": "no config", "config": None, "time_us": None}
     if choice.origin in ("nearest", "default"):
         status = "untuned"
     elif choice.time_us is None:
         status = "stale"
     else:
         status = "tuned" if choice.origin == "user" else "shipped"
-    return {
-        "id": case.id,
-        "op": case.op.name,
-        "tags": case.tags,
-        "problem": problem_fields(case.problem),
-        "status": status,
-        "config": choice.config.as_dict(),
-        "time_us": choice.time_us,
-    }
+    return labels | {"status": status, "config": choice.config.as_dict(), "time_us": choice.time_us}
 
 
 def _show(listing: dict[str, Any]) -> None:
@@ -74,7 +78,7 @@ def _show(listing: dict[str, Any]) -> None:
             row["id"],
             " ".join(row["tags"]),
             row["status"],
-            Config.from_dict(row["config"]),
+            Config.from_dict(row["config"]) if row["config"] else "",
             f"{row['time_us']:,.2f}" if row["time_us"] else "",
         )
         for row in listing["problems"]

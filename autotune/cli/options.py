@@ -1,6 +1,7 @@
 """The options that commands share, and what they select."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -27,6 +28,8 @@ def _add_plugins(context: typer.Context, files: list[Path] | None) -> None:
     os.environ[PLUGINS_VARIABLE] = os.pathsep.join([before, *(str(f.resolve()) for f in files)])
     context.call_on_close(lambda: os.environ.update({PLUGINS_VARIABLE: before}))
 
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 Families = Annotated[
     list[str] | None, typer.Argument(metavar="[FAMILY]...", help="By default, all of them.")
@@ -64,3 +67,10 @@ def open_device(name: str) -> Backend:
     model = f"{device.name}, {device.architecture}, {device.multiprocessors} {units}"
     tell(f"Device: {backend.name}, {model} ({reason})")
     return backend
+
+
+def seconds(text: object) -> float:
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(s|m|min|h|)", str(text).strip().lower())
+    if not match or not float(match[1]):
+        raise typer.BadParameter(f"{text!r} is not a time above zero, such as 90, 90s, 5m or 1.5h")
+    return float(match[1]) * _SECONDS[match[2]]

@@ -1,7 +1,7 @@
 """`autotune run`."""
 
 import contextlib
-import re
+import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -27,18 +27,10 @@ _TRIALS_HELP = (
     f"Distinct candidates a problem, those of earlier runs included. By default {GPU_TRIALS} to "
     f"{MOST_GPU_TRIALS} with the size of the space, or {CPU_TRIALS} on the CPU."
 )
-_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 SamplerName = Annotated[
     Sampler, typer.Option("--sampler", case_sensitive=False, help="What picks the candidates.")
 ]
-
-
-def _seconds(text: object) -> float:
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(s|m|min|h|)", str(text).strip().lower())
-    if not match or not float(match[1]):
-        raise typer.BadParameter(f"{text!r} is not a time above zero, such as 90, 90s, 5m or 1.5h")
-    return float(match[1]) * _SECONDS[match[2]]
 
 
 def run(
@@ -50,11 +42,15 @@ def run(
     trials: Annotated[int | None, typer.Option(min=1, help=_TRIALS_HELP)] = None,
     time: Annotated[
         float | None,
-        typer.Option(parser=_seconds, metavar="SECONDS", help="For the whole run; or 5m, 1h."),
+        typer.Option(
+            parser=options.seconds, metavar="SECONDS", help="For the whole run; or 5m, 1h."
+        ),
     ] = None,
     timeout: Annotated[
         float,
-        typer.Option(parser=_seconds, metavar="SECONDS", help="For each compile and measurement."),
+        typer.Option(
+            parser=options.seconds, metavar="SECONDS", help="For each compile and measurement."
+        ),
     ] = Settings.timeout,
     sampler: SamplerName = Sampler.MODEL,
     spaces: Annotated[
@@ -87,7 +83,8 @@ def run(
     finished: dict[Device, list[Tuned]] = defaultdict(list)
     interrupted = False
     try:
-        with progress, contextlib.closing(results):
+        # What a plugin prints must not land in the JSON document.
+        with contextlib.redirect_stdout(sys.stderr), progress, contextlib.closing(results):
             for model, tuned in results:
                 finished[model].append(tuned)
                 progress.finish(tuned, model, len(models))

@@ -70,6 +70,7 @@ class Exam:
         binaries = [self.compilers.submit(kernel).result() for kernel in run.plan.kernels]
         args = fixture, run.alignment, run.plan, binaries, repeatable
         try:
+            self._worker.start()
             with turn_on(self.backend):
                 digest: int = self._worker.call("examine", *args, timeout=self.timeout)
         except WrongResult:

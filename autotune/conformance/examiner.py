@@ -8,12 +8,10 @@ from autotune.backends.cpu import CpuBackend
 from autotune.backends.program import Program
 from autotune.backends.protocol import Backend
 from autotune.contract import WIDEST_ALIGNMENT, Plan
-from autotune.tuning.checker import Checker, WrongResult
+from autotune.tuning.checker import OTHER_POISON, Checker, WrongResult
 from autotune.tuning.compare import Comparer
 from autotune.tuning.fixture import Fixture
 from autotune.tuning.operands import uploaded
-
-_OTHER_POISON = 0x5A  # the usual one is a right answer where that is NaN or -1
 
 
 def strictest(backend: Backend) -> Backend:
@@ -39,7 +37,7 @@ class Examiner:
         checker = Checker(self._backend, self._comparer, fixture, alignment)
         first = checker.check(program, plan)
         try:
-            second = checker.check(program, plan, _OTHER_POISON)
+            second = checker.check(program, plan, OTHER_POISON)
         except WrongResult as error:
             raise WrongResult(f"it was right once, but when run again {error}") from None
         if repeatable and first.digest != second.digest:

@@ -98,11 +98,7 @@ class Spread:
     def _drawn(self, rng: random.Random) -> Iterator[Config]:
         for name, algorithm in self._op.algorithms.items():
             for index in rng.sample(range(algorithm.size), min(algorithm.size, _DRAWS)):
-                params = {}
-                for parameter, values in algorithm.space.items():
-                    index, position = divmod(index, len(values))
-                    params[parameter] = values[position]
-                yield Config(name, **params)
+                yield Config(name, **algorithm.params_at(index))
 
     def _having(self, algorithm: str, parameter: str, value: Value) -> Iterator[Config]:
         space = {**self._op.algorithms[algorithm].space, parameter: (value,)}

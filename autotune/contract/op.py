@@ -44,6 +44,14 @@ class Algorithm:
     def size(self) -> int:
         return math.prod(len(values) for values in self.space.values())
 
+    def params_at(self, index: int) -> dict[str, Value]:
+        """One of the space's `size` points."""
+        params = {}
+        for name, values in self.space.items():
+            index, position = divmod(index, len(values))
+            params[name] = values[position]
+        return params
+
 
 @dataclass(frozen=True)
 class Tolerance:

@@ -53,6 +53,10 @@ class Source:
     @cached_property
     def digest(self) -> str:
         """A hash of the text and of every header that it reaches, wherever they are installed."""
+        return self.fresh_digest()
+
+    def fresh_digest(self) -> str:
+        """`digest`, with the headers as they are on disk now."""
         texts = {self.path: self.text}
         pending = list(texts)
         while pending:

@@ -46,7 +46,12 @@ class Call:
         tensors = {label: kind_of(label, x).tensor(x) for label, x in (arrays | states).items()}
 
         self.op = op
-        self.problem = describe(*map(tensors.get, inputs), *options)
+        try:
+            self.problem = describe(*map(tensors.get, inputs), *options)
+        except AttributeError as error:
+            if error.obj is not None or not (absent := inputs.keys() - tensors.keys()):
+                raise
+            raise TypeError(f"{' or '.join(sorted(absent))} must be an array, not None") from None
         self.signature = signature = op.tensors(self.problem)
         results = [name for name in signature.outputs if name not in signature.inputs]
         if outs and len(outs) != len(results):

@@ -70,7 +70,7 @@ def dispatcher(
                     layout, values[position] = inspect(array)
                     key += layout
 
-            call = _memo.get(key) or _remember(key, prepare(arguments, outs, values))
+            call = _memo.get(key) or prepare(key, arguments, outs, values)
             if _explaining.get():
                 raise _Explained(call.choice)
             if recorders and call.signature.bytes_written:
@@ -78,10 +78,19 @@ def dispatcher(
                     recorder.count(op, call.problem)
             return call.run(arguments, outs, values)
 
-        def prepare(arguments: tuple[Any, ...], outs: Sequence[Array], values: Values) -> Call:
+        def prepare(
+            key: tuple[Hashable, ...],
+            arguments: tuple[Any, ...],
+            outs: Sequence[Array],
+            values: Values,
+        ) -> Call:
+            if not _is_plain(arguments[count:]):  # marshal keeps only a NumPy value's bytes
+                key = (describe, _typed(arguments[count:]), *key[2:])
+                if known := _memo.get(key):
+                    return known
             given = {name: arguments[position] for position, name in inputs}
             scalars = [name for name in values if isinstance(name, str) and given.get(name) is None]
-            return Call(op, describe, given, arguments[count:], outs, scalars)
+            return _remember(key, Call(op, describe, given, arguments[count:], outs, scalars))
 
         return dispatch
 
@@ -111,6 +120,12 @@ def forget_choices() -> None:
 def _meet(label: str, array: Array) -> Any:
     """The inspector for a type of array that no call has brought before."""
     return _inspectors.setdefault(type(array), kind_of(label, array).inspect)
+
+
+def _is_plain(option: object) -> bool:
+    if isinstance(option, list | tuple):
+        return all(map(_is_plain, option))
+    return option is None or type(option) in (bool, int, float, str)
 
 
 def _typed(option: object) -> Hashable:

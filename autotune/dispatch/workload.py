@@ -42,7 +42,8 @@ def _add(rows: Any, counts: Mapping[Called, int]) -> None:
         fields = {k: v for k, v in problem_fields(problem).items() if v is not None}
         if row := known.get((op, problem)):
             if "count" not in fields:
-                row["count"] = row.get("count", 1) + count
+                key = next((key for key in row if key.casefold() == "count"), "count")
+                row[key] = row.get(key, 1) + count
             continue
         row = {"id": _unused_id(op, problem, ids), "op": op.name, "count": count, **fields}
         if _called(row, ops) == (op, problem):

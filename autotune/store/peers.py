@@ -11,7 +11,7 @@ import msgspec
 
 from autotune.contract import Device, Value
 from autotune.store.codec import DamagedFile, StoreError
-from autotune.store.files import write_atomically
+from autotune.store.files import set_aside, write_atomically
 from autotune.store.records import Microseconds, Peaks, builtin
 from autotune.store.store import Store, writing
 
@@ -79,7 +79,7 @@ def _update(store: Store, device: Device) -> Iterator[Races]:
         try:
             held = _read(path) if path.exists() else Races(device=device)
         except DamagedFile as damage:
-            kept = path.replace(path.with_suffix(".damaged"))
+            kept = set_aside(path)
             warnings.warn(f"{damage}; it is kept as {kept.name}", stacklevel=1)
             held = Races(device=device)
         yield held

@@ -88,12 +88,8 @@ def problem_fields(problem: Any) -> dict[str, Any]:
 
 def fingerprint(op: Op[Any], plan: Plan) -> str:
     """A hash of the plan's source with its headers, its launches, and the space it won in."""
-    launches = [
-        (launch.kernel.identity, launch.grid_xyz, launch.block_xyz, launch.shared_bytes)
-        for launch in plan.launches
-    ]
     spaces = {name: dict(algorithm.space) for name, algorithm in op.algorithms.items()}
-    encoded = msgspec.json.encode((launches, spaces), enc_hook=builtin, order="sorted")
+    encoded = msgspec.json.encode((plan.identity, spaces), enc_hook=builtin, order="sorted")
     return hashlib.sha256(encoded).hexdigest()[:16]
 
 

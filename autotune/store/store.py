@@ -1,7 +1,5 @@
 """Reads and updates a folder of cache files."""
 
-import itertools
-import os
 import re
 import warnings
 from collections.abc import Iterator
@@ -12,7 +10,7 @@ from pathlib import Path
 from autotune import paths
 from autotune.contract import Device
 from autotune.store.codec import DamagedFile, StoreError, encode_results, read_results
-from autotune.store.files import remove_drafts, write_atomically
+from autotune.store.files import remove_drafts, set_aside, write_atomically
 from autotune.store.records import Results
 
 _POLL_SECONDS = 0.01
@@ -57,7 +55,7 @@ class Store:
                 try:
                     results = self._read(device)
                 except DamagedFile as damage:
-                    warnings.warn(f"{damage}; it is kept as {_set_aside(path).name}", stacklevel=1)
+                    warnings.warn(f"{damage}; it is kept as {set_aside(path).name}", stacklevel=1)
                     results = Results(device=device)
             yield results
             write_results(path, results)
@@ -92,8 +90,3 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise StoreError(f"cannot write {path}: {error.strerror or error}") from error
-
-
-def _set_aside(path: Path) -> Path:
-    names = (path.with_name(f"{path.name}.damaged-{number}") for number in itertools.count(1))
-    return path.rename(next(name for name in names if not os.path.lexists(name)))

@@ -66,8 +66,7 @@ class Candidates(Space):
         """A hash of the space, of every candidate's source and launches, and of `context`."""
         digest = hashlib.sha256(repr((context, self.axes)).encode())
         for plan in self.plans.values():
-            for launch in plan.launches:
-                digest.update(repr({**vars(launch), "kernel": launch.kernel.identity}).encode())
+            digest.update(plan.identity.encode())
         return digest.hexdigest()[:16]
 
     def _plan(self, config: Config) -> tuple[Config, Plan] | None:
@@ -105,8 +104,4 @@ def _shuffled(op: Op[Any]) -> Iterator[Config]:
     ]
     turns = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*draws)))
     for name, index in itertools.islice(turns, MOST_PLANNED):
-        params = {}
-        for parameter, values in op.algorithms[name].space.items():
-            index, position = divmod(index, len(values))
-            params[parameter] = values[position]
-        yield Config(name, **params)
+        yield Config(name, **op.algorithms[name].params_at(index))

@@ -13,6 +13,7 @@ from autotune.tuning.fixture import Fixture
 from autotune.tuning.operands import uploaded
 
 POISON = 0xFF  # NaN in every float type, and -1 as an index
+OTHER_POISON = 0x5A  # for where that is the right answer
 _BAND = 0xFE  # unlike poison, so that copying poison past a buffer shows; huge as a float
 _BAND_BYTES = 4096
 
@@ -81,7 +82,7 @@ class Checker:
         return Checked(max(o.error for o in outputs), hash(tuple(o.digest for o in outputs)))
 
     def _guarded(self, tensor: Tensor, alignment: int = WIDEST_ALIGNMENT) -> _Guarded:
-        start = _BAND_BYTES + alignment % WIDEST_ALIGNMENT
+        start = _BAND_BYTES + alignment
         end = start + tensor.nbytes
         memory = self._backend.allocate(end + _BAND_BYTES)
         return _Guarded(

@@ -39,6 +39,13 @@ class Expected:
     absolute: float = 0.0
     l2: float | None = None
 
+    @property
+    def resembles_poison(self) -> bool:
+        """Whether some element would pass if it were left with all its bits set."""
+        if self.values.dtype.name in FLOATS:
+            return bool(np.isnan(self.values).any())
+        return bool((self.values == np.invert(np.zeros((), self.values.dtype))).any())
+
 
 @dataclass(frozen=True)
 class Fixture:
@@ -63,8 +70,7 @@ def make_fixture(op: Op[Any], problem: object, seed: int) -> Fixture:
     require_signature(signature)
     try:
         inputs = make_inputs(op, problem, seed)
-        # The reference of an in-place op may well work in place too.
-        lent = {name: x.copy() if name in signature.outputs else x for name, x in inputs.items()}
+        lent = {name: x.copy() for name, x in inputs.items()}  # a reference may work in place
         answer = op.reference(problem, **lent, **signature.scalars)
     except Exception as error:
         raise AutotuneError(f"the reference raised {blame(error)}") from error

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
 from pathlib import Path
@@ -31,6 +30,7 @@ from autotune.tuning.worker import Worker, WorkerTimeout
 
 _COPIES = 4  # pristine or expected, checked, timed, and room for a workspace
 _POLL_SECONDS = 0.005
+_LOCKS = "/tmp"  # not TMPDIR, which batch systems make different for each job
 
 
 @contextlib.contextmanager
@@ -38,7 +38,7 @@ def turn_on(backend: Backend) -> Iterator[None]:
     """Make the machine's jobs take turns at timing on one GPU."""
 
     def lock(role: str) -> contextlib.AbstractContextManager[object]:
-        path = Path(tempfile.gettempdir(), f"autotune-{backend.serial}.{role}")
+        path = Path(_LOCKS, f"autotune-{backend.serial}.{role}")
         return filelock.FileLock(path, mode=0o666).acquire(poll_interval=_POLL_SECONDS)
 
     with contextlib.ExitStack() as held:

@@ -130,6 +130,9 @@ def _tune_case(
     try:
         with plugin_code(f"listing the tensors of {case.op.name}", settings.timeout):
             signature = case.op.tensors(case.problem)
+        if case.op.work:  # the closing table needs it
+            with plugin_code(f"counting the work of {case.op.name}", settings.timeout):
+                case.op.work(case.problem)
         lab.require_room(signature)
         tuner = ProblemTuner(lab, case, settings, lambda trial: on_trial(case, trial))
         lab.begin(fixtures.take(case), tuner.same_bits)

@@ -30,4 +30,8 @@ def select_cases(
         names = ", ".join(family.name for family in chosen)
         raise UsageError(f"{catalog or 'the catalogue'} has no problems for {names}")
     dtype = dtype and dtype.strip().lower()
-    return [vary(case, dtype=dtype, batch=batch) for case in pick(cases, problems or ())]
+    picked = pick(cases, problems or ())
+    for name, value in (("dtype", dtype), ("batch", batch)):
+        if value is not None and not any(hasattr(case.problem, name) for case in picked):
+            raise UsageError(f"none of the chosen problems has a {name} to set")
+    return [vary(case, dtype=dtype, batch=batch) for case in picked]

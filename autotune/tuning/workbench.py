@@ -10,7 +10,7 @@ from autotune.backends.binaries import Binary
 from autotune.backends.program import Program
 from autotune.contract import Plan
 from autotune.store import Peaks
-from autotune.tuning.checker import Checked, Checker
+from autotune.tuning.checker import OTHER_POISON, Checked, Checker
 from autotune.tuning.compare import Comparer
 from autotune.tuning.fixture import Fixture
 from autotune.tuning.operands import Rotation, require_room
@@ -51,6 +51,7 @@ class Workbench:
     def load(self, fixture: Fixture) -> None:
         self.unload()
         self._signature = fixture.signature
+        self._check_twice = any(e.resembles_poison for e in fixture.expected.values())
         self._checker = Checker(self._backend, self._comparer, fixture)
         self._rotation = Rotation(self._backend, fixture.signature, self._checker.inputs)
 
@@ -58,6 +59,8 @@ class Workbench:
         """Check a candidate and only then time it, briefly if it takes longer than `slow_us`."""
         program = self._program(candidate)
         checked = self._checker.check(program, candidate.plan)
+        if self._check_twice:
+            self._checker.check(program, candidate.plan, OTHER_POISON)
         start = time.perf_counter()
         timer = self._rotation.timer(program, candidate.plan)
         samples = timer(_FIRST_SAMPLES if self._backend.device.is_gpu else 1)

@@ -5,6 +5,18 @@ from pathlib import Path
 import autotune
 from autotune.plugins.conv import api, ops
 
+__all__ = [
+    "conv1d",
+    "conv1d_backward_data",
+    "conv1d_backward_weight",
+    "conv2d",
+    "conv2d_backward_data",
+    "conv2d_backward_weight",
+    "conv3d",
+    "conv3d_backward_data",
+    "conv3d_backward_weight",
+]
+
 _1D, _2D, _3D = map(api.Convolution, (1, 2, 3))
 
 conv1d = _1D.conv

@@ -147,6 +147,14 @@ def test_import_keeps_the_current_entry_and_then_the_faster(cpu, tmp_path):
     assert "Imported 0 of 5 entries" in cache("import", tmp_path / "out.json").stdout
 
 
+def test_import_without_the_plugin_keeps_an_entry_of_other_source(cpu, tmp_path):
+    put(cpu, entry("foreign", time_us=1, source="old"))
+    cache("export", tmp_path / "old.json")
+    put(cpu, entry("foreign", time_us=2, source="new"))
+    cache("import", tmp_path / "old.json")
+    assert held(cpu)["foreign"].source == "new"
+
+
 def test_import_files_results_under_their_own_device(cpu):
     cache("import", FORMAT_1)
     assert (user_store().folder / "example-gpu-sm_90-132.json").read_text() == FORMAT_1.read_text()

@@ -91,6 +91,33 @@ def test_list_shows_spaces_and_problems(cli):
     assert [problem["status"] for problem in family["problems"]] == ["untuned"] * 10
 
 
+def test_a_plugin_s_prints_and_refusals_spoil_no_document(cli, tmp_path):
+    (tmp_path / "chatty.py").write_text("""
+import dataclasses, autotune
+from autotune.plugins.pool import ops
+
+def reference(pool, x):
+    print("debug")
+    return ops.MAX[0].reference(pool, x)
+
+def needs_more(pool, device):
+    autotune.require(False, "it needs sm_200")
+
+@autotune.hookimpl
+def autotune_families():
+    chatty = dataclasses.replace(ops.MAX[0], name="chatty", reference=reference)
+    algorithms = {"a": autotune.Algorithm(needs_more, {})}
+    picky = dataclasses.replace(chatty, name="picky", algorithms=algorithms, default=None)
+    pool = {"batch": 1, "size": [4], "channels": 1, "kernel_size": 2}
+    rows = [{"id": name, "op": name, **pool} for name in ("chatty", "picky")]
+    return [autotune.Family("mine", [chatty, picky], rows)]
+""")
+    options = ["mine", "--plugin", "chatty.py", "--device", "cpu", "--json"]
+    assert document(cli("run", "--problem", "chatty", "--trials", 1, *options))["results"]
+    (family,) = document(cli("list", *options))["families"]
+    assert [problem["status"] for problem in family["problems"]] == ["tuned", "no config"]
+
+
 def test_auto_says_why_it_takes_the_cpu(cli):
     done = cli("list", "pool", env=NO_GPU)
     assert "Device: cpu" in done.stderr
@@ -108,6 +135,7 @@ def test_auto_says_why_it_takes_the_cpu(cli):
             ["bench", "pool", "--problem", "max_pool2d_fwd_dep"],
             "did you mean 'max_pool2d_fwd_deep'",
         ),
+        (["run", "random", "--batch", "2"], "none of the chosen problems has a batch"),
         (["bench", "pool", "--dtype", "int8"], "dtype must be one of"),
     ],
 )

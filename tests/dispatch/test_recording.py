@@ -150,3 +150,16 @@ def test_tune_finishes_the_rest_before_it_reports_a_failure(toy, path, monkeypat
 def test_bad_arguments_to_tune(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_recording_keeps_a_key_s_spelling_and_the_file_s_mode(toy, tmp_path):
+    path = tmp_path / "workload.toml"
+    with autotune.record(path):
+        toy.reverse(np.ones(4, np.float32))
+    path.write_text(path.read_text().replace("count", "Count"))
+    path.chmod(0o600)
+    with autotune.record(path):
+        toy.reverse(np.ones(4, np.float32))
+    [row] = tomllib.loads(path.read_text())["problem"]
+    assert (row["Count"], "count" in row) == (2, False)
+    assert path.stat().st_mode & 0o777 == 0o600

@@ -1,7 +1,6 @@
 """Jobs on one GPU take turns."""
 
 import dataclasses
-import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -18,7 +17,7 @@ def shared(backend, tmp_path, monkeypatch):
     """The GPU, or the CPU posing as one."""
     if backend.device.is_gpu:
         return backend
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr("autotune.tuning.lab._LOCKS", tmp_path)
     device = dataclasses.replace(backend.device, architecture="sm_80")
     return SimpleNamespace(name="cpu", serial="poser", device=device, compiler=backend.compiler)
 

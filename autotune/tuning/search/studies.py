@@ -18,6 +18,7 @@ from optuna.trial import FrozenTrial, TrialState
 from autotune.catalogue import Case
 from autotune.contract import Config, Device
 from autotune.store import Store, problem_fields
+from autotune.store.files import set_aside
 from autotune.store.store import writing
 from autotune.tuning.search.space import Space, from_params, to_params
 from autotune.tuning.timing import Timing
@@ -76,7 +77,7 @@ class Journal:
             if latest := self.latest():
                 _drop_torn_line(self.path)
             elif self.path.exists():
-                self.path.replace(self.path.with_suffix(".damaged"))
+                set_aside(self.path)
             storage = JournalStorage(JournalFileBackend(str(self.path), lock))  # type: ignore[arg-type]
             # Where nothing passed, the fault may have lain in the reference, or in the machine.
             useful = latest and latest.source == source and any(t.timing for t in latest.trials)

@@ -107,6 +107,12 @@ def test_an_empty_batch_gives_an_empty_result(arrays):
     assert pool.avg_pool2d(arrays.put(np.ones((0, 4, 6, 3), "f4")), 2).shape == (0, 2, 3, 3)
 
 
+def test_numpy_options_with_equal_bytes_are_different_calls():
+    x = np.ones((1, 2, 2, 1), np.float32)
+    means = [pool.avg_pool2d(x, 2, divisor_override=d).item() for d in (np.int8(-1), np.uint8(255))]
+    assert means == pytest.approx([-4, 4 / 255])
+
+
 X = np.ones((1, 4, 4, 2), np.float32)
 GRAD, INDICES = np.ones((1, 2, 2, 2), np.float32), np.zeros((1, 2, 2, 2), np.int32)
 
@@ -136,6 +142,7 @@ GRAD, INDICES = np.ones((1, 2, 2, 2), np.float32), np.zeros((1, 2, 2, 2), np.int
         (lambda: pool.avg_pool2d_backward(GRAD, X.shape, 2), ValueError, "input_size must be"),
         (lambda: pool.max_pool2d_backward(GRAD, GRAD, 4, 2), TypeError, "indices must have dtype"),
         (lambda: pool.max_pool2d_backward(GRAD, None, 4, 2), TypeError, "indices must be"),
+        (lambda: pool.avg_pool2d(None, 2, out=GRAD), TypeError, "x must be an array"),
         (lambda: pool.adaptive_avg_pool2d(X, 0), ValueError, "output_size must be from 1"),
     ],
 )

@@ -295,7 +295,7 @@ def test_a_damaged_journal_is_kept_aside(lab, damage):
     path.write_bytes(damage)
     with warnings.catch_warnings(action="ignore"):
         assert len(lab.tune(trials=3, force=True).trials) == 3
-    assert path.with_suffix(".damaged").read_bytes() == damage
+    assert path.with_name(f"{path.name}.damaged-1").read_bytes() == damage
     assert len(load_studies(user_store())[0].trials) == 3
 
 

@@ -1,0 +1,76 @@
+"""Ways in which a wrong kernel could be taken for a right one, or old code for new."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from autotune import Algorithm, Config, Launch, Op, Plan, Signature, Source, Tensor
+from autotune.backends import open_backend
+from autotune.backends.binaries import build, stored_binary
+from autotune.contract import CompileError
+from autotune.store import fingerprint
+from autotune.tuning.fixture import make_fixture
+from autotune.tuning.lab import Lab
+
+
+@dataclass(frozen=True)
+class Row:
+    n: int = 64
+
+
+def op_of(statement, reference, dtype="float32"):
+    source = Source.inline(
+        "__global__ void kernel(const float* x, OUT* y, int n) {"
+        f"const int i = threadIdx.x; {statement} }}"
+    )
+    kernel = source.kernel("kernel", OUT="float" if dtype == "float32" else "int")
+    return Op(
+        "row",
+        Row,
+        lambda row: Signature({"x": Tensor((row.n,), "float32")}, {"y": Tensor((row.n,), dtype)}),
+        reference,
+        {"only": Algorithm(lambda row, device: Plan([Launch(kernel, 1, 64, ("x", "y", 64))]), {})},
+    )
+
+
+def trial_of(backend, op):
+    with Lab(backend, timeout=60) as lab:
+        lab.begin(make_fixture(op, Row(), seed=0), same_bits=False)
+        [trial] = lab.try_all({Config("only"): op.plan(Row(), backend.device, Config("only"))})
+    return trial
+
+
+@pytest.mark.parametrize(("statement", "outcome"), [("x[i]", "wrong"), ("2 * x[i]", "passed")])
+def test_a_reference_may_change_its_inputs(backend, statement, outcome):
+    op = op_of(f"y[i] = {statement};", lambda row, x: np.multiply(x, 2, out=x))
+    assert trial_of(backend, op).outcome == outcome
+
+
+@pytest.mark.parametrize(("dtype", "like_poison"), [("float32", np.nan), ("int32", -1)])
+def test_an_unwritten_output_is_wrong_even_where_poison_is_the_answer(backend, dtype, like_poison):
+    op = op_of("if (x[i] > 0) y[i] = 1;", lambda row, x: np.where(x > 0, 1, like_poison), dtype)
+    assert "was never written" in trial_of(backend, op).reason
+
+
+@pytest.mark.parametrize("change", [{"args": ("x", "y", 32)}, {"overlap": True}])
+def test_any_change_to_a_launch_makes_an_entry_stale(change):
+    op = op_of("y[i] = x[i];", lambda row, x: x)
+    plan = op.plan(Row(), open_backend("cpu").device, Config("only"))
+    changed = Plan([dataclasses.replace(plan.launches[0], **change)])
+    assert fingerprint(op, plan) != fingerprint(op, changed)
+
+
+def test_an_edited_header_is_never_kept_under_the_old_hash(tmp_path):
+    compiler, header = open_backend("cpu").compiler, tmp_path / "factor.cuh"
+    header.write_text("#define FACTOR 2\n")
+    (tmp_path / "k.cu").write_text(
+        '#include "factor.cuh"\n__global__ void k(int* y) { *y = FACTOR; }'
+    )
+    kernel = Source(tmp_path / "k.cu").kernel("k")
+    assert stored_binary(compiler, kernel) is None
+    header.write_text("#define FACTOR 3\n")
+    with pytest.raises(CompileError, match="has changed: restart"):
+        build(compiler, kernel)
+    assert stored_binary(compiler, kernel) is None
