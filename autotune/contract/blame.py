@@ -8,6 +8,7 @@ from autotune.contract.errors import AutotuneError
 
 _CORE = Path(__file__).parent.parent
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_LOADERS = ("pluggy", "importlib_metadata")  # the second takes over once anything imports it
 
 
 def blame(error: BaseException) -> str:
@@ -27,4 +28,4 @@ def blame(error: BaseException) -> str:
 def _is_foreign(path: Path) -> bool:
     core = path.is_relative_to(_CORE) and not path.is_relative_to(_CORE / "plugins")
     standard = path.is_relative_to(_STANDARD_LIBRARY) and "site-packages" not in path.parts
-    return not (core or standard or path.parent.name == "pluggy" or path.name.startswith("<"))
+    return not (core or standard or path.parent.name in _LOADERS or path.name.startswith("<"))
