@@ -108,8 +108,9 @@ def test_verify_fails_a_winner_that_has_gone_wrong(backend):
 
 
 def test_a_bad_timeout_or_export_path_gets_a_message(tmp_path):
-    with pytest.raises(UsageError, match="timeout must be a positive number"):
-        cache("verify", "--timeout", "nan")
+    refused = cache("verify", "--timeout", "nan")
+    assert refused.exit_code == 2
+    assert "'nan' is not a time" in refused.stderr
     with pytest.raises(StoreError, match=r"cannot write .*too long"):
         cache("export", tmp_path / ("x" * 300))
 

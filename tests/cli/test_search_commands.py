@@ -8,7 +8,7 @@ import sys
 import pytest
 import typer
 
-from autotune.cli.run import _seconds
+from autotune.cli.options import seconds
 from autotune.store import Peaks, user_store
 
 PLUGIN = '''
@@ -85,7 +85,7 @@ def test_a_mistake_gets_one_sentence(cli, args, complaint):
 
 
 def test_times_may_have_units():
-    assert [*map(_seconds, ["90", "90s", " 5 M", "2min", "1.5h", ".5"])] == [
+    assert [*map(seconds, ["90", "90s", " 5 M", "2min", "1.5h", ".5"])] == [
         90,
         90,
         300,
@@ -95,7 +95,7 @@ def test_times_may_have_units():
     ]
     for text in ("0", "-1", "nan", "inf", "", "5 days"):
         with pytest.raises(typer.BadParameter):
-            _seconds(text)
+            seconds(text)
 
 
 def test_the_command_line_starts_without_optuna(pytestconfig):
