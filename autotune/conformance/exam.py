@@ -27,7 +27,7 @@ from autotune.contract.names import match_name
 from autotune.tuning.checker import WrongResult
 from autotune.tuning.compile_pool import CompilePool
 from autotune.tuning.fixture import Fixture, make_fixture
-from autotune.tuning.lab import turn_on
+from autotune.tuning.lab import call_in_turn
 from autotune.tuning.trial import Outcome
 from autotune.tuning.worker import Worker, WorkerTimeout
 
@@ -69,15 +69,9 @@ class Exam:
     def examine(self, run: Run, fixture: Fixture, repeatable: bool) -> int:
         binaries = [self.compilers.submit(kernel).result() for kernel in run.plan.kernels]
         args = fixture, run.alignment, run.plan, binaries, repeatable
-        try:
-            self._worker.start()
-            with turn_on(self.backend):
-                digest: int = self._worker.call("examine", *args, timeout=self.timeout)
-        except WrongResult:
-            raise
-        except AutotuneError:
-            self._worker.stop()  # after a fault, a CUDA context is of no more use
-            raise
+        digest: int = call_in_turn(
+            self.backend, self._worker, "examine", *args, timeout=self.timeout
+        )
         return digest
 
     def __enter__(self) -> Self:

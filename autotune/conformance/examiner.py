@@ -1,6 +1,7 @@
 """The worker's side of a conformance test: everything that is asked of one run."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from autotune.backends import open_backend
 from autotune.backends.binaries import Binary
@@ -21,8 +22,12 @@ def strictest(backend: Backend) -> Backend:
 
 class Examiner:
     def __init__(self, device: str) -> None:
-        self._comparer = Comparer(open_backend(device))
         self._backend = strictest(open_backend(device))
+
+    @cached_property
+    def _comparer(self) -> Comparer:
+        """Made on first use, so that starting a worker disturbs no other job's timing."""
+        return Comparer(open_backend(self._backend.name))
 
     def examine(
         self,

@@ -51,6 +51,20 @@ def turn_on(backend: Backend) -> Iterator[None]:
         yield
 
 
+def call_in_turn(
+    backend: Backend, worker: Worker, method: str, *args: object, **limit: float
+) -> Any:
+    """Call a worker that uses the device, during this job's turn on it."""
+    worker.start()  # its imports take seconds, which other jobs need not wait for
+    with turn_on(backend):
+        try:
+            return worker.call(method, *args, **limit)
+        except AutotuneError as error:
+            if not isinstance(error, WrongResult):
+                worker.stop()  # after a fault, a CUDA context is of no more use
+            raise
+
+
 class Lab:
     """Compiles, checks and times candidates, allowing each step `timeout` seconds."""
 
@@ -130,14 +144,7 @@ class Lab:
             self._loaded = True
 
     def _call(self, method: str, *args: object, **limit: float) -> Any:
-        self._worker.start()  # its imports take seconds, which other jobs need not wait for
-        with turn_on(self.backend):
-            try:
-                return self._worker.call(method, *args, **limit)
-            except AutotuneError as error:
-                if not isinstance(error, WrongResult):
-                    self._worker.stop()  # after a fault, a CUDA context is of no more use
-                raise
+        return call_in_turn(self.backend, self._worker, method, *args, **limit)
 
     def __enter__(self) -> Self:
         return self
