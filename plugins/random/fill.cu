@@ -46,7 +46,6 @@ __device__ __forceinline__ unsigned group_offset(int step) {
 extern "C" __global__ void __launch_bounds__(THREADS)
     fill(Element* y, Count size, State* state, DISTRIBUTION distribution) {
   const Count start = Count(blockIdx.x) * tile;
-  state->prefetch();
   autotune::await_previous_kernel();
   const Sequence& before = state->read();
   Sequence sequence = before;

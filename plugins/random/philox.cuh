@@ -31,13 +31,6 @@ struct State {
   Count seed, stream, position;
   unsigned tickets;
 
-  // Safe while the kernel before is running. Large arrays push the state out of the L2.
-  __device__ __forceinline__ void prefetch() const {
-#ifdef __CUDA_ARCH__
-    if (blockIdx.x == 0 && threadIdx.x == 0) asm volatile("prefetch.global.L2 [%0];" ::"l"(this));
-#endif
-  }
-
   // Every thread of the block calls this, and gets the sequence as the draw found it.
   __device__ __forceinline__ const Sequence& read() const {
     // The round keys come through shared memory too, or the compiler works them out at every use.
