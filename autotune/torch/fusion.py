@@ -13,8 +13,9 @@ from autotune.torch import layers
 from autotune.torch.conv_ops import fused_conv2d
 from autotune.torch.folding import folded
 from autotune.torch.functional import conv_padding
+from autotune.torch.proxies import add_in_place
 from autotune.torch.tensors import autocast_dtype, is_supported, laid_out_like
-from autotune.torch.tracing import Trace, add_in_place, is_untouched
+from autotune.torch.tracing import Trace, is_untouched
 
 _ACTIVATIONS = {
     **dict.fromkeys((functional.relu, torch.relu, torch.relu_, "relu", "relu_"), "relu"),

@@ -6,7 +6,6 @@ builtins: all that it can do is recorded, and all that it can read becomes a fac
 """
 
 import dis
-import operator
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from types import CodeType, FunctionType, MethodType, ModuleType, NoneType
@@ -15,18 +14,19 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, fx, nn
 
+from autotune.torch.proxies import Tracer, Untraceable, refuse
+
 Answer = TypeVar("Answer")
 
+# A graph spells these out, which it could not do for a subclass such as NumPy's float64.
 _SCALARS = (NoneType, bool, int, float, str)
-_UNSEEN_OPCODES = {"STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "IMPORT_NAME", "IS_OP"}
+_UNSEEN_OPCODES = {
+    *("STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"),
+    *("IS_OP", "MATCH_SEQUENCE", "MATCH_MAPPING"),
+}
 _STEPS = (nn.Conv2d, nn.BatchNorm2d)
-_PROPERTIES = ("shape", "ndim", "dtype", "device")
 _LIBRARIES = ("torch.nn.", "autotune.")
 _NAMESPACES = (torch, nn, nn.functional)
-
-
-class Untraceable(Exception):
-    """The code does something that a graph would not repeat."""
 
 
 class Trace:
@@ -35,7 +35,7 @@ class Trace:
         self.members: dict[str, Any] = {}
         """The modules and tensors that the graph names."""
         self._facts: dict[tuple[Callable[..., object], tuple[Any, ...]], object] = {}
-        self._tracer = _Tracer(self.graph)
+        self._tracer = Tracer(self.graph)
         self._tests_for_none = self._may_hide_none = False
         self.is_complete = False
         values = [self.record("placeholder", f"x{index}") for index in range(inputs)]
@@ -74,7 +74,7 @@ class Trace:
         for name in function.__code__.co_names:
             if any(function.__globals__.get(name) is space for space in _NAMESPACES):
                 scope[name] = _Namespace(self, function.__globals__[name])
-        self._tests_for_none |= _tests_for_none(function.__code__)
+        self._tests_for_none |= any(name.endswith("_NONE") for name in _opcodes(function.__code__))
         confined = FunctionType(function.__code__, scope, argdefs=function.__defaults__)
         return confined(*args, **kwargs)
 
@@ -83,13 +83,14 @@ class Trace:
         if not all(isinstance(x, (fx.Proxy, *_SCALARS)) for x in (*args, *kwargs.values())):
             raise Untraceable  # the callee could change a list or the like
         if self.ask(is_untouched, module) and not issubclass(self.ask(type, module), _STEPS):
+            self._tracer.create_arg((args, kwargs))  # a field gets its node at its first use
             known = len(self.graph.nodes)
             try:
                 return self.run(own_forward(module), _Module(self, module), *args, **kwargs)
             except Exception:
                 for node in reversed(list(self.graph.nodes)[known:]):
                     self.graph.erase_node(node)
-        self._may_hide_none |= not own_forward(module).__module__.startswith(_LIBRARIES)
+        self._may_hide_none |= _may_return_none(module)
         return self.record("call_module", self.name(module), *args, **kwargs)
 
 
@@ -110,7 +111,7 @@ def is_plain(function: object) -> bool:
     """Whether stand-ins would see all that the function does."""
     return (
         isinstance(function, FunctionType)
-        and all(isinstance(default, _SCALARS) for default in function.__defaults__ or ())
+        and all(type(default) in _SCALARS for default in function.__defaults__ or ())
         and _is_plain_code(function.__code__)
     )
 
@@ -118,15 +119,33 @@ def is_plain(function: object) -> bool:
 @cache
 def _is_plain_code(code: CodeType) -> bool:
     return not (
-        code.co_freevars
-        or code.co_exceptiontable
-        or any(step.opname in _UNSEEN_OPCODES for step in dis.get_instructions(code))
-        or not all(_is_plain_code(c) for c in code.co_consts if isinstance(c, CodeType))
+        any(part.co_exceptiontable or part.co_freevars for part in _nested(code))
+        or any(name.startswith("__") for name in names_in(code))  # such as `__class__`
+        or _opcodes(code) & _UNSEEN_OPCODES
     )
 
 
-def _tests_for_none(code: CodeType) -> bool:
-    return any(step.opname.endswith("_NONE") for step in dis.get_instructions(code))
+def names_in(code: CodeType) -> set[str]:
+    """The globals and the attributes that the code mentions."""
+    return {name for part in _nested(code) for name in part.co_names}
+
+
+@cache
+def _opcodes(code: CodeType) -> set[str]:
+    return {step.opname for part in _nested(code) for step in dis.get_instructions(part)}
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    """The code, and that of the comprehensions and functions inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _may_return_none(module: nn.Module) -> bool:
+    is_layer = own_forward(module).__module__.startswith(_LIBRARIES)
+    return not is_layer or isinstance(module, (nn.Sequential, nn.MultiheadAttention))
 
 
 def _differs(now: object, then: object) -> bool:
@@ -145,21 +164,26 @@ def _children(module: nn.Module) -> tuple[Any, ...]:
 class _Module:
     """Stands in for a module."""
 
+    __eq__ = __repr__ = refuse
+
     def __init__(self, trace: Trace, module: nn.Module) -> None:
         self.__trace, self.__module = trace, module
 
     def __getattr__(self, name: str) -> Any:
-        trace = self.__trace
-        value = trace.ask(_attribute, self.__module, name)
-        if isinstance(value, _SCALARS):
-            return value
+        trace, module = self.__trace, self.__module
+        if isinstance(getattr(type(module), name, None), property):
+            raise Untraceable  # each check would compute it, and might find a new tensor
+        stand_in = value = _attribute(module, name)
         if isinstance(value, nn.Module):
-            return _Module(trace, value)
-        if isinstance(value, Tensor):
-            return trace.record("get_attr", trace.name(value))
-        if isinstance(value, MethodType) and value.__self__ is self.__module:
-            return partial(trace.run, value.__func__, self)
-        raise Untraceable
+            stand_in = _Module(trace, value)
+        elif isinstance(value, Tensor):
+            stand_in = trace.record("get_attr", trace.name(value))
+        elif isinstance(value, MethodType) and value.__self__ is module:
+            stand_in = partial(trace.run, value.__func__, self)
+        elif type(value) not in _SCALARS:
+            raise Untraceable
+        trace.ask(_attribute, module, name)  # only now, since a list of tensors cannot be compared
+        return stand_in
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.__trace.call(self.__module, *args, **kwargs)
@@ -173,9 +197,6 @@ class _Module:
 
     def __bool__(self) -> bool:
         return self.__trace.ask(bool, self.__module)
-
-    def __eq__(self, other: object) -> bool:
-        raise Untraceable
 
 
 class _Namespace:
@@ -191,49 +212,3 @@ class _Namespace:
         if isinstance(value, type) or not callable(value):
             raise Untraceable
         return partial(self.__trace.record, "call_function", value)
-
-
-class _Value(fx.Proxy):
-    """Stands in for a tensor, and keeps `+=` and its kin in place."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in _PROPERTIES and not callable(getattr(Tensor, name, None)):
-            raise AttributeError(name)  # such as `data`, whose `+=` would go unseen
-        return super().__getattr__(name)
-
-
-def _record_in_place(name: str) -> Callable[[Any, Any], Any]:
-    """Teach `_Value` one augmented assignment, and return the function that graphs call for it."""
-    operation = getattr(operator, f"i{name}")
-
-    def in_place(x: Any, other: Any) -> Any:
-        # Given `operation` itself, FX would write `x += other`, and so rebind an int's aliases.
-        return operation(x, other)
-
-    def record(x: fx.Proxy, other: Any) -> fx.Proxy:
-        return x.tracer.create_proxy("call_function", in_place, (x, other), {})
-
-    setattr(_Value, f"__i{name}__", record)
-    return in_place
-
-
-add_in_place = _record_in_place("add")
-for _name in (
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-):
-    _record_in_place(_name)
-
-
-class _Tracer(fx.proxy.GraphAppendingTracer):
-    def proxy(self, node: fx.Node) -> fx.Proxy:
-        return _Value(node, self)

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -92,7 +93,33 @@ def changes_precision(self, x):
         return self.norm(self.conv(x)).dtype == torch.bfloat16
 
 
+def matches_a_pair(self, x):
+    match self.inner(x).chunk(2):
+        case (first, second):
+            return first + second
+
+
+def reshaped_after_its_shape_is_read(self, x):
+    y = self.inner(x)
+    shape = y.shape
+    return y.unsqueeze_(0).reshape(shape)
+
+
+def unpacks(self, x):
+    batch, _, height, _ = x.shape
+    return self.norm(self.conv(x)).max(1).values.reshape(batch * height, -1)
+
+
 FORWARDS = [
+    (matches_a_pair, 1),
+    (reshaped_after_its_shape_is_read, 1),
+    (unpacks, 1),
+    (lambda self, x: self.inner(x) * (2 if x.ndim in {3, 4} else 3), 1),
+    (lambda self, x: self.inner(x) * {4: 2}.get(x.size(1), 3), 1),
+    (lambda self, x: {f"level {x.shape[-1]}": self.inner(x)}, 1),
+    (lambda self, x: {self.relu.__class__.__name__: self.inner(x)}, 1),
+    (lambda self, x: {f"{self.relu}": self.inner(x)}, 1),
+    (lambda self, x: self.norm(self.conv(x)) * (-1) ** x.size(0), 1),
     (two_users, 1),
     (activated_by_a_statement, 1),
     (sum_seen_through_an_alias, 1),
@@ -181,9 +208,47 @@ def test_a_submodule_may_return_none():
     def branches(self, x):
         return self.inner(x) if self.optional(x) is None else x
 
-    for function in (forward, branches):
+    def filters(self, x):
+        return [y for y in (self.inner(x), self.optional(x)) if y is not None]
+
+    def attends(self, x):
+        y = self.inner(x)[0]
+        y, weights = self.attention(y, y, y, need_weights=False)
+        return y if weights is None else weights
+
+    for function in (forward, branches, filters, attends):
         model, x = block(function, optional=block(lambda self, x: print(end=""))), image()
+        model.attention = nn.MultiheadAttention(6, 1)
         assert_close(accelerate(model)(x), model(x), rtol=1e-5, atol=2e-5)
+
+
+def test_a_submodule_s_result_may_be_unpacked_without_indices(ops_run):
+    def forward(self, x):
+        first, second = self.levels(x).values()
+        return self.norm(self.conv(first)) + second
+
+    model, x = block(forward, levels=block(lambda self, x: dict(a=x, b=-x))), image()
+    assert_close(accelerate(model)(x), model(x), rtol=1e-5, atol=2e-5)
+    assert ops_run(accelerate(model), x)["fused_conv2d"] == 1
+
+
+@pytest.mark.parametrize("make", [np.float64, lambda k: [torch.full((6,), k)], np.ones(2).dot])
+def test_an_attribute_may_be_of_any_type_and_be_replaced(make):
+    def forward(self, x):
+        return self.inner(x) * (self.scale if self.is_number else self.scale[0])
+
+    model, x = block(forward, scale=make(2.0), is_number=make is np.float64), image()
+    fast = accelerate(model)
+    before = fast(x)
+    fast.scale = make(4.0)
+    assert_close((before, fast(x)), (model(x), 2 * model(x)), rtol=1e-5, atol=1e-4)
+
+
+def test_a_parametrised_weight_is_computed_once_a_call(ops_run):
+    linear = nn.Linear(6, 2)
+    nn.utils.parametrize.register_parametrization(linear, "weight", nn.Tanh())
+    fast = accelerate(block(lambda self, x: self.linear(self.inner(x)), linear=linear))
+    assert [ops_run(fast, image())["tanh"] for _ in range(2)] == [1, 1]
 
 
 def test_arguments_may_come_by_position_by_name_or_not_at_all():
@@ -215,3 +280,10 @@ def test_weights_that_would_overflow_are_not_folded():
     x = (image() * 1e-4).half()
     expected = copy.deepcopy(model.half()).double()(x.double())
     assert_close(accelerate(model)(x).double(), expected, rtol=0.01, atol=1)
+
+
+def test_a_field_may_be_passed_to_a_submodule_that_runs_as_written():
+    absolute = block(lambda self, x: 2 * x + len(x))
+    model = block(lambda self, x: self.absolute(self.inner(x).max(1).values), absolute=absolute)
+    x = image()
+    assert_close(accelerate(model)(x), model(x), rtol=1e-5, atol=2e-5)
