@@ -7,7 +7,12 @@ import torch
 from torch import Tensor
 
 from autotune.torch import conv_ops, pool_ops
-from autotune.torch.tensors import autocast_dtype, is_supported, laid_out_like
+from autotune.torch.tensors import (
+    autocast_dtype,
+    is_supported,
+    laid_out_like,
+    with_gradient_in_its_layout,
+)
 
 Size = int | Sequence[int]
 OutputSize = int | Sequence[int | None] | None
@@ -32,7 +37,8 @@ def conv2d(
     if below or right:
         x = _builtin.pad(x, (0, right, 0, below))
     bias = None if bias is None else bias.to(autocast_dtype(bias))
-    y = conv_ops.conv2d(_operand(x), _operand(weight), bias, stride, padding, dilation, groups)
+    operands = _operand(x), _operand(with_gradient_in_its_layout(weight)), bias
+    y = conv_ops.conv2d(*operands, stride, padding, dilation, groups)
     return _result(y, input, weight)
 
 
@@ -132,7 +138,7 @@ def _max_pool(op: Any, x: Tensor, return_indices: bool, *window: Any) -> Any:
 
 
 def _batched(x: Tensor) -> Tensor:
-    return x if x.dim() == 4 else x.unsqueeze(0)
+    return with_gradient_in_its_layout(x if x.dim() == 4 else x.unsqueeze(0))
 
 
 def _operand(x: Tensor) -> Tensor:

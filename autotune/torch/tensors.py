@@ -67,6 +67,21 @@ def empty_result(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None =
 def laid_out_like(y: Tensor, *sources: Tensor) -> Tensor:
     """As in PyTorch, a result is channels-last only if a source is: callers may `view` it."""
     for source in sources:
-        if source.dim() == 4 and source.stride(1) < source.stride(2):
+        if _is_channels_last(source):
             return y
     return y.clone(memory_format=torch.contiguous_format)
+
+
+def with_gradient_in_its_layout(x: Tensor) -> Tensor:
+    """The kernels' gradients are channels-last, and callers may `view` that of any other `x`."""
+    if x.requires_grad and torch.is_grad_enabled() and not _is_channels_last(x):
+        return x.flatten().view(x.shape)  # autograd undoes this with a contiguous copy
+    return x
+
+
+def _is_channels_last(x: Tensor) -> bool:
+    """By the order of all four strides, as in PyTorch: a repeated grey channel is not."""
+    if x.dim() != 4:
+        return False
+    batch, channel, row, column = x.stride()
+    return 0 < channel <= column <= row <= batch and channel < row

@@ -1,3 +1,4 @@
+import itertools
 import tomllib
 
 import pytest
@@ -40,8 +41,23 @@ def test_values_gradients_and_layout_are_pytorchs(name, layout, device):
     # On a GPU, PyTorch 2.11 gets the gradient of a padded, channels-last average wrong.
     on_host = [x.detach().cpu().requires_grad_() for x in inputs]
     y, expected = function(ours, *inputs), function(functional, *on_host)
-    assert y.is_contiguous(memory_format=layout)
-    assert_close(with_gradients(y, inputs), with_gradients(expected, on_host), check_device=False)
+    actual = _, gradients = with_gradients(y, inputs)
+    assert all(x.is_contiguous(memory_format=layout) for x in (y, *gradients[:2]))
+    assert_close(actual, with_gradients(expected, on_host), check_device=False)
+
+
+@each_call
+def test_a_view_of_any_order_gives_pytorchs_layout(name):
+    function, (x, *rest) = call(name, layout=torch.contiguous_format)
+    views = [
+        x[:, :1].expand(X),
+        x[0].permute(1, 2, 0).contiguous().permute(2, 0, 1)[None],  # a decoded picture
+        x.to(memory_format=torch.channels_last)[:, :, 1:, :-1],
+    ]
+    for order in itertools.permutations(range(4)):
+        views.append(x.permute(order).contiguous().permute(*map(order.index, range(4))))
+    for view in views:
+        assert function(ours, view, *rest).stride() == function(functional, view, *rest).stride()
 
 
 @each_call
