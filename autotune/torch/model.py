@@ -1,6 +1,8 @@
 """`accelerate`: a second tree of modules over the same parameters."""
 
 import functools
+import inspect
+from abc import ABCMeta
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
@@ -12,7 +14,7 @@ from torch.nn.modules import module as torch_module
 from autotune.torch import layers
 from autotune.torch.fusion import fuse
 from autotune.torch.tensors import is_transformed
-from autotune.torch.tracing import Trace, is_plain
+from autotune.torch.tracing import Trace, is_plain, names_in, own_forward
 from autotune.torch.twin import twin
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -33,16 +35,25 @@ def accelerate(model: Model) -> Model:
             raise TypeError(f"{name or 'model'} is scripted or compiled: accelerate it before that")
         if isinstance(module, nn.modules.lazy.LazyModuleMixin):
             raise ValueError(f"{name or 'model'} is lazy: run the model once, then accelerate it")
-    return cast(Model, twin(model, _accelerated_class))
+    tested = _tested_names(model)
+    return cast(Model, twin(model, lambda module: _accelerated_class(module, tested)))
 
 
 def skipped_layers(model: nn.Module) -> dict[str, str]:
     """The convolution and pooling layers that `accelerate` leaves to PyTorch: names and reasons."""
-    reasons = {name: _reason_to_skip(module) for name, module in model.named_modules()}
+    tested = _tested_names(model)
+    reasons = {name: _reason_to_skip(module, tested) for name, module in model.named_modules()}
     return {name: reason for name, reason in reasons.items() if reason}
 
 
-def _reason_to_skip(module: nn.Module) -> str | None:
+def _tested_names(model: nn.Module) -> set[str]:
+    """Includes any class in a test like `type(layer) == nn.Conv2d`, which a subclass would fail."""
+    forwards = {inspect.unwrap(own_forward(module)) for module in model.modules()}
+    used = [names_in(forward.__code__) for forward in forwards if inspect.isfunction(forward)]
+    return {name for names in used if names & {"type", "__class__"} for name in names}
+
+
+def _reason_to_skip(module: nn.Module, tested: set[str]) -> str | None:
     kind = type(module)
     if not any(base.__module__ in _FAMILIES for base in kind.__mro__):
         return None
@@ -56,19 +67,27 @@ def _reason_to_skip(module: nn.Module) -> str | None:
         return "its forward has been replaced"
     if isinstance(module, nn.Conv2d) and module.padding_mode != "zeros":
         return f"padding_mode is {module.padding_mode!r}"
+    if kind.__name__ in tested:
+        return f"a forward pass may test for the exact type {kind.__name__}"
     return None
 
 
-def _accelerated_class(module: nn.Module) -> Any:
+def _accelerated_class(module: nn.Module, tested: set[str]) -> Any:
     kind: Any = type(module)
     if kind in layers.REPLACEMENTS:
-        return kind if _reason_to_skip(module) else layers.REPLACEMENTS[kind]
+        return kind if _reason_to_skip(module, tested) else layers.REPLACEMENTS[kind]
     has_convs = any(isinstance(x, nn.Conv2d) and x is not module for x in module.modules())
     # These two rewrite their own classes.
     is_generated = isinstance(module, torch.fx.GraphModule) or "parametrizations" in module._modules
-    if has_convs and not is_generated and is_plain(kind.forward):
-        return _fusing_class(kind)
-    return kind
+    if is_generated or kind.__name__ in tested or _notices_subclasses(kind):
+        return kind
+    return _fusing_class(kind) if has_convs and is_plain(kind.forward) else kind
+
+
+def _notices_subclasses(kind: type) -> bool:
+    """As a registry of models does, where ours would replace the original or be refused."""
+    has_hook = any("__init_subclass__" in vars(base) for base in kind.__mro__[:-1])
+    return has_hook or type(kind) not in (type, ABCMeta)
 
 
 @dataclass(frozen=True)

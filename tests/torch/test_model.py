@@ -269,6 +269,43 @@ def test_what_stays_with_pytorch_is_listed(x):
     }
 
 
+class Sorting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.steps = nn.ModuleList([network(), nn.MaxPool2d(1)])
+
+    @torch.no_grad()
+    def forward(self, x):
+        for step in self.steps:
+            x = step(x) + (type(step) is nn.Sequential) + (step.__class__ == nn.MaxPool2d)
+        return x
+
+
+def test_a_layer_keeps_a_type_that_the_model_tests_for(x, ops_run):
+    model = Sorting().eval()
+    fast = accelerate(model)
+    assert_close(fast(x), model(x))
+    assert ops_run(fast, x)["conv2d"] == 1
+    assert skipped_layers(fast) == {
+        "steps.1": "a forward pass may test for the exact type MaxPool2d"
+    }
+
+
+def test_a_registry_of_classes_is_left_alone(x):
+    registry = {}
+
+    class Registered(nn.Sequential):
+        def __init_subclass__(cls):
+            registry[cls.__name__] = cls
+
+    class Net(Registered):
+        pass
+
+    model = Net(network()).eval()
+    assert_close(accelerate(model)(x), model(x))
+    assert registry == {"Net": Net}
+
+
 def test_what_cannot_be_accelerated_is_refused():
     with pytest.raises(TypeError, match="not OrderedDict"):
         accelerate(network().state_dict())
