@@ -24,22 +24,26 @@ def twin(model: nn.Module, class_of: Callable[[nn.Module], type[nn.Module]]) -> 
             if name in _SHARED:
                 state[name] = value
             elif name in _MODULE_STATE and isinstance(value, dict):  # children and hooks
-                state[name] = type(value)((key, _rebound(x, twins)) for key, x in value.items())
+                state[name] = type(value)(
+                    (key, _rebound(x, twins, in_hook=True)) for key, x in value.items()
+                )
             elif name not in _DROPPED:
                 state[name] = _rebound(value, twins)
     result: nn.Module = twins[id(model)]
     return result
 
 
-def _rebound(value: Any, twins: dict[int, Any]) -> Any:
+def _rebound(value: Any, twins: dict[int, Any], *, in_hook: bool = False) -> Any:
     """`value` itself, or if it refers to the model's modules, a copy that refers to their twins."""
     if id(value) in twins:
         return twins[id(value)]
+    if in_hook and isinstance(value, list | set | dict):
+        return value  # a copy would keep what the hook reports from its owner
     parts, rebuild = _taken_apart(value)
     if not parts:
         return value
     twins[id(value)] = value  # ends any cycle
-    rebound = [_rebound(part, twins) for part in parts]
+    rebound = [_rebound(part, twins, in_hook=in_hook) for part in parts]
     if any(new is not old for new, old in zip(rebound, parts, strict=True)):
         twins[id(value)] = rebuild(rebound)
     return twins[id(value)]
@@ -48,15 +52,17 @@ def _rebound(value: Any, twins: dict[int, Any]) -> Any:
 def _taken_apart(value: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
     """What `value` refers to, and how to make its like from other parts."""
     kind = type(value)
-    if kind in (list, tuple):
+    if kind in (list, tuple, set, frozenset):
         return list(value), kind
     if kind in (dict, OrderedDict):
-        return list(value.values()), lambda parts: kind(zip(value, parts, strict=True))
+        parts = [*value, *value.values()]
+        return parts, lambda new: kind(zip(new[: len(value)], new[len(value) :], strict=True))
     if kind is MethodType:
         return [value.__func__, value.__self__], lambda parts: MethodType(*parts)
     if kind is functools.partial:
-        parts = [value.func, value.args, value.keywords]
-        return parts, lambda new: functools.partial(new[0], *new[1], **new[2])
+        return [value.func, value.args, *value.keywords.values()], lambda new: functools.partial(
+            new[0], *new[1], **dict(zip(value.keywords, new[2:], strict=True))
+        )
     if kind is FunctionType:
         return [value.__defaults__, value.__closure__], functools.partial(_function_like, value)
     if kind is CellType:

@@ -237,6 +237,27 @@ def test_references_to_the_model_lead_to_the_accelerated_one(x):
     assert_close(results, model.eval()(x))
 
 
+def test_layers_in_sets_and_keys_lead_to_the_accelerated_ones():
+    model = network()
+    model.taps, model.scales = {model[0]}, {model[0]: 2, "norm": model[1]}
+    fast = accelerate(model)
+    assert (fast.taps, fast.scales) == ({fast[0]}, {fast[0]: 2, "norm": fast[1]})
+
+
+def test_a_hook_that_has_run_still_reports_to_its_owner(x):
+    def keep(module, inputs, output, outputs, parent):
+        outputs[module] = parent
+
+    model, seen, outputs = network(), [], {}
+    model[0].register_forward_hook(lambda module, x, y: seen.append(module))
+    model[0].register_forward_hook(functools.partial(keep, outputs=outputs, parent=model))
+    model(x)
+    fast = accelerate(model)
+    fast(x)
+    assert seen == [model[0], fast[0]]
+    assert outputs == {model[0]: model, fast[0]: fast}
+
+
 class Negated(nn.Conv2d):
     def forward(self, x):
         return -super().forward(x)
