@@ -21,18 +21,20 @@ class Recorder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.users = 0
+        """The open `record` blocks, and the environment variable."""
         self.restart()
 
     def restart(self) -> None:
         self._lock = threading.RLock()
-        self._counts: Counter[tuple[Op[Any], object]] = Counter()
+        self.counts: Counter[tuple[Op[Any], object]] = Counter()
         self._saved: set[tuple[Op[Any], object]] = set()
         self._at_exit: Any = None
         self._started, self._saving = time.monotonic(), 0.0
 
     def count(self, op: Op[Any], problem: object) -> None:
         with self._lock:
-            self._counts[op, problem] += 1
+            self.counts[op, problem] += 1
             if not (self._at_exit and self._at_exit.still_active()):
                 from multiprocessing.util import Finalize
 
@@ -46,9 +48,9 @@ class Recorder:
 
         with self._lock:
             start = time.monotonic()
-            self._saved.update(self._counts)
-            add_calls(self.path, self._counts)
-            self._counts.clear()
+            self._saved.update(self.counts)
+            add_calls(self.path, self.counts)
+            self.counts.clear()
             self._saving += time.monotonic() - start
 
     def _has_time(self) -> bool:
@@ -57,27 +59,42 @@ class Recorder:
     def _save_or_warn(self) -> None:
         """Recording must not stop the program, and the counts are kept for the next try."""
         try:
-            if self._counts:
+            if self.counts:
                 self.save()
         except AutotuneError as error:
             warnings.warn(str(error), stacklevel=1)
 
 
 recorders: dict[Path, Recorder] = {}
+_users_lock = threading.Lock()
 
 
 @contextmanager
 def record(path: str | os.PathLike[str]) -> Iterator[None]:
     """Add the problems that this process calls inside the block to the catalogue at `path`."""
-    recorder = Recorder(Path(path).expanduser().resolve())
-    recorder.save()  # a bad path fails here, before the program has run
-    if recorders.setdefault(recorder.path, recorder) is not recorder:
-        yield  # it is being recorded already
-        return
+    recorder = _join(path)
     try:
+        recorder.save()  # a bad path fails here, before the program has run
         yield
     finally:
-        del recorders[recorder.path]
+        _leave(recorder)
+
+
+def _join(path: str | os.PathLike[str]) -> Recorder:
+    """Blocks on one file share a recorder, and in several threads they end in any order."""
+    path = Path(path).expanduser().resolve()
+    with _users_lock:
+        recorder = recorders.setdefault(path, Recorder(path))
+        recorder.users += 1
+    return recorder
+
+
+def _leave(recorder: Recorder) -> None:
+    with _users_lock:
+        recorder.users -= 1
+        if not recorder.users:
+            del recorders[recorder.path]
+    if recorder.counts:
         recorder.save()
 
 
@@ -87,7 +104,11 @@ def _leave_counts_to_parent() -> None:
 
 
 os.register_at_fork(after_in_child=_leave_counts_to_parent)
+os.register_at_fork(
+    before=_users_lock.acquire,
+    after_in_parent=_users_lock.release,
+    after_in_child=_users_lock.release,
+)
 
 if _named := os.environ.get("AUTOTUNE_RECORD"):
-    _path = Path(_named).expanduser().resolve()
-    recorders[_path] = Recorder(_path)
+    _join(_named)

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import tomllib
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -73,6 +74,18 @@ def test_a_file_keeps_its_user_s_edits(toy, path):
         toy.reverse(ones(5))
     assert counts(path) == {"stem": 2, "x": 9, "reverse_5": 1}
     assert path.read_text().startswith(text)
+
+
+def test_blocks_on_one_file_may_end_in_any_order(toy, path):
+    first, second = ExitStack(), ExitStack()  # as in two threads
+    for block in (first, second):
+        block.enter_context(record(path))
+    for calls, block in ((2, first), (4, second)):
+        toy.reverse(toy.reverse(ones(4)))
+        block.close()
+        assert counts(path) == {"reverse_4": calls}
+    toy.reverse(ones(5))
+    assert counts(path) == {"reverse_4": 4}
 
 
 def test_counts_are_kept_when_the_block_raises(toy, path):
