@@ -21,12 +21,13 @@ def add_calls(path: Path, counts: Mapping[Called, int]) -> None:
     try:
         with filelock.FileLock(path.with_name(f".{path.name}.lock")):
             document = tomlkit.parse(path.read_text("utf-8-sig") if path.exists() else "")
-            rows = document.get("problem", tomlkit.aot())
-            if document.keys() - {"problem"} or not isinstance(rows, tomlkit.items.AoT):
-                raise ValueError("it is not a catalogue of [[problem]] tables")
+            name = _spelling("problem", document)
+            rows = document.get(name, tomlkit.aot())
+            if document.keys() - {name} or not isinstance(rows, tomlkit.items.AoT):
+                raise ValueError(f"it must hold nothing but [[{name}]] tables")
             _add(rows, counts)
             if rows:
-                document.setdefault("problem", rows)
+                document.setdefault(name, rows)
             write_atomically(path, document.as_string().encode())
     except OSError as error:
         raise UsageError(f"cannot record to {path}: {error.strerror or error}") from None
@@ -37,12 +38,12 @@ def add_calls(path: Path, counts: Mapping[Called, int]) -> None:
 def _add(rows: Any, counts: Mapping[Called, int]) -> None:
     ops = {op.name: op for op, _ in counts}
     known = {_called(row.unwrap(), ops): row for row in rows}
-    ids = {str(row.get("id")).casefold() for row in rows}
+    ids = {str(row.get(_spelling("id", row))).strip().casefold() for row in rows}
     for (op, problem), count in counts.items():
         fields = {k: v for k, v in problem_fields(problem).items() if v is not None}
         if row := known.get((op, problem)):
             if "count" not in fields:
-                key = next((key for key in row if key.casefold() == "count"), "count")
+                key = _spelling("count", row)
                 row[key] = row.get(key, 1) + count
             continue
         row = {"id": _unused_id(op, problem, ids), "op": op.name, "count": count, **fields}
@@ -51,6 +52,11 @@ def _add(rows: Any, counts: Mapping[Called, int]) -> None:
             rows[-1].add(tomlkit.nl())
         else:
             warnings.warn(f"{problem} is not recorded: TOML cannot hold it", stacklevel=1)
+
+
+def _spelling(key: str, table: Mapping[str, object]) -> str:
+    """`key` as the table has it: a catalogue ignores letter case and outer spaces."""
+    return next((written for written in table if written.strip().casefold() == key), key)
 
 
 def _called(row: Row, ops: Mapping[str, Op[Any]]) -> Called | None:

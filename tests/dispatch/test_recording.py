@@ -76,6 +76,15 @@ def test_a_file_keeps_its_user_s_edits(toy, path):
     assert path.read_text().startswith(text)
 
 
+def test_keys_may_be_spelled_as_a_catalogue_allows(toy, path):
+    path.write_text('[[Problem]]\nID = " Reverse_5"\nop = "reverse"\nshape = 4\n"count " = 3')
+    with record(path):
+        toy.reverse(ones(4))
+        toy.reverse(ones(5))
+    cases = read_catalogue(path, dispatched_ops)
+    assert {case.id: case.count for case in cases} == {"Reverse_5": 4, "reverse_5_2": 1}
+
+
 def test_blocks_on_one_file_may_end_in_any_order(toy, path):
     first, second = ExitStack(), ExitStack()  # as in two threads
     for block in (first, second):
