@@ -20,7 +20,9 @@ Called = tuple[Op[Any], object]
 def add_calls(path: Path, counts: Mapping[Called, int]) -> None:
     try:
         with filelock.FileLock(path.with_name(f".{path.name}.lock")):
-            document = tomlkit.parse(path.read_text("utf-8-sig") if path.exists() else "")
+            text = path.read_text("utf-8-sig") if path.exists() else ""
+            # A new table would otherwise start on the last line.
+            document = tomlkit.parse(text and text.removesuffix("\n") + "\n")
             name = _spelling("problem", document)
             rows = document.get(name, tomlkit.aot())
             if document.keys() - {name} or not isinstance(rows, tomlkit.items.AoT):
