@@ -142,10 +142,13 @@ def _is_plain(option: object) -> bool:
 
 
 def _typed(option: object) -> Hashable:
-    """A key for options that are not plain data. One that cannot be hashed matches nothing."""
+    """A key for options that are not plain data. One that could change matches nothing."""
     if isinstance(option, list | tuple):
         return tuple(map(_typed, option))
-    return (type(option), option) if isinstance(option, Hashable) else object()
+    is_fixed = type(option).__hash__ is not None and not hasattr(
+        option, "__setitem__"
+    )  # a tensor has both
+    return (type(option), option) if is_fixed else object()
 
 
 def _remember(memo: dict[Key, Kept], key: Key, kept: Kept) -> Kept:

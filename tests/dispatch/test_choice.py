@@ -100,6 +100,13 @@ def test_explain_launches_nothing(toy):
         autotune.explain(len, out)
 
 
+def test_an_option_that_changes_in_place_is_described_again(toy):
+    option = pytest.importorskip("torch").tensor(2)
+    for _ in range(2):
+        toy.reverse(np.ones(4, np.float32), option=option.add_(1))
+    assert len(toy.described) == 2
+
+
 def test_a_call_is_described_once_for_each_option(toy):
     options = [2, 2.0, True, 1, (2, 2), (2.0, 2), [3, 3], np.dtype("f4"), (np.dtype("f4"), [1])]
     for option in options * 2:
