@@ -24,7 +24,15 @@ def conv2d(
     dilation: list[int],
     groups: int,
 ) -> Tensor:
-    return _fused(x, weight, bias, None, None, stride, padding, dilation, groups)
+    try:
+        return _fused(x, weight, bias, None, None, stride, padding, dilation, groups)
+    except ValueError:
+        if groups < 1 or x.shape[1] == weight.shape[1] * groups:
+            raise
+        raise ValueError(  # the family's own advice is about channels-last arrays
+            f"input has {x.shape[1]} channels, but weight of shape {tuple(weight.shape)} "
+            f"with groups={groups} takes {weight.shape[1] * groups}"
+        ) from None
 
 
 @custom_op("autotune::conv2d_backward_data", mutates_args=())

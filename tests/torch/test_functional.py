@@ -219,7 +219,12 @@ def test_a_bad_argument_is_named(options, message):
         ours.conv2d(*call("conv")[1], **options)
 
 
-@pytest.mark.parametrize("size", [2.0, "2", (2, 1.5), (2, 2, 2)])
+def test_wrong_channels_are_told_in_pytorchs_order():
+    with pytest.raises(ValueError, match=r"3 channels, .* \(8, 1, 3, 3\) with groups=1 takes 1$"):
+        ours.conv2d(torch.ones(1, 3, 5, 5), torch.ones(8, 1, 3, 3))
+
+
+@pytest.mark.parametrize("size", [2.0, "2", (2, 1.5), (2, 2, 2), torch.tensor([2, 2])])
 def test_a_size_that_is_no_int_is_named(size):
     (x,) = call("max")[1]
     with pytest.raises((TypeError, ValueError), match="kernel_size must be an int or a pair"):
