@@ -109,7 +109,8 @@ def _save_factors(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _conv2d_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     (x, weight), needs, window = ctx.saved_tensors, ctx.needs_input_grad, ctx.window
-    grad = grad.contiguous(memory_format=torch.channels_last)  # once, for both passes
+    # Once, for both passes. Batched gradients take no `memory_format`.
+    grad = nhwc(grad).contiguous().permute(0, 3, 1, 2)
     return (
         conv2d_backward_data(grad, weight, x.shape[2:], *window) if needs[0] else None,
         conv2d_backward_weight(x, grad, weight.shape[2:], *window) if needs[1] else None,

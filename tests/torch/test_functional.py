@@ -166,6 +166,17 @@ def test_forward_mode_and_vmap_go_to_pytorch():
     assert_close(torch.vmap(lambda x: function(ours, x))(x), function(functional, x))
 
 
+@each_call
+def test_gradients_may_be_batched(name):
+    function, inputs = call(name)
+    grads = torch.randn(2, *function(functional, *inputs).shape, dtype=torch.float64)
+    actual, expected = (
+        torch.autograd.grad(function(f, *inputs), inputs, grads, is_grads_batched=True)
+        for f in (ours, functional)
+    )
+    assert_close(actual, expected)
+
+
 def test_indices_are_pytorchs(device):
     (x,) = call("max", device)[1]
     for pool in (
