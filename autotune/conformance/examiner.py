@@ -9,7 +9,7 @@ from autotune.backends.cpu import CpuBackend
 from autotune.backends.program import Program
 from autotune.backends.protocol import Backend
 from autotune.contract import WIDEST_ALIGNMENT, Plan
-from autotune.tuning.checker import OTHER_POISON, Checker, WrongResult
+from autotune.tuning.checker import Checker, WrongResult
 from autotune.tuning.compare import Comparer
 from autotune.tuning.fixture import Fixture
 from autotune.tuning.operands import uploaded
@@ -41,11 +41,8 @@ class Examiner:
         program = Program(self._backend, plan, fixture.signature, binaries)
         checker = Checker(self._backend, self._comparer, fixture, alignment)
         first = checker.check(program, plan)
-        try:
-            second = checker.check(program, plan, OTHER_POISON)
-        except WrongResult as error:
-            raise WrongResult(f"it was right once, but when run again {error}") from None
-        if repeatable and first.digest != second.digest:
+        others = checker.check_again(program, plan)
+        if repeatable and any(other.digest != first.digest for other in others):
             raise WrongResult(
                 "its result changes between runs; if it sums floats with atomics, "
                 "declare Tolerance(repeatable=False)"

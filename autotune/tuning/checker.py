@@ -13,7 +13,8 @@ from autotune.tuning.fixture import Fixture
 from autotune.tuning.operands import uploaded
 
 POISON = 0xFF  # NaN in every float type, and -1 as an index
-OTHER_POISON = 0x5A  # for where that is the right answer
+# A maximum or a minimum ignores NaN. These are huge, hugely negative, and the least unsigned value.
+OTHER_POISONS = (0x5A, 0xDA, 0x00)
 _BAND = 0xFE  # unlike poison, so that copying poison past a buffer shows; huge as a float
 _BAND_BYTES = 4096
 
@@ -81,6 +82,16 @@ class Checker:
         outputs = [self._check_output(name, poison) for name in self._expected]
         return Checked(max(o.error for o in outputs), hash(tuple(o.digest for o in outputs)))
 
+    def check_again(self, program: Program, plan: Plan) -> list[Checked]:
+        """Check a program that has passed once, on each of the other poisons."""
+        try:
+            return [self.check(program, plan, poison) for poison in OTHER_POISONS]
+        except WrongResult as error:
+            raise WrongResult(
+                f"it was right once, but when run again {error}; "
+                "it may lack a barrier, or read an output or a workspace before writing it"
+            ) from None
+
     def _guarded(self, tensor: Tensor, alignment: int = WIDEST_ALIGNMENT) -> _Guarded:
         start = _BAND_BYTES + alignment
         end = start + tensor.nbytes
@@ -111,7 +122,7 @@ class Checker:
         if verdict.bad:
             got = self._element(actual, tensor.dtype, verdict.first_bad)
             wanted = self._element(expected, dtype, verdict.first_bad)
-            unwritten = set(got.tobytes()) == {poison}
+            unwritten = poison and set(got.tobytes()) == {poison}  # a zero may have been computed
             raise WrongResult(
                 f"{name}{_index(verdict.first_bad, tensor)} "
                 f"{'was never written' if unwritten else f'is {got!s}'}, and should be {wanted!s} "

@@ -16,7 +16,7 @@ from autotune.contract import (
     UsageError,
 )
 from autotune.store import Peaks
-from autotune.tuning.checker import WrongResult
+from autotune.tuning.checker import OTHER_POISONS, WrongResult
 from autotune.tuning.compile_pool import CompilePool
 from autotune.tuning.fixture import Fixture
 from autotune.tuning.timing import Timing
@@ -26,6 +26,13 @@ from autotune.tuning.workbench import Compiled, Workbench
 from autotune.tuning.worker import Worker, WorkerTimeout
 
 _COPIES = 4  # pristine or expected, checked, timed, and room for a workspace
+
+
+def outcome_of(error: AutotuneError) -> Outcome:
+    """What became of a candidate whose run in a worker ended with `error`."""
+    if isinstance(error, WrongResult):
+        return Outcome.WRONG
+    return Outcome.TIMED_OUT if isinstance(error, WorkerTimeout) else Outcome.CRASHED
 
 
 class Lab:
@@ -89,6 +96,16 @@ class Lab:
         timings: list[Timing] = self._call("race", entrants, timeout=self.timeout * len(entrants))
         return timings
 
+    def second_look(self, config: Config, plan: Plan) -> Trial | None:
+        """The failure, if any, of a plan that passed, under checks too slow for every candidate."""
+        self._load()
+        timeout = self.timeout * len(OTHER_POISONS)
+        try:
+            self._call("check_again", self._compiled(plan), timeout=timeout)
+        except AutotuneError as error:
+            return self._failure(config, error)
+        return None
+
     def _try(self, config: Config, plan: Plan, slow_us: float) -> Trial:
         try:
             compiled = self._compiled(plan)
@@ -97,18 +114,17 @@ class Lab:
         self._load()
         try:
             checked, timing = self._call("measure", compiled, slow_us, timeout=self.timeout)
-        except WrongResult as error:
-            # A stray write may have gone anywhere, the reference included.
-            self._loaded = False
-            return Trial(config, Outcome.WRONG, reason=str(error))
         except AutotuneError as error:
-            outcome = Outcome.TIMED_OUT if isinstance(error, WorkerTimeout) else Outcome.CRASHED
-            return Trial(config, outcome, reason=str(error))
+            return self._failure(config, error)
         if self._digest is None:
             self._digest = checked.digest
         if self._same_bits and checked.digest != self._digest:
             return Trial(config, Outcome.WRONG, reason="its bits differ from the first config's")
         return Trial(config, Outcome.PASSED, timing, checked.error)
+
+    def _failure(self, config: Config, error: AutotuneError) -> Trial:
+        self._loaded = False  # a stray write may have gone anywhere, the reference included
+        return Trial(config, outcome_of(error), reason=str(error))
 
     def _compiled(self, plan: Plan) -> Compiled:
         return Compiled(plan, [self.compilers.submit(kernel).result() for kernel in plan.kernels])

@@ -9,14 +9,13 @@ from autotune.contract import AutotuneError, Config
 from autotune.store import Entry, fingerprint, problem_fields, user_store
 from autotune.tuning.candidates import Candidates
 from autotune.tuning.final import choose_winner, pick_finalists
-from autotune.tuning.lab import Lab
+from autotune.tuning.lab import Lab, outcome_of
 from autotune.tuning.search.loop import SAMPLERS, search
 from autotune.tuning.search.studies import Journal
 from autotune.tuning.settings import Settings
 from autotune.tuning.starts import find_starts
 from autotune.tuning.timing import Timing
-from autotune.tuning.trial import Outcome, Trial
-from autotune.tuning.worker import WorkerTimeout
+from autotune.tuning.trial import Trial
 
 _CLEARLY_SLOWER = 1.1
 
@@ -95,9 +94,15 @@ class ProblemTuner:
             self._check(finalists)
             if all(self.trials[config].timing for config in finalists):
                 fresh = self._race(finalists)
-                if len(fresh) == len(finalists):
+                if len(fresh) == len(finalists) and self._winner_holds(fresh):
                     return fresh
         return {}
+
+    def _winner_holds(self, fresh: dict[Config, Timing]) -> bool:
+        winner = choose_winner(fresh, self._starts.incumbents)
+        if failure := self._lab.second_look(winner, self.candidates.plans[winner]):
+            self._record(failure)
+        return not failure
 
     def _check(self, configs: Sequence[Config]) -> None:
         """Try those that this run has not: an earlier run's word is not enough for a winner."""
@@ -114,8 +119,7 @@ class ProblemTuner:
         except AutotuneError as error:
             if len(finalists) > 1:
                 return {c: t for config in finalists for c, t in self._race([config]).items()}
-            outcome = Outcome.TIMED_OUT if isinstance(error, WorkerTimeout) else Outcome.CRASHED
-            self._record(Trial(finalists[0], outcome, reason=f"in the final: {error}"))
+            self._record(Trial(finalists[0], outcome_of(error), reason=f"in the final: {error}"))
             return {}
 
     def _record(self, trial: Trial) -> None:

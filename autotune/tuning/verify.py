@@ -79,6 +79,8 @@ def check_alone(lab: Lab, op: Op[Any], problem: object, config: Config, plan: Pl
         fixture = make_fixture(op, problem, seed=0)
     lab.begin(fixture, same_bits=False)
     [trial] = lab.try_all({config: plan})
+    if trial.timing:
+        trial = lab.second_look(config, plan) or trial
     if not trial.timing:
         raise AutotuneError(f"{trial.outcome}: {trial.reason}")
     return trial.timing

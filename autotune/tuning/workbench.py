@@ -10,7 +10,7 @@ from autotune.backends.binaries import Binary
 from autotune.backends.program import Program
 from autotune.contract import Plan
 from autotune.store import Peaks
-from autotune.tuning.checker import OTHER_POISON, Checked, Checker
+from autotune.tuning.checker import OTHER_POISONS, Checked, Checker
 from autotune.tuning.compare import Comparer
 from autotune.tuning.fixture import Fixture
 from autotune.tuning.operands import Rotation, require_room
@@ -66,7 +66,7 @@ class Workbench:
         program = self._program(candidate)
         checked = self._checker.check(program, candidate.plan)
         if self._check_twice:
-            self._checker.check(program, candidate.plan, OTHER_POISON)
+            self._checker.check(program, candidate.plan, OTHER_POISONS[0])
         start = time.perf_counter()
         rough_us = self._rotation.rough_us(program, candidate.plan, 1)
         if rough_us > 3 * slow_us + _LAUNCH_US:
@@ -76,6 +76,9 @@ class Workbench:
         if min(samples) < slow_us and time.perf_counter() - start < _SECONDS_A_CANDIDATE:
             samples += timer(_MORE_SAMPLES)
         return checked, Timing.of(samples)
+
+    def check_again(self, candidate: Compiled) -> None:
+        self._checker.check_again(self._program(candidate), candidate.plan)
 
     def race(self, candidates: Sequence[tuple[Compiled, float]]) -> list[Timing]:
         """Time checked candidates side by side. Each comes with its rough time."""

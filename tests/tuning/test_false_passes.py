@@ -6,13 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from autotune import Algorithm, Config, Launch, Op, Plan, Signature, Source, Tensor
+from autotune import Algorithm, Config, Family, Launch, Op, Plan, Signature, Source, Tensor, ctype
 from autotune.backends import open_backend
 from autotune.backends.binaries import build, stored_binary
-from autotune.contract import CompileError
+from autotune.catalogue import Case
+from autotune.conformance import Exam, Focus
+from autotune.contract import AutotuneError, CompileError
 from autotune.store import fingerprint
 from autotune.tuning.fixture import make_fixture
 from autotune.tuning.lab import Lab
+from autotune.tuning.verify import check_alone
+from tests.faulty.harness import stored, tune
 
 
 @dataclass(frozen=True)
@@ -20,18 +24,20 @@ class Row:
     n: int = 64
 
 
-def op_of(statement, reference, dtype="float32"):
+def op_of(statement, reference, dtype="float32", workspace=()):
     source = Source.inline(
         "__global__ void kernel(const float* x, OUT* y, int n) {"
         f"const int i = threadIdx.x; {statement} }}"
     )
-    kernel = source.kernel("kernel", OUT="float" if dtype == "float32" else "int")
+    kernel = source.kernel("kernel", OUT=ctype(dtype))
+    plan = Plan([Launch(kernel, 1, 64, ("x", "y", 64))], dict(workspace))
     return Op(
         "row",
         Row,
         lambda row: Signature({"x": Tensor((row.n,), "float32")}, {"y": Tensor((row.n,), dtype)}),
         reference,
-        {"only": Algorithm(lambda row, device: Plan([Launch(kernel, 1, 64, ("x", "y", 64))]), {})},
+        {"only": Algorithm(lambda row, device: plan, {})},
+        samples=[Row()],
     )
 
 
@@ -52,6 +58,40 @@ def test_a_reference_may_change_its_inputs(backend, statement, outcome):
 def test_an_unwritten_output_is_wrong_even_where_poison_is_the_answer(backend, dtype, like_poison):
     op = op_of("if (x[i] > 0) y[i] = 1;", lambda row, x: np.where(x > 0, 1, like_poison), dtype)
     assert "was never written" in trial_of(backend, op).reason
+
+
+# Each is right only if y starts as the first poison left it.
+TRUSTING = {
+    "max": op_of("y[i] = fmaxf(y[i], x[i]);", lambda row, x: x),
+    "min": op_of("y[i] = fminf(y[i], x[i] - 9);", lambda row, x: x - 9),
+    "unsigned min": op_of("atomicMin(y + i, 7u);", lambda row, x: np.full(64, 7), "uint32"),
+}
+
+
+def test_a_kernel_that_reads_its_output_unwritten_never_wins(backend):
+    results = tune(backend, *(Case(name, op, Row()) for name, op in TRUSTING.items()))
+    assert ["wrong: it was right once" in tuned.failure for tuned in results] == [True] * 3
+    assert not stored(backend)
+
+
+def test_the_next_best_wins_in_its_place(backend):
+    trusting = TRUSTING["min"]
+    sound = op_of("y[i] = x[i] - 9;", trusting.reference)
+    slow = Plan(sound.plan(Row(), backend.device, Config("only")).launches * 50)
+    algorithms = {**trusting.algorithms, "slow": Algorithm(lambda row, device: slow, {})}
+    [tuned] = tune(
+        backend, Case("min", dataclasses.replace(trusting, algorithms=algorithms), Row())
+    )
+    assert tuned.entry.config == {"algorithm": "slow"}
+
+
+def test_check_verify_and_bench_find_it_too(backend):
+    op, config = TRUSTING["min"], Config("only")
+    with Exam(backend, 0, []) as exam:
+        [report] = exam.reports([Family("rows", [op])], Focus(alignment=16))
+    assert "before writing it" in report.failures[0].reason
+    with Lab(backend, timeout=60) as lab, pytest.raises(AutotuneError, match="before writing it"):
+        check_alone(lab, op, Row(), config, op.plan(Row(), backend.device, config))
 
 
 @pytest.mark.parametrize("change", [{"args": ("x", "y", 32)}, {"overlap": True}])

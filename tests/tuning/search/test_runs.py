@@ -109,7 +109,7 @@ class FakeLab:
         pass
 
     starting = staticmethod(contextlib.nullcontext)
-    require_room = begin = __exit__ = _nothing
+    require_room = begin = second_look = __exit__ = _nothing
 
 
 @pytest.fixture
