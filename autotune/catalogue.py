@@ -17,6 +17,7 @@ import msgspec
 
 from autotune.contract import Op, UsageError
 from autotune.contract.blame import blame
+from autotune.contract.declarations import require_storable
 from autotune.contract.names import match_name, unknown_name
 
 MOST_CHARACTERS = 8_000_000
@@ -197,10 +198,7 @@ def _problem(op: Op[Any], values: Mapping[str, Any]) -> Any:
         problem = op.problem(**values)
     except Exception as error:
         raise UsageError(_objection(error)) from None
-    try:
-        hash(problem)
-    except TypeError as error:
-        raise UsageError(f"{op.problem.__name__} must hold tuples, not an {error}") from None
+    require_storable(problem)
     return problem
 
 

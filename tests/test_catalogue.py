@@ -1,4 +1,5 @@
 import dataclasses
+import math
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -189,7 +190,8 @@ def test_the_manual_s_example_reads(read):
     [
         ("Missing", "the field types of Odd are unusable: name 'Missing'"),
         (tuple[int, ...] | list[str], "the field types of Odd are unusable"),
-        (list[int], "Odd must hold tuples, not an unhashable type: 'list'"),
+        (list[int], r"n must be .* or a tuple of them, not \[1\]"),
+        (frozenset[int], "n must be .* not frozenset"),
     ],
 )
 def test_a_problem_class_that_no_catalogue_can_fill_is_named(hint, message):
@@ -197,3 +199,11 @@ def test_a_problem_class_that_no_catalogue_can_fill_is_named(hint, message):
     ops = {"odd": dataclasses.replace(TWICE, problem=odd, samples=())}
     with pytest.raises(UsageError, match=message):
         read_catalogue([{"id": "a", "op": "odd", "n": [1]}], ops)
+
+
+@pytest.mark.parametrize("low", [math.inf, -math.inf, math.nan])
+def test_a_number_that_the_cache_would_store_as_null_is_refused(low):
+    clamp = dataclasses.make_dataclass("Clamp", [("low", float)], frozen=True)
+    ops = {"clamp": dataclasses.replace(TWICE, problem=clamp, samples=())}
+    with pytest.raises(UsageError, match="problem 'a': low must be a bool, a finite number"):
+        read_catalogue([{"id": "a", "op": "clamp", "low": low}], ops)

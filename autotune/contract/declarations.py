@@ -5,6 +5,9 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from autotune.contract.config import Value
 from autotune.contract.errors import UsageError
@@ -58,8 +61,9 @@ def require_space(space: Mapping[str, Sequence[Value]]) -> None:
     require_size(math.prod(map(len, space.values())))
     for name, values in space.items():
         for value in values:
-            if type(value) not in (bool, int, float, str) or value != value:
-                raise UsageError(f"a value of {name} must be a bool, number or str, not {value!r}")
+            if type(value) not in (bool, int, float, str) or not _is_storable(value):
+                wanted = "a bool, finite number or str"
+                raise UsageError(f"a value of {name} must be {wanted}, not {value!r}")
         expect(len(set(values)) == len(values), f"the values of {name} repeat")
 
 
@@ -88,6 +92,22 @@ def require_problem(problem: type, samples: Sequence[object]) -> None:
     )
 
 
+def require_storable(problem: Any) -> None:
+    """A problem is a cache's key, so JSON must hold it exactly, and alike in every process."""
+    for field in dataclasses.fields(problem):
+        if not _is_storable(value := getattr(problem, field.name)):
+            wanted = "a bool, a finite number, a string, None or a tuple of them"
+            raise UsageError(f"{field.name} must be {wanted}, not {value!r}")
+
+
 def require_signature(signature: Signature) -> None:
     expect(isinstance(signature, Signature), "tensors must return a Signature")
     expect(signature.outputs, "a Signature needs at least one output")
+
+
+def _is_storable(value: object) -> bool:
+    if isinstance(value, float | np.floating):
+        return math.isfinite(value)
+    if isinstance(value, tuple):
+        return all(map(_is_storable, value))
+    return value is None or isinstance(value, int | str | np.integer | np.bool_)
