@@ -65,6 +65,9 @@ class Launch:
             raise TypeError(f"a launch's kernel must come from Source.kernel, not {self.kernel!r}")
         if not are_ints((*self.grid_xyz, *self.block_xyz, *self.cluster_xyz, self.shared_bytes)):
             raise TypeError("a launch's grid, block, cluster and shared_bytes must be ints")
+        for extent in (self.grid, self.block, self.cluster):
+            if isinstance(extent, tuple) and not 1 <= len(extent) <= 3:
+                raise TypeError(f"a launch's grid, block or cluster has 1 to 3 axes, not {extent}")
         if not isinstance(self.args, tuple):
             raise TypeError("a launch's args must be a tuple")
 

@@ -76,7 +76,12 @@ class Signature:
 
     def __post_init__(self) -> None:
         require_well_formed(self.tensors)
+        for name, tensor in self.inputs.items():
+            if self.outputs.get(name, tensor) != tensor:
+                raise TypeError(f"{name} works in place, so its input and output must be alike")
         for name, value in self.scalars.items():
+            if name in self.inputs or name in self.outputs:
+                raise TypeError(f"{name} names both a tensor and a scalar")
             if not isinstance(value, np.generic):
                 wanted = "a NumPy scalar, such as np.float32(2)"
                 raise TypeError(f"the scalar {name} must be {wanted}, not {value!r}")
