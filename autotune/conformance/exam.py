@@ -22,17 +22,21 @@ from autotune.contract import (
     Tolerance,
     UsageError,
 )
-from autotune.contract.blame import blame
 from autotune.contract.names import match_name
 from autotune.tuning.checker import WrongResult
 from autotune.tuning.compile_pool import CompilePool
-from autotune.tuning.fixture import Fixture, make_fixture
+from autotune.tuning.fixture import Fixture, make_fixture, tolerance_of
+from autotune.tuning.guard import plugin_code, reference_code
+from autotune.tuning.lab import outcome_of
+from autotune.tuning.peaks import work_of
 from autotune.tuning.trial import Outcome
 from autotune.tuning.turns import call_in_turn
-from autotune.tuning.worker import Worker, WorkerTimeout
+from autotune.tuning.worker import Worker
 
 TIMEOUT = 60.0
+_PLANNING_TIMEOUTS = 10  # for all of an op's runs, which takes thousands of plans
 _MOST_CRASHES = 4  # of one algorithm, since each costs a new worker
+_CRASHES_COUNTED = {Outcome.CRASHED: 1, Outcome.TIMED_OUT: _MOST_CRASHES}
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,14 @@ class _OpExam:
             raise UsageError(f"--sample {focus.sample}: {op.name} has {len(self._samples)}")
         config = _parse_config(op, focus.config) if focus.config else None
         defaults = self._prepare([focus.sample] if focus.sample else list(self._samples))
-        self._runs = self._choose(defaults, config, focus)
+        self._runs: list[Run] = []
+        try:
+            with plugin_code("planning", _PLANNING_TIMEOUTS * exam.timeout):
+                self._runs = self._choose(defaults, config, focus)
+        except UsageError:
+            raise
+        except AutotuneError as error:
+            self._fail("cannot be tried", str(error))
         kernels = {kernel.identity: kernel for run in self._runs for kernel in run.plan.kernels}
         self._report.kernels = len(kernels)
         for kernel in kernels.values():
@@ -116,29 +127,27 @@ class _OpExam:
                 self._try(run)
             except CompileError as error:
                 self._fail(Outcome.NOT_COMPILED, str(error), run)
-            except WrongResult as error:
-                self._fail(Outcome.WRONG, str(error), run)
-            except WorkerTimeout as error:
-                self._fail(Outcome.TIMED_OUT, str(error), run)
-                crashes[algorithm] = _MOST_CRASHES
             except AutotuneError as error:
-                self._fail(Outcome.CRASHED, str(error), run)
-                crashes[algorithm] += 1
+                self._fail(outcome := outcome_of(error), str(error), run)
+                crashes[algorithm] += _CRASHES_COUNTED.get(outcome, 0)
         for algorithm, count in skipped.items():
             self._report.untested.append(f"{count} more runs of {algorithm}, after its failures")
         return self._report
 
     def _prepare(self, numbers: list[int]) -> dict[int, Config]:
         """Work out each sample's reference, and return the config that it gets untuned."""
-        op, defaults = self._op, {}
+        exam, op, defaults = self._exam, self._op, {}
         for number in numbers:
             problem = self._samples[number]
             try:
-                tolerance = op.check(problem) if op.check else Tolerance()
-                self._fixtures[number] = make_fixture(op, problem, self._exam.seed), tolerance
-                defaults[number] = op.default_config(problem, self._exam.backend.device)
-            except Exception as error:
-                self._fail("cannot be tried", blame(error), number)
+                with reference_code(exam.timeout):
+                    fixture = make_fixture(op, problem, exam.seed)
+                with plugin_code("planning", exam.timeout):
+                    self._fixtures[number] = fixture, tolerance_of(op, problem)
+                    work_of(op, problem)
+                    defaults[number] = op.default_config(problem, exam.backend.device)
+            except AutotuneError as error:
+                self._fail("cannot be tried", str(error), number)
         return defaults
 
     def _choose(

@@ -8,7 +8,7 @@ from autotune.catalogue import Case
 from autotune.store import Peaks, problem_fields
 from autotune.tuning.bench import Benched
 from autotune.tuning.job import Tuned
-from autotune.tuning.peaks import limit_us
+from autotune.tuning.peaks import limit_us, work_of
 from autotune.tuning.trial import Outcome
 
 FORMAT = 1
@@ -59,7 +59,7 @@ def geometric_mean(rows: Iterable[Figures], key: str) -> float | None:
 
 def speed_figures(case: Case, time_us: float, spread_us: float, peaks: Peaks | None) -> Figures:
     signature = case.op.tensors(case.problem)
-    work = case.op.work(case.problem) if case.op.work else None
+    work = work_of(case.op, case.problem)
     limit = limit_us(case.op, case.problem, peaks) if peaks else None
     return {
         "time_us": time_us,

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from autotune.catalogue import Case
-from autotune.contract import Config, Device, Op, Plan, Rejected, Tolerance
+from autotune.contract import Config, Device, Op, Plan, Rejected
 from autotune.contract.blame import blame
+from autotune.tuning.fixture import tolerance_of
 from autotune.tuning.guard import plugin_code
 from autotune.tuning.search.space import Space
 from autotune.tuning.trial import Outcome, Trial
@@ -36,7 +37,7 @@ class Candidates(Space):
         self._centre: Config | None = None
 
         with plugin_code("reading the tolerance", timeout):
-            self.tolerance = op.check(case.problem) if op.check else Tolerance()
+            self.tolerance = tolerance_of(op, case.problem)
         with plugin_code("choosing a default", timeout):
             preferred = list(op.default(case.problem, device)) if op.default else []
         # Dispatch falls back on the first config that is accepted, so that is a default too.

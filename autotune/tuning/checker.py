@@ -63,6 +63,9 @@ class Checker:
 
     def check(self, program: Program, plan: Plan, poison: int = POISON) -> Checked:
         """Run `program`, and raise `WrongResult` unless it did exactly its job."""
+        # It would take the operand's place, and leave there what the last candidate wrote.
+        if taken := plan.workspace.keys() & {*self._buffers, *self._signature.scalars}:
+            raise WrongResult(f"its workspace {min(taken)} has the name of an operand")
         workspace = {name: self._guarded(part) for name, part in plan.workspace.items()}
         buffers = self._buffers | workspace
         for name, buffer in buffers.items():

@@ -17,7 +17,8 @@ from autotune.contract import (
     numpy_dtype,
 )
 from autotune.contract.blame import blame
-from autotune.contract.declarations import require_signature
+from autotune.contract.declarations import expect, require_signature
+from autotune.contract.names import unknown_name
 
 HostArray = np.ndarray[Any, Any]
 
@@ -59,12 +60,21 @@ class Fixture:
 def make_inputs(op: Op[Any], problem: object, seed: int) -> dict[str, HostArray]:
     rng = np.random.default_rng(seed)
     special = op.inputs(problem, rng) if op.inputs else {}
+    tensors = op.tensors(problem).inputs
+    for name in special.keys() - tensors.keys():  # or the real one would quietly be noise
+        raise unknown_name("input", name, tensors)
     return {
         name: _conformed(f"input {name}", special[name], tensor, tensor.dtype)
         if name in special
         else _noise(tensor, rng)
-        for name, tensor in op.tensors(problem).inputs.items()
+        for name, tensor in tensors.items()
     }
+
+
+def tolerance_of(op: Op[Any], problem: object) -> Tolerance:
+    tolerance = op.check(problem) if op.check else Tolerance()
+    expect(isinstance(tolerance, Tolerance), f"check must return a Tolerance, not {tolerance!r}")
+    return tolerance
 
 
 def make_fixture(op: Op[Any], problem: object, seed: int) -> Fixture:
@@ -79,7 +89,7 @@ def make_fixture(op: Op[Any], problem: object, seed: int) -> Fixture:
     answers = answer if isinstance(answer, tuple) else (answer,)
     if len(answers) != len(signature.outputs):
         raise AutotuneError(f"the reference must return {', '.join(signature.outputs)}")
-    tolerance = op.check(problem) if op.check else Tolerance()
+    tolerance = tolerance_of(op, problem)
     expected = {
         name: _expected(name, values, tensor, tolerance)
         for (name, tensor), values in zip(signature.outputs.items(), answers, strict=True)
@@ -126,10 +136,13 @@ def _conformed(label: str, values: Any, tensor: Tensor, dtype: str) -> HostArray
 
 def _rms(values: HostArray) -> float:
     """The root mean square of the finite values."""
-    flat, total = values.reshape(-1), 0.0
+    flat, rms = values.reshape(-1), 0.0
     for start in range(0, flat.size, _CHUNK):
         chunk = flat[start : start + _CHUNK]
         if not np.isfinite(chunk).all():
             chunk = chunk[np.isfinite(chunk)]
-        total += float(np.square(chunk, dtype=np.float64).sum())
-    return math.sqrt(total / max(flat.size, 1))
+        # Scaled, since a float64's square may be infinite, and then any result would pass.
+        if scale := float(max(chunk.max(initial=0), -chunk.min(initial=0))):
+            squares = float(np.square(chunk / scale, dtype=np.float64).sum())
+            rms = math.hypot(rms, scale * math.sqrt(squares / flat.size))
+    return rms

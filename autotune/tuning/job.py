@@ -13,6 +13,7 @@ from autotune.contract.declarations import require_signature
 from autotune.store import Entry, Peaks, StoreError, problem_fields
 from autotune.tuning.guard import plugin_code
 from autotune.tuning.lab import Lab
+from autotune.tuning.peaks import work_of
 from autotune.tuning.references import Fixtures
 from autotune.tuning.schedule import Schedule
 from autotune.tuning.settings import Settings
@@ -85,9 +86,8 @@ class Job:
         try:
             with plugin_code(f"listing the tensors of {case.op.name}", settings.timeout):
                 require_signature(signature := case.op.tensors(case.problem))
-            if case.op.work:  # the closing table needs it
-                with plugin_code(f"counting the work of {case.op.name}", settings.timeout):
-                    case.op.work(case.problem)
+            with plugin_code(f"counting the work of {case.op.name}", settings.timeout):
+                work_of(case.op, case.problem)  # the closing table needs it
             try:
                 with lab.starting():
                     from autotune.tuning.problem import ProblemTuner  # Optuna is slow to import

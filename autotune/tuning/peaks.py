@@ -1,12 +1,14 @@
 """A device's measured ceilings, and the least time that they allow a problem."""
 
 import itertools
+import numbers
 from pathlib import Path
 from typing import Any
 
 from autotune.backends.program import Program
 from autotune.backends.protocol import Backend, Memory
-from autotune.contract import Launch, Op, Plan, Signature, Source, Tensor, ctype
+from autotune.contract import Launch, Op, Plan, Signature, Source, Tensor, Work, ctype
+from autotune.contract.declarations import expect
 from autotune.store import Peaks
 from autotune.tuning.timing import Timing
 
@@ -24,11 +26,20 @@ def measure_peaks(backend: Backend) -> Peaks:
     return Peaks(read_gbps, write_gbps, _arithmetic_peaks(backend, memory))
 
 
+def work_of(op: Op[Any], problem: object) -> Work | None:
+    work = op.work(problem) if op.work else None
+    expect(
+        work is None or (isinstance(work, Work) and isinstance(work.operations, numbers.Real)),
+        f"work must return a Work(operations, unit), not {work!r}",
+    )
+    return work
+
+
 def limit_us(op: Op[Any], problem: object, peaks: Peaks) -> float:
     """The time to move each tensor once, or to do the arithmetic if that takes longer."""
     signature = op.tensors(problem)
     memory_ns = signature.bytes_read / peaks.read_gbps + signature.bytes_written / peaks.write_gbps
-    work = op.work(problem) if op.work else None
+    work = work_of(op, problem)
     if work and work.unit in peaks.tflops:
         return max(memory_ns / 1e3, work.operations / peaks.tflops[work.unit] / 1e6)
     return memory_ns / 1e3

@@ -1,5 +1,7 @@
 """The family `buggy`: an op for each mistake in bugs.cu, and for each that Python can make."""
 
+import sys
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -40,6 +42,10 @@ def raising(problem, *args, **kwargs):
     return problem.n // 0
 
 
+def exiting(problem, device, bug):
+    return plan(problem, device, bug) if bug == "none" else sys.exit(0)
+
+
 def odd_tensors(shape=(1,), dtype="float32", **scalars):
     return lambda problem: Signature({}, {"y": Tensor(shape, dtype)}, scalars)
 
@@ -68,6 +74,11 @@ def autotune_families():
         op("choosy", "none", "overrun", plan=choosy),
         op("plan_raises", "none", plan=raising),
         op("reference_raises", "none", reference=raising),
+        op("plan_exits", "none", "overrun", plan=exiting),
+        op("reference_exits", "none", reference=lambda _, x: sys.exit(0)),
+        op("plan_hangs", "none", plan=lambda problem, device, bug: time.sleep(60)),
+        op("bare_tolerance", "none", check=lambda _: 1e-3),
+        op("bare_work", "none", work=lambda problem: problem.n),
         op("plan_forgets", "none", plan=lambda problem, device, bug: None),
         op("float_grid", "none", plan=odd_plan(grid=1.0)),
         op("list_args", "none", plan=odd_plan(args=["x", "y", 7])),

@@ -58,6 +58,10 @@ def test_a_right_kernel_passes_on_each_sample_at_both_alignments(examine, backen
         ("undeclared", r"did not compile: (?s:.*)bugs\.cu[:(]21\b"),
         ("plan_raises", r"buggy_plugin\.py:\d+: ZeroDivisionError"),
         ("reference_raises", "the reference raised .*ZeroDivisionError"),
+        ("plan_exits", "SystemExit: 0"),
+        ("reference_exits", "SystemExit: 0"),
+        ("bare_tolerance", "check must return a Tolerance, not 0.001"),
+        ("bare_work", "work must return a Work"),
         ("plan_forgets", "must return a Plan"),
         ("float_grid", "must be ints"),
         ("list_args", "args must be a tuple"),
@@ -101,6 +105,13 @@ def test_an_endless_algorithm_costs_one_timeout():
         reports += exam.reports(families, Focus("endless"))
     assert [failure.outcome for failure in reports[1].failures] == ["timed out"]
     assert reports[1].untested == ["3 more runs of staged, after its failures"]
+
+
+def test_a_plan_that_never_returns_is_interrupted():
+    families = load_registry([PLUGIN]).select(["buggy"])
+    with Exam(open_backend("cpu"), 0, [PLUGIN], timeout=0.3) as exam:
+        [report] = exam.reports(families, Focus("plan_hangs", sample=1))
+    assert "still running after 0.3 s" in findings(report)
 
 
 def test_what_no_sample_reaches_is_listed(examine):

@@ -94,6 +94,27 @@ def test_check_verify_and_bench_find_it_too(backend):
         check_alone(lab, op, Row(), config, op.plan(Row(), backend.device, config))
 
 
+def test_a_workspace_cannot_hide_the_output_that_the_last_candidate_wrote(backend):
+    sound = op_of("y[i] = x[i];", lambda row, x: x)
+    hiding = op_of("y[i] = 7;", sound.reference, workspace={"y": Tensor((64,), "float32")})
+    algorithms = {**sound.algorithms, "hiding": hiding.algorithms["only"]}
+    [tuned] = tune(backend, Case("copy", dataclasses.replace(sound, algorithms=algorithms), Row()))
+    assert [t.reason for t in tuned.trials] == ["", "its workspace y has the name of an operand"]
+
+
+@pytest.mark.parametrize(("value", "outcome"), [("1e200", "passed"), ("0", "wrong")])
+def test_huge_answers_do_not_make_the_tolerance_infinite(backend, value, outcome):
+    op = op_of(f"y[i] = {value};", lambda row, x: np.full(64, 1e200), "float64")
+    assert trial_of(backend, op).outcome == outcome
+
+
+def test_a_misspelt_input_is_not_replaced_by_noise():
+    op = op_of("y[i] = x[i];", lambda row, x: x)
+    op = dataclasses.replace(op, inputs=lambda row, rng: {"xs": np.ones(64)})
+    with pytest.raises(AutotuneError, match="no input 'xs'; did you mean 'x'"):
+        make_fixture(op, Row(), seed=0)
+
+
 @pytest.mark.parametrize("change", [{"args": ("x", "y", 32)}, {"overlap": True}])
 def test_any_change_to_a_launch_makes_an_entry_stale(change):
     op = op_of("y[i] = x[i];", lambda row, x: x)

@@ -25,6 +25,7 @@ from autotune.store import (
 )
 from autotune.store.peers import Race, load_races
 from autotune.tuning.guard import plugin_code
+from autotune.tuning.peaks import work_of
 from autotune.tuning.search.studies import StoredStudy, load_studies
 from autotune.tuning.verify import Status, standing
 
@@ -207,7 +208,7 @@ def _figures(op: Op[Any], timed: Entry | Race, peaks: Peaks | None) -> Figures:
     signature = op.tensors(problem)
     return speed_figures(Case(timed.id, op, problem), timed.time_us, timed.spread_us, peaks) | {
         "bytes": signature.bytes_read + signature.bytes_written,
-        "work": op.work(problem) if op.work else None,
+        "work": work_of(op, problem),
     }
 
 

@@ -149,6 +149,14 @@ def test_a_faulty_default_fails_only_its_problem(lab, default):
     assert sound.entry
 
 
+@pytest.mark.parametrize("hook", ["check", "work"])
+def test_a_hook_that_returns_a_bare_number_fails_only_its_problem(lab, hook):
+    faulty = dataclasses.replace(OP, name="faulty", **{hook: lambda problem: 2})
+    bad, good = lab.tune(Case("bad", faulty, Sized()), Case("good", OP, Sized()), trials=1)
+    assert f"{hook} must return a" in bad.failure
+    assert good.entry
+
+
 def test_tensors_that_are_no_signature_fail_only_their_problem(lab):
     faulty = Case("faulty", dataclasses.replace(OP, tensors=lambda _: None), Sized(1))
     failed, sound = lab.tune(faulty, Case("sound", OP, Sized()), trials=2)
