@@ -70,17 +70,19 @@ def settled_entry(case: Case, stored: Results, device: Device, settings: Setting
         with contextlib.suppress(AutotuneError):
             with plugin_code("planning", settings.timeout):
                 current = entry.is_current(case.op, case.problem, device)
-            if current and not _is_owed_trials(case, device, settings):
+            if current and not _is_owed_trials(case, entry, device, settings):
                 return entry
     return None
 
 
-def _is_owed_trials(case: Case, device: Device, settings: Settings) -> bool:
+def _is_owed_trials(case: Case, entry: Entry, device: Device, settings: Settings) -> bool:
     from autotune.tuning.candidates import Candidates  # Optuna is slow to import
     from autotune.tuning.search.studies import Journal
 
     if not (study := Journal(user_store(), device, case).latest()):
         return settings.sampler == Sampler.GRID
+    if any(not trial.timing and trial.config.as_dict() == entry.config for trial in study.trials):
+        return True  # it has failed since it was stored, and nothing took its place
     budget = min(settings.budget(device, study.candidates), study.candidates)
     if study.concluded < budget and (settings.sets_budget or study.cut_short):
         return True

@@ -61,7 +61,7 @@ class Journal:
     """One problem's studies on one device. Several processes may add to it at once."""
 
     def __init__(self, store: Store, device: Device, case: Case) -> None:
-        self._device, self._case = device, case
+        self._device, self._case, self._deleted = device, case, False
         fields = msgspec.json.encode(problem_fields(case.problem), order="sorted")
         key = hashlib.sha256(fields).hexdigest()[:12]
         label = re.sub(r"[^\w-]+", "_", case.id, flags=re.ASCII)[:64]
@@ -111,12 +111,19 @@ class Journal:
 
     def add(self, space: Space, trial: Trial) -> None:
         with writing(self.path):
-            self._study.add_trial(frozen_trial(space, trial))
+            if self._is_kept():
+                self._study.add_trial(frozen_trial(space, trial))
 
     def conclude(self, tried: int, *, cut_short: bool) -> None:
         with writing(self.path):
-            self._study.set_user_attr("cut_short", cut_short)
-            self._study.set_user_attr("concluded", tried)
+            if self._is_kept():
+                self._study.set_user_attr("cut_short", cut_short)
+                self._study.set_user_attr("concluded", tried)
+
+    def _is_kept(self) -> bool:
+        """Once `cache clear` has deleted the file, the search goes on without it."""
+        self._deleted = self._deleted or not self.path.exists()
+        return not self._deleted
 
 
 def frozen_trial(space: Space, trial: Trial) -> FrozenTrial:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import shutil
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -228,6 +229,25 @@ def test_an_earlier_pass_is_checked_again_before_it_can_win(lab):
     winner = point(lab.tune(trials=40).entry.config)
     lab.wrong = {winner}
     assert point(lab.tune(trials=41).entry.config) != winner
+
+
+def test_a_winner_that_has_since_failed_is_not_called_tuned(lab):
+    lab.tune(trials=2)
+    lab.wrong = {(2, 2), (3, 1)}
+    assert not lab.tune(trials=2, force=True).entry
+    assert "y[0] is off" in lab.tune(trials=2).failure
+
+
+def test_clearing_the_studies_in_mid_search_loses_no_winner(lab, monkeypatch):
+    def clearing(plans, slow_us):
+        shutil.rmtree(user_store().studies(GPU), ignore_errors=True)
+        return try_all(plans, slow_us)
+
+    try_all = lab.try_all
+    monkeypatch.setattr(lab, "try_all", clearing)
+    assert len(lab.tune(trials=40).trials) == 40
+    assert len(user_store().read(GPU).entries) == 1
+    assert not load_studies(user_store())
 
 
 def test_only_a_larger_budget_or_force_reopens_a_current_problem(lab):
