@@ -1,5 +1,6 @@
 """The `autotune` command."""
 
+import contextlib
 import io
 import sys
 import warnings
@@ -10,7 +11,7 @@ import typer
 import autotune
 from autotune.cli import bench, cache, check, doctor, listing, new, replay, report, run
 from autotune.cli.devices import each_model
-from autotune.cli.output import complain, show, tell
+from autotune.cli.output import complain, one_document, show, tell
 from autotune.contract import AutotuneError, UsageError
 
 app = typer.Typer(
@@ -37,23 +38,28 @@ def _root(
     """Tune CUDA kernels, check every candidate, and dispatch to the winners."""
 
 
-app.command("run")(run.run)
+app.command("run")(one_document(run.run))
 app.command("list")(each_model(listing.list_families))
 app.command("bench")(each_model(bench.bench))
 app.command("check")(each_model(check.check))
 app.add_typer(cache.app, name="cache")
 app.command("report")(report.report)
-app.command("replay")(replay.replay)
+app.command("replay")(one_document(replay.replay))
 app.command("new")(new.new)
-app.command("doctor")(doctor.doctor)
+app.command("doctor")(one_document(doctor.doctor))
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # JSON is UTF-8, and any id may be in a table
-        sys.stdout.reconfigure(encoding="utf-8")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings.showwarning = lambda message, *where, **more: tell(f"warning: {message}")
     try:
         app(prog_name="autotune")
     except AutotuneError as error:
         complain(error)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    except OSError as error:  # such as a full disk under redirected output
+        complain(error)
+        with contextlib.suppress(OSError):
+            sys.stdout.close()  # or Python would fail to flush it once more
+        sys.exit(1)

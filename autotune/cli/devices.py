@@ -1,15 +1,12 @@
 """`--device all`, for the commands whose answer is the same on every GPU of a model."""
 
-import contextlib
 import functools
-import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import msgspec
 import typer
 
-from autotune.cli.output import show_json
+from autotune.cli.output import one_document
 from autotune.cluster import local_backends, means_all
 
 
@@ -23,23 +20,9 @@ def each_model(command: Callable[..., None]) -> Callable[..., None]:
         firsts = {backend.device: backend.name for backend in reversed(local_backends())}
         # With no GPU, `auto` takes the CPU and says why.
         names = [name.replace("cpu", "auto") for name in sorted(firsts.values())]
-        if not options.get("json"):
-            raise typer.Exit(max(_status(command, options | {"device": name}) for name in names))
-        statuses, documents = [], []
-        for name in names:
-            with contextlib.redirect_stdout(io.StringIO()) as printed:
-                statuses.append(_status(command, options | {"device": name}))
-            documents.append(msgspec.json.decode(printed.getvalue()))
-        show_documents(documents)
-        raise typer.Exit(max(statuses))
+        raise typer.Exit(max(_status(command, options | {"device": name}) for name in names))
 
-    return run
-
-
-def show_documents(documents: Sequence[dict[str, Any]]) -> None:
-    """The first model's document, with those of any more under `others`."""
-    first, *others = documents
-    show_json(first | {"others": others} if others else first)
+    return one_document(run)
 
 
 def _status(command: Callable[..., None], options: dict[str, Any]) -> int:

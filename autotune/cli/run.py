@@ -1,7 +1,6 @@
 """`autotune run`."""
 
 import contextlib
-import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,8 +10,7 @@ from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColum
 
 from autotune.catalogue import Case
 from autotune.cli import options
-from autotune.cli.devices import show_documents
-from autotune.cli.output import complain, console, show, tell
+from autotune.cli.output import complain, console, show, show_json, tell
 from autotune.cluster import DaskFleet, Finished, LocalFleet, Spread, local_backends, means_all
 from autotune.contract import Device, UsageError
 from autotune.reports.figures import tuned_figures
@@ -88,8 +86,7 @@ def run(
     finished: dict[Device, list[Tuned]] = defaultdict(list)
     interrupted = False
     try:
-        # What a plugin prints must not land in the JSON document.
-        with contextlib.redirect_stdout(sys.stderr), progress, contextlib.closing(results):
+        with progress, contextlib.closing(results):
             for model, tuned in results:
                 finished[model].append(tuned)
                 progress.finish(tuned, model, len(models))
@@ -141,7 +138,8 @@ def _document(model: Device, finished: list[Tuned], cases: list[Case]) -> dict[s
 
 def _show(documents: list[dict[str, Any]], json: bool) -> None:
     if json:
-        show_documents(documents or [{"device": None, "peaks": None, "results": []}])
+        for document in documents or [{"device": None, "peaks": None, "results": []}]:
+            show_json(document)
         return
     for document in documents:
         if document["results"]:

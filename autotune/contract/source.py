@@ -88,7 +88,7 @@ class Kernel:
         """The macros, then the source under its own file name and line numbers."""
         macros = "".join(f"#define {name} {value}\n" for name, value in self.defines)
         line = self.source._inline[0] if self.source._inline else 1
-        path = re.sub(r'["\\\n]', "_", self.source.path.as_posix())
+        path = re.sub(r'["\\\n\r\ud800-\udfff]', "_", self.source.path.as_posix())
         return f'{macros}#line {line} "{path}"\n{self.source.text}\n'
 
 

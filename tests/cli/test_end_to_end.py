@@ -1,11 +1,16 @@
 """The command line as a user meets it, with the pool family."""
 
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from tests.faulty.harness import skip_peaks
+
+SAXPY = (Path(__file__).parents[2] / "examples" / "saxpy.py").read_text()
 CATALOGUE = """
 [[problem]]
 id = "small"
@@ -116,6 +121,39 @@ def autotune_families():
     assert document(cli("run", "--problem", "chatty", "--trials", 1, *options))["results"]
     (family,) = document(cli("list", *options))["families"]
     assert [problem["status"] for problem in family["problems"]] == ["tuned", "no config"]
+
+
+@pytest.mark.parametrize("command", ["run", "list", "bench", "check", "cache verify"])
+def test_neither_print_nor_printf_spoils_a_document(cli, backend, tmp_path, command):
+    text = SAXPY.replace("2**22", "64").replace("(1, 2, 4)", "(1,)").replace("256, 512", "")
+    text = text.replace("  int i =", '  if (!threadIdx.x) printf("kernel");\n  int i =')
+    text = text.replace("Tensor((problem.n,)", "Tensor((np.int64(problem.n),)")  # so are its rates
+    (tmp_path / "chatty.py").write_text(text + "print('loaded')")
+    skip_peaks(backend)
+    options = ["saxpy", "--plugin", "chatty.py", "--device", backend.name, "--json"]
+    done = cli(*command.split(), *options)
+    assert document(done)["format"] == 1
+    assert "loaded" in done.stderr
+
+
+def test_a_path_that_is_not_utf_8_is_compiled_from_and_printed(cli, tmp_path):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    folder.mkdir()
+    (folder / "saxpy.py").write_text(SAXPY.replace("i < n", "i <= n"))
+    options = ["--plugin", folder / "saxpy.py", "--sample", 1, "--config", "strided", "--json"]
+    done = cli("check", "saxpy", "--device", "cpu", *options, env={"AUTOTUNE_CACHE_DIR": folder})
+    failure = json.loads(done.stdout)["results"][0]["failures"][0]
+    assert failure["reason"] == "it wrote past the end of z"
+    assert str(folder) in failure["command"]
+
+
+@pytest.mark.parametrize("form", [[], ["--json"]])
+def test_a_full_disk_under_the_output_gets_a_message(form):
+    command = [sys.executable, "-m", "autotune", "cache", "show", "--device", "cpu", *form]
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[1:] == ["error: [Errno 28] No space left on device"]
 
 
 def test_results_are_utf_8_in_any_locale(cli):
