@@ -12,6 +12,8 @@ from autotune.contract import CompileError, Kernel
 from autotune.paths import cache_dir
 from autotune.store.files import write_atomically
 
+_KEY_DIGITS = 40
+
 
 class Binary(msgspec.Struct, frozen=True):
     """A cubin or a shared library, and the symbol to launch."""
@@ -57,10 +59,16 @@ def build(compiler: Compiler, kernel: Kernel) -> Binary:
     return binary
 
 
+def delete_binaries() -> None:
+    """Only ours: the cache may be a folder that had a `binaries` of its own."""
+    for path in (cache_dir() / "binaries").glob("[0-9a-f]" * _KEY_DIGITS):
+        path.unlink(missing_ok=True)
+
+
 def _checksum(binary: Binary) -> int:
     return zlib.crc32(msgspec.msgpack.encode(binary))
 
 
 def _path(compiler: Compiler, kernel: Kernel) -> Path:
     key = hashlib.sha256(f"{compiler.identity}\0{kernel.identity}".encode()).hexdigest()
-    return cache_dir() / "binaries" / key[:40]
+    return cache_dir() / "binaries" / key[:_KEY_DIGITS]

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from autotune.backends.binaries import delete_binaries
 from autotune.cli import options
 from autotune.cli.devices import each_model
 from autotune.cli.output import show, show_json, tell
@@ -152,7 +153,8 @@ def clear(
     for op in ops if families else [None]:
         _delete(store.studies(model, op))
     if binaries:
-        _delete(store.folder / "binaries")
+        with writing(store.folder / "binaries"):
+            delete_binaries()
     show(f"Removed {_entries(before - len(results.entries))} from {store.path(model)}")
 
 

@@ -225,11 +225,12 @@ def test_a_cleared_problem_is_searched_afresh(cpu):
 
 
 def test_clear_deletes_binaries_only_when_asked(cache_dir):
-    binary = cache_dir / "binaries" / "0f"
+    binary = cache_dir / "binaries" / ("0f" * 20)
     binary.parent.unlink()  # the link to those that all tests share
     binary.parent.mkdir()
     binary.touch()
+    binary.with_name("my-program").touch()
     cache("clear")
     assert binary.exists()
     cache("clear", "--binaries")
-    assert not binary.exists()
+    assert [file.name for file in binary.parent.iterdir()] == ["my-program"]
