@@ -51,7 +51,7 @@ class Tensor:
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return math.prod(map(int, self.shape))  # a NumPy int would overflow, and is no address
 
     @property
     def itemsize(self) -> int:
