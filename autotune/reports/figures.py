@@ -30,7 +30,7 @@ def tuned_figures(tuned: Tuned, peaks: Peaks | None) -> Figures:
         "config": entry.config,
         **speed_figures(tuned.case, entry.time_us, entry.spread_us, peaks),
         "default_time_us": entry.default_time_us,
-        "gain": entry.default_time_us and entry.default_time_us / entry.time_us,
+        "gain": _ratio(entry.default_time_us, entry.time_us),
     }
 
 
@@ -44,7 +44,7 @@ def benched_figures(benched: Benched, peaks: Peaks | None) -> Figures:
         **speed_figures(benched.case, timing.time_us, timing.spread_us, peaks),
         "peers_us": peers_us,
         "peer_failures": benched.peer_failures,
-        "speedup": min(peers_us.values()) / timing.time_us if peers_us else None,
+        "speedup": _ratio(min(peers_us.values(), default=None), timing.time_us),
     }
 
 
@@ -64,11 +64,16 @@ def speed_figures(case: Case, time_us: float, spread_us: float, peaks: Peaks | N
     return {
         "time_us": time_us,
         "spread_us": spread_us,
-        "gbps": (signature.bytes_read + signature.bytes_written) / time_us / 1e3,
-        "tflops": work.operations / time_us / 1e6 if work else None,
+        "gbps": _ratio(signature.bytes_read + signature.bytes_written, time_us * 1e3),
+        "tflops": _ratio(work.operations if work else None, time_us * 1e6),
         "limit_us": limit,
-        "share": limit and limit / time_us,
+        "share": _ratio(limit, time_us),
     }
+
+
+def _ratio(amount: float | None, time: float) -> float | None:
+    """A stored time is rounded, so that of a problem with nothing to launch may be zero."""
+    return amount / time if amount is not None and time else None
 
 
 def _named(case: Case) -> Figures:

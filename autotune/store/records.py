@@ -12,6 +12,7 @@ from autotune.contract import Config, Device, Op, Plan, Rejected, Value
 FORMAT = 1
 
 Microseconds = Annotated[float, msgspec.Meta(ge=0)]
+_Rate = Annotated[float, msgspec.Meta(gt=0)]
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True):
@@ -54,9 +55,9 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
 class Peaks(msgspec.Struct, frozen=True):
     """A device's measured ceilings."""
 
-    read_gbps: float
-    write_gbps: float
-    tflops: dict[str, float] = {}
+    read_gbps: _Rate
+    write_gbps: _Rate
+    tflops: dict[str, _Rate] = {}
 
 
 class Results(msgspec.Struct, kw_only=True):

@@ -10,8 +10,10 @@ from typer.testing import CliRunner
 from autotune.backends import open_backend
 from autotune.cli import app
 from autotune.contract import Config, UsageError
+from autotune.reports.figures import tuned_figures
 from autotune.store import Peaks, StoreError, fingerprint, problem_fields, read_results, user_store
 from autotune.store.peers import Race, keep_race, load_races
+from autotune.tuning.job import Tuned
 from tests.faulty import plugin
 from tests.faulty.harness import case, tune
 from tests.faulty.plugin import TWICE, Twice
@@ -234,3 +236,15 @@ def test_clear_deletes_binaries_only_when_asked(cache_dir):
     assert binary.exists()
     cache("clear", "--binaries")
     assert [file.name for file in binary.parent.iterdir()] == ["my-program"]
+
+
+def test_a_stored_time_of_zero_has_no_rates(cpu):
+    tuned = Tuned(case(), current(cpu, "case", time_us=0.0), skipped=True)
+    row = tuned_figures(tuned, Peaks(1.0, 1.0))
+    assert [row[key] for key in ("time_us", "gbps", "share", "gain")] == [0, None, None, None]
+
+
+def test_a_peak_of_zero_is_refused_by_name(tmp_path):
+    (tmp_path / "zero.json").write_text(FORMAT_1.read_text().replace("3000.0", "0"))
+    with pytest.raises(UsageError, match=r"> 0.*peaks\.read_gbps"):
+        cache("import", tmp_path / "zero.json")

@@ -119,8 +119,7 @@ def _load(store: Store) -> tuple[dict[str, Survey], dict[tuple[str, str, bytes],
     def model(device: Device, peaks: Peaks | None = None) -> str:
         name = store.path(device).stem
         known = surveys.setdefault(name, Survey(device))
-        if peaks and min(peaks.read_gbps, peaks.write_gbps, *peaks.tflops.values()) > 0:
-            known.peaks = known.peaks or peaks
+        known.peaks = known.peaks or peaks
         return name
 
     def held(model: str, record: Entry | Race | StoredStudy) -> _Records:
