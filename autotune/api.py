@@ -1,13 +1,14 @@
 """`autotune run`, from Python."""
 
+import numbers
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from autotune.backends import choose_backend
 from autotune.cluster import LocalFleet, Spread, local_backends, means_all
 from autotune.contract import AutotuneError, UsageError, per_axis
 from autotune.dispatch import Choice, choose, forget_choices
+from autotune.paths import user_path
 from autotune.tuning.run import tune_cases
 from autotune.tuning.selection import select_cases
 from autotune.tuning.settings import Settings
@@ -36,12 +37,14 @@ def tune(
             raise UsageError(f"{family!r} is no family's name; pass a file as catalog=")
     if trials is not None:
         (trials,) = per_axis("trials", trials, 1)
-    if time is not None and not (isinstance(time, int | float) and time > 0):
-        raise UsageError(f"time must be a number of seconds above zero, not {time!r}")
+    if time is not None:
+        if not (isinstance(time, numbers.Real) and float(time) > 0):
+            raise UsageError(f"time must be a number of seconds above zero, not {time!r}")
+        time = float(time)
     if batch is not None:
         (batch,) = per_axis("batch", batch, 1)
     (seed,) = per_axis("seed", seed, 1, least=0)
-    path = None if catalog is None else Path(catalog).expanduser()
+    path = None if catalog is None else user_path(catalog)
     patterns = [problem] if isinstance(problem, str) else problem
     cases = select_cases(families, path, patterns, dtype, batch)
 

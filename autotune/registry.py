@@ -22,6 +22,7 @@ from autotune.catalogue import read_catalogue
 from autotune.contract import AutotuneError, Family, Op, UsageError, hooks
 from autotune.contract.blame import blame
 from autotune.contract.names import match_name, unknown_name
+from autotune.paths import user_path
 
 PLUGINS_VARIABLE = "AUTOTUNE_PLUGINS"
 """Lists plugin files, separated as in `PATH`."""
@@ -87,7 +88,7 @@ def _ops(families: Iterable[Family]) -> dict[str, Op[Any]]:
 def _plugin_files(more: Iterable[str | Path]) -> list[Path]:
     listed = os.environ.get(PLUGINS_VARIABLE, "").split(os.pathsep)
     names = (*listed, *more)
-    return list(dict.fromkeys(Path(name).expanduser().resolve() for name in names if name))
+    return list(dict.fromkeys(user_path(name).resolve() for name in names if name))
 
 
 _Found = Iterator[tuple[str, Callable[[], object]]]

@@ -2,12 +2,17 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import autotune
+from autotune.backends.cpu.compiler import compiler_version
+from autotune.contract import DeviceError
 from tests.faulty.harness import skip_peaks
 
 SAXPY = (Path(__file__).parents[2] / "examples" / "saxpy.py").read_text()
@@ -124,10 +129,12 @@ def autotune_families():
 
 
 @pytest.mark.parametrize("command", ["run", "list", "bench", "check", "cache verify"])
-def test_neither_print_nor_printf_spoils_a_document(cli, backend, tmp_path, command):
+def test_no_print_printf_or_numpy_number_spoils_a_document(cli, backend, tmp_path, command):
     text = SAXPY.replace("2**22", "64").replace("(1, 2, 4)", "(1,)").replace("256, 512", "")
     text = text.replace("  int i =", '  if (!threadIdx.x) printf("kernel");\n  int i =')
-    text = text.replace("Tensor((problem.n,)", "Tensor((np.int64(problem.n),)")  # so are its rates
+    text = text.replace("Tensor((problem.n,)", "Tensor((np.int64(problem.n),)")
+    text = text.replace("samples=", "work=lambda p: Work(np.int64(p.n), 'float32'), samples=")
+    text = text.replace("Tensor, hookimpl", "Tensor, Work, hookimpl")
     (tmp_path / "chatty.py").write_text(text + "print('loaded')")
     skip_peaks(backend)
     options = ["saxpy", "--plugin", "chatty.py", "--device", backend.name, "--json"]
@@ -197,3 +204,24 @@ def test_doctor_names_what_is_missing_and_the_fix(cli):
     assert "apt install g++" in findings["CPU"]["fix"]
     assert not findings["GPU"]["ok"]
     assert findings["cache"]["ok"]
+
+
+@pytest.mark.parametrize("compiler", ["false", "sh -c :", '"g++'])
+def test_a_compiler_that_is_none_is_named(monkeypatch, compiler):
+    monkeypatch.setenv("CXX", compiler)
+    with pytest.raises(DeviceError, match=re.escape(f"compiler {compiler!r} cannot be run")):
+        compiler_version.__wrapped__()
+
+
+def test_an_unknown_user_s_home_is_an_ordinary_path(cli):
+    paths = {"AUTOTUNE_CACHE_DIR": "~no-such-user/c", "AUTOTUNE_PLUGINS": "~no-such-user/p.py"}
+    done = cli("cache", "show", "--device", "cpu", env=paths)
+    assert "0 entries in ~no-such-user/c/" in done.stdout
+    assert "p.py is left out: there is no such file" in done.stderr
+
+
+def test_tune_takes_numpy_numbers(backend, catalogue):
+    skip_peaks(backend)
+    limits = {"time": np.float32(600), "trials": np.int64(1)}
+    [choice] = autotune.tune(catalog=catalogue, device=backend.name, **limits)
+    assert choice.origin == "user"

@@ -66,14 +66,16 @@ class HostCompiler:
 
 @cache
 def compiler_version() -> str:
-    return _run(["--version"], "").splitlines()[0]
+    try:
+        return _run(["--version"], "").splitlines()[0]
+    except (CompileError, IndexError):
+        raise _unusable() from None
 
 
 def _run(arguments: list[str], text: str, folder: str | None = None) -> str:
-    compiler = shlex.split(os.environ.get("CXX") or "c++")
     try:
         done = subprocess.run(
-            [*compiler, *arguments],
+            [*shlex.split(_command()), *arguments],
             input=text,
             cwd=folder,
             env={**os.environ, "LC_ALL": "C"},  # for messages that can be recognised
@@ -81,13 +83,19 @@ def _run(arguments: list[str], text: str, folder: str | None = None) -> str:
             encoding="utf-8",
             errors="replace",
         )
-    except OSError as error:
-        raise DeviceError(
-            f"the C++ compiler {compiler[0]!r} cannot be run; see `autotune doctor`"
-        ) from error
+    except (OSError, ValueError) as error:
+        raise _unusable() from error
     if done.returncode:
         raise CompileError(explained(done.stderr.strip()))
     return done.stdout
+
+
+def _command() -> str:
+    return os.environ.get("CXX", "").strip() or "c++"
+
+
+def _unusable() -> DeviceError:
+    return DeviceError(f"the C++ compiler {_command()!r} cannot be run; see `autotune doctor`")
 
 
 @cache
