@@ -70,7 +70,8 @@ class Comparer:
         first_bad, bad, digest, errors, norm = self._backend.download(
             self._verdict, _VERDICT
         ).item()
-        return Verdict(first_bad, bad, digest, math.sqrt(errors / norm) if norm else 0.0)
+        error = math.sqrt(errors / norm) if 0 < norm < math.inf else 0.0  # a cache holds no NaN
+        return Verdict(first_bad, bad, digest, error)
 
     def identical(self, actual: Memory, expected: Memory) -> Verdict:
         """Compare bit for bit. `first_bad` is the byte offset of the first word that differs."""

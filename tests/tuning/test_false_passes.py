@@ -102,10 +102,12 @@ def test_a_workspace_cannot_hide_the_output_that_the_last_candidate_wrote(backen
     assert [t.reason for t in tuned.trials] == ["", "its workspace y has the name of an operand"]
 
 
-@pytest.mark.parametrize(("value", "outcome"), [("1e200", "passed"), ("0", "wrong")])
+@pytest.mark.parametrize(("value", "outcome"), [("1.00000000000001e200", "passed"), ("0", "wrong")])
 def test_huge_answers_do_not_make_the_tolerance_infinite(backend, value, outcome):
     op = op_of(f"y[i] = {value};", lambda row, x: np.full(64, 1e200), "float64")
-    assert trial_of(backend, op).outcome == outcome
+    trial = trial_of(backend, op)
+    assert trial.outcome == outcome
+    assert trial.error < 1e-12
 
 
 def test_a_misspelt_input_is_not_replaced_by_noise():
