@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.contract import AutotuneError, Op
+from autotune.paths import user_path
 
 _FREE_SECONDS = 1.0
 _SHARE_OF_TIME = 0.1
@@ -82,7 +83,7 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
 
 def _join(path: str | os.PathLike[str]) -> Recorder:
     """Blocks on one file share a recorder, and in several threads they end in any order."""
-    path = Path(path).expanduser().resolve()
+    path = user_path(path).resolve()
     with _users_lock:
         recorder = recorders.setdefault(path, Recorder(path))
         recorder.users += 1

@@ -185,3 +185,10 @@ def test_recording_keeps_a_key_s_spelling_and_the_file_s_mode(toy, tmp_path):
     [row] = tomllib.loads(path.read_text())["problem"]
     assert (row["Count"], "count" in row) == (2, False)
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with record("~draft.toml"):
+        pool.max_pool1d(np.ones((1, 8, 1), "f4"), 2)
+    assert "max_pool" in (tmp_path / "~draft.toml").read_text()

@@ -227,7 +227,7 @@ def test_a_submodule_s_result_may_be_unpacked_without_indices(ops_run):
         first, second = self.levels(x).values()
         return self.norm(self.conv(first)) + second
 
-    model, x = block(forward, levels=block(lambda self, x: dict(a=x, b=-x))), image()
+    model, x = block(forward, levels=block(lambda self, x: {"a": x, "b": -x})), image()
     assert_close(accelerate(model)(x), model(x), rtol=1e-5, atol=2e-5)
     assert ops_run(accelerate(model), x)["fused_conv2d"] == 1
 
