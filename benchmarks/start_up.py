@@ -15,6 +15,8 @@ from autotune.store import Entry, problem_fields, user_store
 
 RUNS = 3
 ENTRIES = 10_000
+POOL = {"imports": "from autotune.plugins import pool", "call": "pool.max_pool2d(x, 3, 2, 1)"}
+CONV = {"imports": "from autotune.plugins import conv", "call": "conv.conv2d(x, weight)"}
 
 PROGRAM = """
 import time
@@ -22,6 +24,7 @@ start = time.perf_counter()
 import {module} as arrays
 {imports}
 x = arrays.zeros((2, 30, 30, 8), "float32")
+weight = arrays.zeros((32, 3, 3, 8), "float32")
 {call}.tobytes()
 first = time.perf_counter()
 for _ in range(500):
@@ -57,7 +60,6 @@ def fill_cache(backend, choice):
 if __name__ == "__main__":
     argparse.ArgumentParser(description=__doc__).parse_args()
     backend, arrays = common.open_device("auto")
-    ours = {"imports": "from autotune.plugins import pool", "call": "pool.max_pool2d(x, 3, 2, 1)"}
 
     def show(label, **parts):
         first, warm = seconds(module=arrays.__name__, **parts)
@@ -67,7 +69,8 @@ if __name__ == "__main__":
         for results in cache.glob("*.json"):
             results.unlink()
         show(f"{arrays.__name__} alone", imports="", call="(x + x)")
-        show("autotune, empty cache", **ours)
+        show("autotune's conv, empty cache", **CONV)
+        show("autotune's pool, empty cache", **POOL)
         x = arrays.zeros((2, 30, 30, 8), "float32")
         fill_cache(backend, autotune.explain(pool.max_pool2d, x, 3, 2, 1))
-        show(f"autotune, {ENTRIES:,} entries", **ours)
+        show(f"autotune's pool, {ENTRIES:,} entries", **POOL)
