@@ -145,10 +145,8 @@ def _typed(option: object) -> Hashable:
     """A key for options that are not plain data. One that could change matches nothing."""
     if isinstance(option, list | tuple):
         return tuple(map(_typed, option))
-    is_fixed = type(option).__hash__ is not None and not hasattr(
-        option, "__setitem__"
-    )  # a tensor has both
-    return (type(option), option) if is_fixed else object()
+    may_change = hasattr(option, "__setitem__")  # a tensor can, although it has a hash
+    return (type(option), option) if not may_change and isinstance(option, Hashable) else object()
 
 
 def _remember(memo: dict[Key, Kept], key: Key, kept: Kept) -> Kept:

@@ -95,9 +95,9 @@ def _pair(name: str, size: Any) -> list[int]:
     if len(sizes) not in (1, 2):
         raise ValueError(f"{name} must be an int or a pair of ints, not {size!r}")
     for part in sizes:
-        if not (
-            isinstance(part, int) or (hasattr(part, "__index__") and not getattr(part, "ndim", 0))
-        ):
+        if isinstance(part, int):  # or a symbolic size, which torch.compile cannot ask more of
+            continue
+        if not hasattr(part, "__index__") or getattr(part, "ndim", 0) != 0:
             raise TypeError(f"{name} must be an int or a pair of ints, not {size!r}")
     return [sizes[0], sizes[-1]]
 
