@@ -17,12 +17,13 @@ from autotune.contract import (
     AutotuneError,
     CompileError,
     Config,
+    Device,
     Family,
     Op,
     Tolerance,
     UsageError,
 )
-from autotune.contract.names import match_name
+from autotune.contract.names import match_name, unknown_name
 from autotune.tuning.checker import WrongResult
 from autotune.tuning.compile_pool import CompilePool
 from autotune.tuning.fixture import Fixture, make_fixture, tolerance_of
@@ -145,6 +146,7 @@ class _OpExam:
                 with plugin_code("planning", exam.timeout):
                     self._fixtures[number] = fixture, tolerance_of(op, problem)
                     work_of(op, problem)
+                    _require_known_names(op, problem, exam.backend.device)
                     defaults[number] = op.default_config(problem, exam.backend.device)
             except AutotuneError as error:
                 self._fail("cannot be tried", str(error), number)
@@ -203,6 +205,16 @@ def _untested(op: Op[Any], runs: list[Run]) -> list[str]:
     if all(run.alignment == WIDEST_ALIGNMENT for run in runs):
         notes.append("unaligned pointers, which no config accepts")
     return notes
+
+
+def _require_known_names(op: Op[Any], problem: object, device: Device) -> None:
+    """Dispatch would pass over a misspelt default, as it does one that is rejected."""
+    for config in op.default(problem, device) if op.default else ():
+        if config.algorithm not in op.algorithms:
+            raise unknown_name("algorithm", config.algorithm, op.algorithms)
+        space = op.algorithms[config.algorithm].space
+        for name in config.params.keys() - space.keys():
+            raise unknown_name("parameter", name, space)
 
 
 def _parse_config(op: Op[Any], text: str) -> Config:

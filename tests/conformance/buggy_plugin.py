@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import autotune
-from autotune import Algorithm, Launch, Op, Plan, Signature, Source, Tensor, Tolerance
+from autotune import Algorithm, Config, Launch, Op, Plan, Signature, Source, Tensor, Tolerance
 
 SOURCE = Source(Path(__file__).with_name("bugs.cu"))
 
@@ -79,6 +79,8 @@ def autotune_families():
         op("plan_hangs", "none", plan=lambda problem, device, bug: time.sleep(60)),
         op("bare_tolerance", "none", check=lambda _: 1e-3),
         op("bare_work", "none", work=lambda problem: problem.n),
+        op("default_algorithm", "none", default=lambda *_: [Config("stagd")]),
+        op("default_parameter", "none", default=lambda *_: [Config("staged", bugs="none")]),
         op("plan_forgets", "none", plan=lambda problem, device, bug: None),
         op("float_grid", "none", plan=odd_plan(grid=1.0)),
         op("list_args", "none", plan=odd_plan(args=["x", "y", 7])),
