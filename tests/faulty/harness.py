@@ -70,13 +70,12 @@ def write_catalogue(path, **problems):
 
 @contextlib.contextmanager
 def python(*args):
-    """A Python process that can import the tests, and that heeds Ctrl-C as in a terminal."""
+    """A Python process that can import the tests."""
     with subprocess.Popen(
         [sys.executable, *map(str, args)],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
             yield process
