@@ -106,12 +106,18 @@ def _times(text: str) -> dict[Config, float]:
             time_ms = math.inf
         if isinstance(time_ms, str) or time_ms <= 0:
             raise ValueError(f"line {reader.line_num}: {_TIME} must be above 0, or empty")
+        if row[0].lower() == "total" and _is_sum(time_ms, times_ms.values()):
+            raise ValueError(f"line {reader.line_num} is the total of those above, not a config")
         if (config := Config.from_dict(fields)) in times_ms:
             raise ValueError(f"line {reader.line_num} repeats an earlier config")
         times_ms[config] = time_ms
     if not any(map(math.isfinite, times_ms.values())):
         raise ValueError("no config has a time")
     return times_ms
+
+
+def _is_sum(total: float, times: Iterable[float]) -> bool:
+    return math.isclose(total, sum(filter(math.isfinite, times)), rel_tol=1e-3)
 
 
 def _value(cell: str) -> Value:

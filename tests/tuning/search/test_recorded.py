@@ -51,6 +51,7 @@ def test_a_file_saved_another_way_reads_the_same(tmp_path, name, content):
         (CLEAN + "3,a,0\n", "line 6: time_ms must be"),
         (CLEAN + "2,a,7\n", "line 6 repeats"),
         (CLEAN + "3,,7\n", "lacks a value"),
+        (CLEAN + "Total,0,7.5\n", "line 6 is the total"),
         ("tile,time_ms\n1,\n", "no config has a time"),
         (CLEAN.encode("utf-16"), "utf-8"),
     ],
@@ -58,6 +59,10 @@ def test_a_file_saved_another_way_reads_the_same(tmp_path, name, content):
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, complaint):
     with pytest.raises(UsageError, match=f"space.csv: .*{complaint}"):
         read(tmp_path, content)
+
+
+def test_a_parameter_may_have_the_value_total(tmp_path):
+    assert len(read(tmp_path, "mode,time_ms\npartial,1\ntotal,3\n").times_ms) == 2
 
 
 def test_a_missing_cut_or_oversized_file_is_refused(tmp_path, monkeypatch):
