@@ -96,7 +96,7 @@ def _times(text: str) -> dict[Config, float]:
     if _TIME not in names or len(set(names)) < len(names):
         raise ValueError(f"the first line must name each parameter once, and {_TIME}, with commas")
     times_ms: dict[Config, float] = {}
-    value = cache(_value)
+    value, total_ms = cache(_value), 0.0
     for row in rows:
         if len(row) != len(names):
             raise ValueError(f"line {reader.line_num} has {len(row)} cells, not {len(names)}")
@@ -106,18 +106,15 @@ def _times(text: str) -> dict[Config, float]:
             time_ms = math.inf
         if isinstance(time_ms, str) or time_ms <= 0:
             raise ValueError(f"line {reader.line_num}: {_TIME} must be above 0, or empty")
-        if row[0].lower() == "total" and _is_sum(time_ms, times_ms.values()):
+        if row[0].lower() == "total" and math.isclose(time_ms, total_ms, rel_tol=1e-3):
             raise ValueError(f"line {reader.line_num} is the total of those above, not a config")
         if (config := Config.from_dict(fields)) in times_ms:
             raise ValueError(f"line {reader.line_num} repeats an earlier config")
         times_ms[config] = time_ms
+        total_ms += time_ms if math.isfinite(time_ms) else 0
     if not any(map(math.isfinite, times_ms.values())):
         raise ValueError("no config has a time")
     return times_ms
-
-
-def _is_sum(total: float, times: Iterable[float]) -> bool:
-    return math.isclose(total, sum(filter(math.isfinite, times)), rel_tol=1e-3)
 
 
 def _value(cell: str) -> Value:
