@@ -15,6 +15,10 @@ def cache_dir() -> Path:
     return user_path(chosen) if chosen else platformdirs.user_cache_path("autotune")
 
 
+def binaries_dir() -> Path:
+    return cache_dir() / "binaries"
+
+
 def user_path(typed: str | os.PathLike[str]) -> Path:
     """With `~` expanded as a shell does it. `Path.expanduser` raises for an unknown user."""
     return Path(os.path.expanduser(typed))  # noqa: PTH111

@@ -88,10 +88,10 @@ def side_by_side(lab: Lab, case: Case, winners: dict[str, Config]) -> float:
 @contextmanager
 def cold_cache() -> Iterator[None]:
     """An empty cache and no shipped results, but the binaries that are already compiled."""
-    binaries = paths.cache_dir().absolute() / "binaries"
+    binaries = paths.binaries_dir().absolute()
     binaries.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / "binaries").symlink_to(binaries)
+        (Path(folder) / binaries.name).symlink_to(binaries)
         os.environ["AUTOTUNE_CACHE_DIR"] = folder
         paths.SHIPPED_RESULTS = Path(folder) / "shipped"
         yield

@@ -9,7 +9,7 @@ from typing import Protocol
 import msgspec
 
 from autotune.contract import CompileError, Kernel
-from autotune.paths import cache_dir
+from autotune.paths import binaries_dir
 from autotune.store.files import write_atomically
 
 _KEY_DIGITS = 40
@@ -61,7 +61,7 @@ def build(compiler: Compiler, kernel: Kernel) -> Binary:
 
 def delete_binaries() -> None:
     """Only ours: the cache may be a folder that had a `binaries` of its own."""
-    for path in (cache_dir() / "binaries").glob("[0-9a-f]" * _KEY_DIGITS):
+    for path in binaries_dir().glob("[0-9a-f]" * _KEY_DIGITS):
         path.unlink(missing_ok=True)
 
 
@@ -71,4 +71,4 @@ def _checksum(binary: Binary) -> int:
 
 def _path(compiler: Compiler, kernel: Kernel) -> Path:
     key = hashlib.sha256(f"{compiler.identity}\0{kernel.identity}".encode()).hexdigest()
-    return cache_dir() / "binaries" / key[:_KEY_DIGITS]
+    return binaries_dir() / key[:_KEY_DIGITS]

@@ -13,6 +13,7 @@ from autotune.cli import options
 from autotune.cli.devices import each_model
 from autotune.cli.output import show, show_json, tell
 from autotune.contract import Config, Device, UsageError
+from autotune.paths import binaries_dir
 from autotune.registry import Registry, load_registry
 from autotune.reports.tables import table
 from autotune.store import (
@@ -153,7 +154,7 @@ def clear(
     for op in ops if families else [None]:
         _delete(store.studies(model, op))
     if binaries:
-        with writing(store.folder / "binaries"):
+        with writing(binaries_dir()):
             delete_binaries()
     show(f"Removed {_entries(before - len(results.entries))} from {store.path(model)}")
 

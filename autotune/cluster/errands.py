@@ -84,9 +84,9 @@ class Errands:
     def _unpack(self, luggage: Luggage, model: Device, case: Case) -> None:
         """Make a cache of the luggage, which shares only its binaries with this machine's own."""
         with contextlib.suppress(OSError):  # on a read-only home, each problem compiles afresh
-            binaries = (paths.cache_dir() / "binaries").absolute()
+            binaries = paths.binaries_dir().absolute()
             binaries.mkdir(parents=True, exist_ok=True)
-            (self._scratch / "binaries").symlink_to(binaries)
+            (self._scratch / binaries.name).symlink_to(binaries)
         os.environ["AUTOTUNE_CACHE_DIR"] = str(self._scratch)
         for results in luggage.results:
             write_results(user_store().path(results.device), results)
