@@ -104,20 +104,16 @@ ALGORITHM = Algorithm(
         "threads": (128, 256),
     },
 )
+# Their blocks have few threads down, as each such count that an image's height leaves is a kernel.
 LIKELY = tuple(
     Config("depthwise", **dict(zip(ALGORITHM.space, values, strict=True)))
     for values in (
         (2, 4, 2, 128, 4, 128),
-        (4, 4, 2, 256, 4, 256),
         (2, 2, 2, 128, 8, 128),
         (2, 6, 2, 64, 8, 128),
         (2, 6, 3, 128, 4, 256),
-        (2, 8, 3, 64, 4, 128),
         (2, 4, 2, 64, 4, 128),
         (2, 6, 2, 64, 8, 256),
-        (4, 2, 3, 256, 2, 128),
-        (4, 2, 4, 128, 4, 256),
-        (4, 2, 4, 64, 2, 128),
         (2, 2, 1, 64, 4, 128),
         (1, 4, 2, 128, 4, 128),
     )

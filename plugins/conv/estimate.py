@@ -83,27 +83,32 @@ def _gemm(conv: Conv, grid: _Grid) -> _Costs:
 
 def _patch(conv: Conv, grid: _Grid) -> _Costs:
     layout = layout_of(conv)
-    height, width, columns, triple = grid.read("TILE_HEIGHT TILE_WIDTH TILE_N TRIPLE")
+    height, width, columns, vector, triple = grid.read(
+        "TILE_HEIGHT TILE_WIDTH TILE_N VECTOR TRIPLE"
+    )
     tiles = ceil_div(int(grid.tiling[-1]), grid.width)
     pixels = height * width
     depth = conv.taps * 4 * ceil_div(layout.depth // conv.taps * layout.itemsize, 4)
-    products = pixels * columns * depth * (0.00057 if triple else 8.9e-05)
-    fragments = (pixels + columns * grid.warps) * depth * (0.0032 if triple else 0.0021)
+    products = pixels * columns * depth * (0.00051 if triple else 0.00017)
+    fragments = (pixels + columns * grid.warps) * depth * (0.0039 if triple else 0.0013)
     patch_bytes = _patch_pixels(conv, height, width) * depth / conv.taps
-    tile = products + fragments + 0.036 * pixels * columns + 0.021 * patch_bytes
+    tile = products + fragments + 0.024 * pixels * columns + 0.018 * patch_bytes
+    # Threads wait for halves that they copy one by one, but not for wider copies.
+    halves = (vector * layout.itemsize < 4) / grid.warps
+    waiting = tiles * (310 + 0.44 * depth + 0.83 * halves * patch_bytes)
     return _Costs(
-        grid.blocks * tiles * tile * (1 + 1.1 / (grid.resident * grid.warps)),
-        grid.blocks * (13 * columns * depth + tiles * patch_bytes),
-        grid.rounds * (39 + tiles * (360 + 0.46 * depth)),
-        1000,
+        grid.blocks * tiles * tile * (1 + 1 / (grid.resident * grid.warps)),
+        grid.blocks * (12 * columns * depth + tiles * patch_bytes),
+        grid.rounds * (waiting + 0.22 * halves * columns * depth),
+        1200,
     )
 
 
 def _hopper(conv: Conv, grid: _Grid) -> _Costs:
     layout = layout_of(conv)
     teams, bands, columns, row, triple = grid.read("TEAMS BANDS TILE_N ROW_BYTES TRIPLE")
-    stages, weight_stages, halo, split = grid.read("PIXEL_STAGES WEIGHT_STAGES HALO SPLIT")
-    all_tiles, buffer_bytes = grid.tiling[3], grid.tiling[-1]
+    stages, halo, split = grid.read("PIXEL_STAGES HALO SPLIT")
+    all_tiles, (buffer_bytes, weight_stages) = grid.tiling[3], grid.tiling[-2:]
     tiles = ceil_div(all_tiles, grid.width)
     slices = layout.depth * layout.itemsize // (row * split)
     fetches = slices // conv.taps if halo else slices

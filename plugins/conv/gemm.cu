@@ -18,6 +18,13 @@ constexpr int slice_terms = WARPS_K * STEPS * step_terms;
 constexpr int warp_rows = TILE_M / WARPS_M, warp_columns = TILE_N / WARPS_N;
 constexpr int sums_pitch = TILE_N + 8;
 
+// All blocks read the same weights. Where their copies take only parts of cache lines, going
+// through the L1 makes the product up to four times faster. Other copies are quicker without it.
+constexpr Index weight_row = pass == Pass::forward ? filter_size : group_inputs;
+constexpr bool ragged_weights =
+    pass != Pass::weight_gradient &&
+    (weight_row * sizeof(Element) % 128 != 0 || Product::columns % TILE_N != 0);
+
 __device__ __forceinline__ Place pinned(Place place) {
   place.offset = opaque(place.offset);
   return place;
@@ -75,9 +82,9 @@ struct Slice {
       if (turn == 0 || !along_depth) term = pinned(factor.term(k));
       const Place& line = places[along_depth ? turn : 0];
       const bool in_depth = Product::depth_multiple % slice_terms == 0 || k < end;
-      copy_async<vector>(beyond(to, turn * rows_a_turn, 0),
-                         factor.data + Index(line.offset + term.offset),
-                         in_depth & factor.has(line, term));
+      copy_async<vector, !is_left && ragged_weights>(beyond(to, turn * rows_a_turn, 0),
+                                                     factor.data + Index(line.offset + term.offset),
+                                                     in_depth & factor.has(line, term));
     }
   }
 

@@ -35,7 +35,15 @@ _LIKELY_SHAPES = (
     (64, 16, 2),
 )
 # For products with few rows or columns, or with channels that only narrow copies divide.
-_SMALL_SHAPES = ((64, 16, 1), (32, 32, 1), (16, 64, 1), (32, 16, 2), (16, 32, 2), (16, 16, 4))
+_SMALL_SHAPES = (
+    (256, 16, 1),
+    (64, 16, 1),
+    (32, 32, 1),
+    (16, 64, 1),
+    (32, 16, 2),
+    (16, 32, 2),
+    (16, 16, 4),
+)
 _SPLITS = (1, 2, 4, 8, 16)
 _LONG_SPLITS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 

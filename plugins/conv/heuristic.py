@@ -21,7 +21,7 @@ from autotune.plugins.conv.layout import NARROW_LIMIT
 from autotune.plugins.conv.problems import Conv, WeightGradient
 
 _BORROWING_MARGIN = 1.1
-_SCALES = ((1, 8), (1, 32), (4, 32), (16, 32), (64, 64))  # a batch, and the side of its outputs
+_SCALES = ((4, 8), (16, 8), (32, 8), (4, 32), (32, 32))  # a batch, and the side of its outputs
 
 
 class Heuristic:
@@ -74,7 +74,7 @@ def _likely(conv: Conv, device: Device) -> Iterable[Config]:
         return depthwise_weights.LIKELY if weights else depthwise.LIKELY
     if not device.is_gpu:  # the host only imitates tensor cores
         return ()
-    special = hopper_weights.LIKELY if weights else (*hopper.likely(conv), *patch.LIKELY)
+    special = hopper_weights.LIKELY if weights else (*hopper.LIKELY, *patch.LIKELY)
     return *special, *gemm.likely(conv, device)
 
 

@@ -2,9 +2,9 @@
 //
 // Blocks persist, and take tiles of TILE_N output channels by TEAMS * BANDS * 64 pixels in turn.
 // Each of TEAMS warpgroups multiplies BANDS bands of 64 pixels. One more warp fills a ring of
-// PIXEL_STAGES buffers with inputs, and another a ring of WEIGHT_STAGES with weights, ROW_BYTES of
-// channels at a time. Weights that all fit in their ring are fetched once for all of a block's
-// tiles.
+// PIXEL_STAGES buffers with inputs, and another a ring of up to WEIGHT_STAGES with weights,
+// ROW_BYTES of channels at a time. With WEIGHTS_STAY they all fit in their ring, and are fetched
+// once for all of a block's tiles.
 //
 // With HALO, pixels are numbered through the padded images, where each row's left padding is also
 // the right padding of the row before. Every tap is then the same buffer a fixed number of pixels
@@ -87,18 +87,18 @@ struct Team {
         const bool later = fetch > 0 || tap > 0;
         weight_ring.await_data(weights);
         add_slice(rows_under(tap), later || RESIDUAL);
-        if (tap == 0 || !weights_stay) await_products<1>();
+        if (tap == 0 || !WEIGHTS_STAY) await_products<1>();
         if (later && tap == 0) pixel_ring.release(used_pixels);
-        if (later && !weights_stay) weight_ring.release(used_weights);
+        if (later && !WEIGHTS_STAY) weight_ring.release(used_weights);
         used_weights = weights.stage;
-        weights.advance();
+        weights.advance(tiling.weight_stages());
       }
       used_pixels = pixels.stage;
       pixels.advance();
     }
     await_products<0>();
     pixel_ring.release(used_pixels);
-    weights_stay ? void(weights = {}) : weight_ring.release(used_weights);
+    WEIGHTS_STAY ? void(weights = {}) : weight_ring.release(used_weights);
     pin(sums);
   }
 
@@ -123,17 +123,17 @@ struct Team {
     for (int fetch = 0; fetch < fetches; ++fetch, pixels.advance()) {
       pixel_ring.await_data(pixels);
 #pragma unroll 1
-      for (int tap = 0; tap < taps_a_fetch; ++tap, weights.advance()) {
+      for (int tap = 0; tap < taps_a_fetch; ++tap, weights.advance(tiling.weight_stages())) {
         weights_split[weights.stage].await(weights.parity);
 #pragma unroll
         for (int band = 0; band < BANDS; ++band) {
           add_slice_thrice(sums[band], rows_under(tap) + band * 64 * ROW_BYTES);
         }
-        if (!weights_stay) weight_ring.release(weights.stage);
+        if (!WEIGHTS_STAY) weight_ring.release(weights.stage);
       }
       pixel_ring.release(pixels.stage);
     }
-    if (weights_stay) weights = {};
+    if (WEIGHTS_STAY) weights = {};
   }
 
   __device__ __forceinline__ void add_slice_thrice(float (&totals)[TILE_N / 2], unsigned rows) {
@@ -239,7 +239,7 @@ extern "C" __global__ void __launch_bounds__(32 * (4 * TEAMS + 2 + splitting_war
   const int helper = warp_index() - 4 * TEAMS;
   if (lane_index() == 0) {
     if (helper == 0) images.prefetch(), pixel_ring.start(4 * TEAMS);
-    if (helper == 1) weights.prefetch(), weight_ring.start(4 * TEAMS);
+    if (helper == 1) weights.prefetch(), weight_ring.start(4 * TEAMS, tiling.weight_stages());
     if (TRIPLE && helper == 2) {
       for (Barrier& split : weights_split) split.start(splitting_warps);
     }

@@ -7,7 +7,7 @@ from typing import Any
 
 from autotune import Algorithm, Config, Device, Launch, Plan, TensorMap, require
 from autotune.plugins.conv.layout import NARROW_LIMIT, ceil_div, layout_of, source
-from autotune.plugins.conv.problems import Conv, Forward
+from autotune.plugins.conv.problems import Forward
 from autotune.plugins.conv.walk import (
     LONGEST_COPY,
     SWIZZLE_PERIOD,
@@ -20,7 +20,7 @@ from autotune.plugins.conv.walk import (
 )
 
 _SOURCE = source("hopper.cu")
-_WEIGHT_STAGES = (12, 8, 6, 5, 4, 3)  # few values, so that most new image sizes need no compile
+_WEIGHT_STAGES = (12, 8, 6, 5, 4, 3)
 _MOST_STAYING_SLICES = 49
 _MOST_HALO_TAPS = 49
 
@@ -78,6 +78,9 @@ def launch(
     depths = (slices, *_WEIGHT_STAGES) if slices <= _MOST_STAYING_SLICES else _WEIGHT_STAGES
     weight_stages = next((depth for depth in depths if depth <= fitting), 0)
     require(weight_stages, "the stages do not fit in shared memory")
+    staying = weight_stages == slices
+    # So that a new image width, and with it a new size of halo, needs no compile.
+    ring_stages = max(_WEIGHT_STAGES) if halo and not staying else weight_stages
 
     kernel = layout.kernel(
         _SOURCE,
@@ -87,34 +90,22 @@ def launch(
         TILE_N=tile_n,
         ROW_BYTES=row,
         PIXEL_STAGES=stages,
-        WEIGHT_STAGES=weight_stages,
+        WEIGHT_STAGES=ring_stages,
+        WEIGHTS_STAY=staying,
         RESIDENT=resident,
         HALO=halo,
         TRIPLE=triple,
         SPLIT=split,
     )
     maps = walk.inputs(operands[0], copy_pixels), _weights(operands[1], conv, row, tile_n)
-    tiling = (*walk.argument, tiles, copies, copy_pixels * row, pixel_bytes)
+    tiling = (*walk.argument, tiles, copies, copy_pixels * row, pixel_bytes, weight_stages)
     args = *maps, operands, layout.shape, tiling
     blocks = min(tiles, max(room // column_tiles, 1) * column_tiles)
     shared_bytes = SWIZZLE_PERIOD + other_bytes + weight_stages * slice_bytes
-    barrier_bytes = 16 * stages + (24 if triple else 16) * weight_stages
+    barrier_bytes = 16 * stages + (24 if triple else 16) * ring_stages
     require(shared_bytes + barrier_bytes <= device.shared_bytes, "the barriers do not fit as well")
     grid, cluster = (blocks, split), (1, split)
     return Launch(kernel, grid, 32 * warps, args, shared_bytes, overlap=True, cluster=cluster)
-
-
-def likely(conv: Conv) -> Iterator[Config]:
-    buffers = [(False, 4, 1), (False, 6, 1), (False, 3, 2)]
-    # With more channels a halo gains little, and its size makes a kernel for each image width.
-    if conv.in_channels < (32 if conv.dtype == "float32" else 128):
-        buffers += [(True, 2, 2), (True, 3, 1)]
-    for teams, tile_n in itertools.product((1, 2, 3), (32, 64, 128)):
-        tiled = partial(Config, "hopper", teams=teams, tile_n=tile_n)
-        for halo, stages, resident in buffers:
-            yield tiled(halo=halo, stages=stages, resident=resident)
-        for split in (2, 3, 4, 8) if tile_n < 128 else ():
-            yield tiled(stages=4, split=split)
 
 
 def _weights(name: str, conv: Forward, row: int, tile_n: int) -> TensorMap:
@@ -144,3 +135,18 @@ ALGORITHM = Algorithm(
         "split": (1, 2, 3, 4, 8),
     },
 )
+
+
+def _likely() -> Iterator[Config]:
+    for teams, tile_n in itertools.product((1, 2, 3), (32, 64, 128)):
+        tiled = partial(Config, "hopper", teams=teams, tile_n=tile_n)
+        for stages, resident in ((4, 1), (6, 1), (3, 2)):
+            yield tiled(stages=stages, resident=resident)
+        for stages, resident in ((2, 2), (3, 1)):
+            yield tiled(halo=True, stages=stages, resident=resident)
+        for split in (2, 3, 4, 8) if tile_n < 128 else ():
+            yield tiled(stages=4, split=split)
+            yield tiled(halo=True, stages=3, split=split)
+
+
+LIKELY = tuple(_likely())

@@ -11,15 +11,20 @@ constexpr int fetches_a_row = taps / taps_a_fetch;
 constexpr int fetches = in_channels / row_channels * fetches_a_row / SPLIT;
 constexpr int slices = fetches * taps_a_fetch;
 constexpr int weight_bytes = TILE_N * ROW_BYTES;
-constexpr bool weights_stay = WEIGHT_STAGES == slices;
 constexpr int splitting_warps = TRIPLE ? 2 : 0;
 // The weights' map reorders output channels, so that each lane's sums come in runs of 16 bytes.
 constexpr int run = 16 / sizeof(Element), quad_run = 4 * run;
 
-// The walk, its tiles, and how many copies of what length fill one buffer of pixels.
+// The walk, its tiles, and how many copies of what length fill one buffer of pixels. A halo grows
+// with the image's width, and the weights get the stages that it leaves room for.
 struct Tiling : Walk {
   unsigned tiles;
   unsigned copies, copy_bytes, buffer_bytes;
+  unsigned stages_left;
+
+  __device__ __forceinline__ unsigned weight_stages() const {
+    return HALO && !WEIGHTS_STAY ? stages_left : WEIGHT_STAGES;
+  }
 };
 
 using PixelRing = Ring<PIXEL_STAGES>;
@@ -34,7 +39,7 @@ __device__ __forceinline__ unsigned weight_buffer(unsigned stage) {
 }
 
 __device__ __forceinline__ unsigned pixel_buffer(const Tiling& tiling, unsigned stage) {
-  return weight_buffer(WEIGHT_STAGES) + stage * tiling.buffer_bytes;
+  return weight_buffer(tiling.weight_stages()) + stage * tiling.buffer_bytes;
 }
 
 // The grid is a multiple of `column_tiles`, so a block keeps to one set of output channels.
@@ -56,10 +61,11 @@ __device__ __forceinline__ void for_each_slice(const Tiling& tiling, Visit visit
   WeightRing::Turn turn;
   const auto visit_all = [&](unsigned) {
 #pragma unroll 1
-    for (int slice = 0; slice < slices; ++slice, turn.advance())
+    for (int slice = 0; slice < slices; ++slice, turn.advance(tiling.weight_stages())) {
       visit(share_index() * slices + slice, turn);
+    }
   };
-  weights_stay ? visit_all(0) : for_each_tile(tiling, visit_all);
+  WEIGHTS_STAY ? visit_all(0) : for_each_tile(tiling, visit_all);
 }
 
 // Each of the first lanes makes one of a buffer's copies.

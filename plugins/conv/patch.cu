@@ -44,11 +44,13 @@ __device__ __forceinline__ int channel_of_column(unsigned column) {
 
 constexpr int copies_a_pixel = pixel_words / words_a_copy;
 
-// Copies some of a pixel's or a tap's channels. Halves that are not aligned go one by one.
+// Copies some of a pixel's or a tap's channels. Halves that are not aligned go one by one. Filters,
+// which all blocks read, are `cached` in the L1.
+template <bool cached = false>
 __device__ __forceinline__ void copy_channels(unsigned* to, const Element* from, int channel,
                                               bool exists) {
   if constexpr (VECTOR >= per_word) {
-    copy_async<VECTOR>(reinterpret_cast<Element*>(to), from, exists);
+    copy_async<VECTOR, cached>(reinterpret_cast<Element*>(to), from, exists);
   } else {
     const unsigned short* halves = reinterpret_cast<const unsigned short*>(from);
     const unsigned low = exists ? halves[0] : 0;
@@ -69,8 +71,8 @@ __device__ __forceinline__ void fetch_filters(const Element* weights, int first_
                                                   copy / copies_a_pixel * group_inputs + channel);
     return [=](int down) {
       const int filter = channel_of_column(column + down);
-      copy_channels(to + down * filter_pitch, from + filter * filter_size, channel,
-                    group_outputs % TILE_N == 0 || first_channel + filter < group_outputs);
+      copy_channels<true>(to + down * filter_pitch, from + filter * filter_size, channel,
+                          group_outputs % TILE_N == 0 || first_channel + filter < group_outputs);
     };
   });
   // Each filter ends in zeros: up to a whole step, and four words more that stand in for pixels.

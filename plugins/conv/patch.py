@@ -72,13 +72,7 @@ ALGORITHM = Algorithm(
     },
 )
 LIKELY = tuple(
-    Config("patch", pixels=pixels, tile_n=tile_n, waves=waves)
-    for pixels, tile_n, waves in (
-        (32, 64, 2),
-        (32, 32, 4),
-        (16, 64, 4),
-        (16, 32, 4),
-        (32, 16, 4),
-        (16, 16, 4),
-    )
+    Config("patch", pixels=pixels, tile_n=tile_n, warps=warps, waves=waves)
+    for pixels, warps, waves in ((32, 4, 4), (16, 4, 4), (16, 8, 2))
+    for tile_n in (64, 32, 16)
 )

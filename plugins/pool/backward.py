@@ -1,10 +1,9 @@
 """The backward algorithms. All gather, so each input's gradient is added up in a fixed order."""
 
 import math
-from collections.abc import Iterator
 from pathlib import Path
 
-from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
+from autotune import Algorithm, Device, Launch, Plan, Source, require
 from autotune.plugins.pool.layout import (
     PREFETCH_MB,
     THREADS,
@@ -13,9 +12,7 @@ from autotune.plugins.pool.layout import (
     ceil_div,
     head,
     is_global,
-    likely_shape,
     sliding_axes,
-    widest_vector,
 )
 from autotune.plugins.pool.problems import Pool
 
@@ -63,13 +60,6 @@ def _plan(source: Source, layout: Layout, tile: int, *more_args: int) -> Plan:
     kernel = layout.kernel(source, f"pool_{source.path.stem}", TILE=tile)
     args = ("grad", layout.indices, "grad_x", layout.shape, *more_args)
     return Plan([Launch(kernel, layout.blocks, layout.threads, args, overlap=True)])
-
-
-def default(pool: Pool, device: Device) -> Iterator[Config]:
-    shape = likely_shape(pool, device, pool.is_max)
-    yield Config("broadcast", tile=4, vector=widest_vector(pool, device, pool.is_max), threads=256)
-    yield Config("cells", **shape, threads=128, prefetch_mb=1)
-    yield Config("gather", tile=1, vector=shape["vector"], threads=128)
 
 
 ALGORITHMS = {

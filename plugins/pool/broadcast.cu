@@ -14,6 +14,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   await_previous_kernel();
   Gradient gradient;
   gradient.read(shape, site, {}, grad, indices);
+  gradient.share_out(shape, {});
 #pragma unroll
   for (int t = 0; t < TILE; ++t) {
     const unsigned position = site.step[0] + t * shape.steps[0].value;

@@ -40,12 +40,13 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const Site site(shape, thread_item());
   constexpr int output_count = outputs(0) * outputs(1) * outputs(2);
   Gradient gradients[output_count];
+  Point places[output_count];
   bool exists[output_count];
 
   await_previous_kernel();
 #pragma unroll
   for (int o = 0; o < output_count; ++o) {
-    Point output = unflatten(o, outputs(1), outputs(2));
+    Point& output = places[o] = unflatten(o, outputs(1), outputs(2));
     exists[o] = true;
 #pragma unroll
     for (int axis = 0; axis < RANK; ++axis) {
@@ -55,6 +56,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     }
     gradients[o].read(shape, site, output, grad, indices);
   }
+#pragma unroll
+  for (int o = 0; o < output_count; ++o) gradients[o].share_out(shape, places[o]);
 
 #pragma unroll
   for (int i = 0; i < inputs(0) * inputs(1) * inputs(2); ++i) {

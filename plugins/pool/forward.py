@@ -1,10 +1,9 @@
-"""The forward algorithms, and which to use untuned."""
+"""The forward algorithms."""
 
 import math
-from collections.abc import Iterator
 from pathlib import Path
 
-from autotune import Algorithm, Config, Device, Launch, Plan, Source, Tensor, require
+from autotune import Algorithm, Device, Launch, Plan, Source, Tensor, require
 from autotune.plugins.pool.layout import (
     PREFETCH_MB,
     THREADS,
@@ -13,9 +12,7 @@ from autotune.plugins.pool.layout import (
     ceil_div,
     head,
     is_global,
-    likely_shape,
     sliding_axes,
-    widest_vector,
 )
 from autotune.plugins.pool.problems import Pool
 
@@ -24,6 +21,7 @@ _REDUCE = Source(Path(__file__).with_name("reduce.cu"))
 
 _MOST_UNROLLED_LOADS = 64
 _MOST_RESULTS = 32  # kept in one thread's registers
+_TURNS_A_MERGE = 4  # a merge's launch takes about as long as this many turns of loads
 _LONGEST_SUM = 4096  # past this, one thread's float32 sum loses too much
 
 
@@ -58,7 +56,8 @@ def split(pool: Pool, device: Device, tile: int, vector: int, threads: int, wave
     require(taps_a_turn <= 2 * pool.taps, "the window is too small to share")
     turns = ceil_div(pool.taps, taps_a_turn)
     wanted = waves * device.multiprocessors // max(ceil_div(layout.items, lanes), 1)
-    splits = max(min(wanted, turns), min(ceil_div(turns * tile, _LONGEST_SUM), 65535))
+    useful = min(wanted, turns) if turns > _TURNS_A_MERGE else 1
+    splits = max(useful, min(ceil_div(turns * tile, _LONGEST_SUM), 65535))
     return _reduce(layout, tile, lanes, splits)
 
 
@@ -83,19 +82,6 @@ def _reduce(layout: Layout, tile: int, lanes: int, splits: int) -> Plan:
     partials = (splits, layout.items, 1 + pool.is_max, layout.vector)
     dtype = "float64" if pool.dtype == "float64" else "float32"
     return Plan([reduce, merge], {"partials": Tensor(partials, dtype)})
-
-
-def default(pool: Pool, device: Device) -> Iterator[Config]:
-    shape = likely_shape(pool, device, pool.writes_indices)
-    yield Config("window", **shape, threads=128, prefetch_mb=1)
-    vector = widest_vector(pool, device, pool.writes_indices)
-    if pool.output.size // vector >= 512 * device.multiprocessors or pool.taps <= 32:
-        yield Config("direct", tile=4, vector=shape["vector"], threads=128)
-    if pool.input.nbytes < device.l2_bytes:  # adding up many splits would take as long as reading
-        yield Config("split", tile=8, vector=vector, threads=512, waves=8)
-    yield Config("split", tile=4, vector=vector, threads=256, waves=8)
-    yield Config("direct", tile=4, vector=shape["vector"], threads=128)
-    yield Config("direct", tile=1, vector=shape["vector"], threads=128)
 
 
 ALGORITHMS = {

@@ -20,9 +20,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     for (int i = 0; i < over0.count; ++i) {
       for (int j = 0; j < over1.count; ++j) {
         for (int k = 0; k < over2.count; ++k) {
+          const Point output = {over0.first + i, over1.first + j, over2.first + k};
           Gradient gradient;
-          gradient.read(shape, site, {over0.first + i, over1.first + j, over2.first + k}, grad,
-                        indices);
+          gradient.read(shape, site, output, grad, indices);
+          gradient.share_out(shape, output);
           gradient.pay(total, plane_position(shape, at));
         }
       }

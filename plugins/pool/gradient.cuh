@@ -11,13 +11,15 @@ struct Gradient {
                        const int* indices) {
     const Index offset = site.output_offset(shape, output);
     amount = convert<Real>(load<VECTOR>(grad + offset));
-    if (MAX) {
-      winner = load<VECTOR>(indices + offset);
-    } else {
-      const Real divisor = average_divisor(shape, output);
+    if (MAX) winner = load<VECTOR>(indices + offset);
+  }
+
+  // Leaves an average's share for each tap. Division branches, so later loads would wait for it.
+  __device__ void share_out(const Shape& shape, Point output) {
+    if (MAX) return;
+    const Real share = 1 / average_divisor(shape, output);
 #pragma unroll
-      for (int c = 0; c < VECTOR; ++c) amount[c] /= divisor;
-    }
+    for (int c = 0; c < VECTOR; ++c) amount[c] *= share;
   }
 
   // Adds what the input at `position`, which is one of this output's taps, receives.

@@ -52,27 +52,6 @@ def widest_vector(pool: Pool, device: Device, indexed: bool) -> int:
     return next(fitting, 1)
 
 
-def likely_shape(pool: Pool, device: Device, indexed: bool) -> dict[str, int]:
-    """The vector and tile for a kernel that unrolls its windows.
-
-    A small problem is over when one thread is, so each thread gets as little as it can.
-    """
-    vector, outputs = (
-        widest_vector(pool, device, indexed),
-        pool.output.size // device.multiprocessors,
-    )
-    if device.is_gpu:
-        if outputs < 2048 * vector:
-            vector = min(vector, max(8 // pool.input.itemsize, 1))
-        while vector > 1 and outputs < 256 * vector:
-            vector //= 2
-    first = pool.axes[0]
-    overlaps = isinstance(first, SlidingAxis) and first.stride == 1 < min(
-        first.kernel, first.outputs
-    )
-    return {"vector": vector, "tile": 2 if overlaps and outputs >= 1024 * vector else 1}
-
-
 def head(device: Device, tensor: Tensor, prefetch_mb: int) -> int:
     """The `count` for `prefetch_head`: none of a small tensor, or where it would not work."""
     nbytes = prefetch_mb << 20
@@ -125,6 +104,9 @@ class Layout:
         sliding = [axis for axis in self.axes if isinstance(axis, SlidingAxis)]
         windows = [(axis.kernel, axis.stride, axis.padding, axis.dilation) for axis in sliding]
         clipped = any(axis.leaves_the_input for axis in sliding)
+        divisor = self.pool.fixed_divisor or 0
+        if self.pool.counts_padding and not any(axis.ceil_mode for axis in sliding):
+            divisor = divisor or math.prod(axis.kernel for axis in sliding)
         return source.kernel(
             name,
             DTYPE=ctype(self.pool.dtype),
@@ -136,7 +118,7 @@ class Layout:
             MAX=self.pool.is_max,
             INDICES=self.indexed,
             COUNT_PADDING=clipped and self.pool.counts_padding,
-            FIXED_DIVISOR=self.pool.fixed_divisor or 0,
+            FIXED_DIVISOR=divisor,
             VECTOR=self.vector,
             THREADS=self.threads,
             **defines,

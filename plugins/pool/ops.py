@@ -1,11 +1,10 @@
 """The family's eight ops: four kinds of pool, forward and backward."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from autotune import Device, Op, Plan, Tolerance
-from autotune.plugins.pool import backward, forward, peers, reference, samples
+from autotune.plugins.pool import backward, forward, heuristic, peers, reference, samples
 from autotune.plugins.pool.problems import (
     AdaptiveAvgPool,
     AdaptiveMaxPool,
@@ -20,16 +19,7 @@ Kind = TypeVar("Kind", bound=Pool)
 
 
 def _resembles_default(op: Op[Kind], pool: Kind, device: Device, plan: Plan) -> bool:
-    """Whether a plan has the default's kernel, about as many threads, and blocks to go round."""
-    ours = plan.launches[0]
-    default = op.plan(pool, device, op.default_config(pool, device)).launches[0]
-    blocks, default_blocks = math.prod(ours.grid_xyz), math.prod(default.grid_xyz)
-    threads, default_threads = blocks * ours.block_xyz[0], default_blocks * default.block_xyz[0]
-    return (
-        ours.kernel.name == default.kernel.name
-        and default_threads <= 2 * threads <= 5 * default_threads
-        and blocks >= min(default_blocks, 16 * device.multiprocessors)
-    )
+    return heuristic.resembles(plan, op.plan(pool, device, op.default_config(pool, device)), device)
 
 
 def _ops(name: str, kind: type[Kind], awkward: Sequence[Kind]) -> tuple[Op[Kind], Op[Kind]]:
@@ -39,7 +29,7 @@ def _ops(name: str, kind: type[Kind], awkward: Sequence[Kind]) -> tuple[Op[Kind]
         forward_tensors,
         reference.max_forward if kind.is_max else reference.average_forward,
         forward.ALGORITHMS,
-        default=forward.default,
+        default=heuristic.forward,
         borrows=lambda pool, device, plan: _resembles_default(forward_op, pool, device, plan),
         check=lambda pool: Tolerance(relative=0, floor=0) if pool.is_max else Tolerance(),
         samples=awkward,
@@ -51,7 +41,7 @@ def _ops(name: str, kind: type[Kind], awkward: Sequence[Kind]) -> tuple[Op[Kind]
         backward_tensors,
         reference.max_backward if kind.is_max else reference.average_backward,
         backward.ALGORITHMS,
-        default=backward.default,
+        default=heuristic.backward,
         borrows=lambda pool, device, plan: _resembles_default(backward_op, pool, device, plan),
         inputs=reference.random_indices if kind.is_max else None,
         samples=awkward,

@@ -7,13 +7,13 @@
 namespace autotune {
 
 // Starts to copy `count` elements, at most 16 bytes, or to write zeros if they are not `wanted`.
-// Both addresses must be aligned to the whole copy.
-template <int count, class Element>
+// Both addresses must be aligned to the whole copy. One of 16 bytes skips the L1 unless `cached`.
+template <int count, bool cached = false, class Element>
 __device__ __forceinline__ void copy_async(Element* to, const Element* from, bool wanted = true) {
 #if __CUDA_ARCH__ >= 800
   constexpr int bytes = count * sizeof(Element);
   const unsigned address = __cvta_generic_to_shared(to);
-  if constexpr (bytes == 16) {
+  if constexpr (bytes == 16 && !cached) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
                  "r"(wanted ? bytes : 0)
                  : "memory");

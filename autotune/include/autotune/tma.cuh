@@ -56,6 +56,7 @@ __device__ __forceinline__ void publish_barriers() {
 }
 
 // Buffers that one producer fills and several warps drain, in order. Each side keeps a `Turn`.
+// A ring whose length is known only at run time gives `start` and `advance` the stages in use.
 template <int stages>
 struct Ring {
   Barrier full[stages], drained[stages];
@@ -63,13 +64,14 @@ struct Ring {
   struct Turn {
     unsigned stage = 0, parity = 0;
 
-    __device__ __forceinline__ void advance() {
-      if (++stage == stages) stage = 0, parity ^= 1;
+    __device__ __forceinline__ void advance(unsigned used = stages) {
+      if (++stage == used) stage = 0, parity ^= 1;
     }
   };
 
-  __device__ __forceinline__ void start(unsigned draining_warps) {
-    for (int stage = 0; stage < stages; ++stage) {
+  __device__ __forceinline__ void start(unsigned draining_warps, int used = stages) {
+#pragma unroll
+    for (int stage = 0; stage < stages && stage < used; ++stage) {
       full[stage].start(1);
       drained[stage].start(draining_warps);
     }

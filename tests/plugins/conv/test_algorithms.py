@@ -100,7 +100,9 @@ def test_no_catalogue_default_is_the_general_kernel(dtype, batch):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-@pytest.mark.parametrize("case", ["r1_64_64_k3", "r3_256_256_k3", "r1_64_256_k1"])
+@pytest.mark.parametrize(
+    "case", ["r1_64_64_k3", "r2_128_128_k3", "r3_256_256_k3", "r1_64_256_k1", "b6_192c_192px_k5_s2"]
+)
 def test_the_defaults_of_one_layer_share_few_kernels(case, dtype):
     layer, rng = vary(pick(CATALOGUE, [case])[0], dtype=dtype).problem, random.Random(0)
     kernels = set()

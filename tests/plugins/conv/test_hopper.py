@@ -119,15 +119,40 @@ def planned_weights(name, device):
     return problem, WEIGHTS_OP.plan(problem, device, Config("hopper", **params))
 
 
-@pytest.mark.parametrize("multiprocessors", [132, 2], ids=["one_tile_each", "many_tiles_each"])
-@pytest.mark.parametrize("name", CASES)
-def test_it_matches_the_reference(gpu, sm_90, name, multiprocessors):
-    problem, plan = planned(name, dataclasses.replace(gpu.device, multiprocessors=multiprocessors))
-    fixture = make_fixture(OP, problem, seed=0)
+def assert_right_twice(gpu, op, problem, plan):
+    fixture = make_fixture(op, problem, seed=0)
     program = Program(gpu, plan, fixture.signature)
     # The second checker has other buffers, which the tensor maps must follow.
     first, second = (Checker(gpu, Comparer(gpu), fixture) for _ in range(2))
     assert first.check(program, plan).digest == second.check(program, plan).digest
+
+
+def widening(dtype, device):
+    """Problems and plans whose halos leave less and less room for weights."""
+    config = Config("hopper", halo=True, tile_n=128 if dtype == "float16" else 64)
+    for width in (10, 40, 70, 100, 130):
+        problem = dataclasses.replace(BASE, size=(3, width), in_channels=192, dtype=dtype)
+        yield problem, OP.plan(problem, device, config)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_one_kernel_serves_every_length_of_the_weights_ring(dtype):
+    launches = [plan.launches[0] for _, plan in widening(dtype, H100)]
+    assert len({launch.args[-1][-1] for launch in launches}) >= 3
+    assert len({launch.kernel for launch in launches}) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_every_length_of_the_weights_ring_matches_the_reference(gpu, sm_90, dtype):
+    for problem, plan in widening(dtype, dataclasses.replace(gpu.device, multiprocessors=2)):
+        assert_right_twice(gpu, OP, problem, plan)
+
+
+@pytest.mark.parametrize("multiprocessors", [132, 2], ids=["one_tile_each", "many_tiles_each"])
+@pytest.mark.parametrize("name", CASES)
+def test_it_matches_the_reference(gpu, sm_90, name, multiprocessors):
+    problem, plan = planned(name, dataclasses.replace(gpu.device, multiprocessors=multiprocessors))
+    assert_right_twice(gpu, OP, problem, plan)
 
 
 @pytest.mark.parametrize("halo", [True, False])
@@ -161,10 +186,7 @@ def test_the_data_gradient_matches_the_reference(gpu, sm_90, dtype, padding, hal
 def test_the_weight_gradient_matches_the_reference(gpu, sm_90, name, multiprocessors):
     device = dataclasses.replace(gpu.device, multiprocessors=multiprocessors)
     problem, plan = planned_weights(name, device)
-    fixture = make_fixture(WEIGHTS_OP, problem, seed=0)
-    program = Program(gpu, plan, fixture.signature)
-    first, second = (Checker(gpu, Comparer(gpu), fixture) for _ in range(2))
-    assert first.check(program, plan).digest == second.check(program, plan).digest
+    assert_right_twice(gpu, WEIGHTS_OP, problem, plan)
 
 
 def test_three_products_keep_the_bits_that_tf32_drops(gpu, sm_90, force):
@@ -214,10 +236,7 @@ def test_a_cluster_shares_the_depth(gpu, sm_90, dtype, params):
     fused = {"bias": True, "residual": True, "activation": "silu"}
     problem = dataclasses.replace(BASE, in_channels=128, dtype=dtype, **fused)
     plan = OP.plan(problem, gpu.device, Config("hopper", **params))
-    fixture = make_fixture(OP, problem, seed=0)
-    program = Program(gpu, plan, fixture.signature)
-    first, second = (Checker(gpu, Comparer(gpu), fixture) for _ in range(2))
-    assert first.check(program, plan).digest == second.check(program, plan).digest
+    assert_right_twice(gpu, OP, problem, plan)
 
 
 def test_flipping_reverses_the_taps_and_swaps_the_channels(backend):

@@ -104,11 +104,9 @@ def test_the_catalogue_has_a_forward_and_a_backward_of_five_pools():
     assert cases[0].op.tensors(cases[0].problem).outputs["indices"].shape == (32, 112, 112, 64)
 
 
-def test_a_config_is_borrowed_only_where_it_keeps_the_device_busy():
-    op, config = ops.MAX[0], Config("window", tile=1, vector=4, threads=512)
-    large, small = (
-        MaxPool(batch=batch, size=(56, 56), channels=64, kernel_size=2) for batch in (256, 1)
-    )
-    assert op.borrows(large, H100, op.plan(large, H100, config))
-    assert not op.borrows(small, H100, op.plan(small, H100, config))
-    assert not op.borrows(large, H100, op.plan(large, H100, Config("direct", vector=4)))
+def test_only_a_long_window_is_split_among_blocks(backend):
+    op, config = ops.MAX[0], Config("split", vector=4)
+    short = dataclasses.replace(LARGE, size=(12, 12), kernel_size=12)
+    assert len(op.plan(LARGE, backend.device, config).launches) == 2
+    assert len(op.plan(short, backend.device, config).launches) == 1
+    assert check(backend, op, short, config).error == 0
