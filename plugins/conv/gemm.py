@@ -80,8 +80,11 @@ def plan(
     require(split == 1 or blocks * split <= _room(device, 4), "the device is full without a split")
     require(teams == 1 or blocks <= _room(device, 8), "the device is full without teams")
 
-    threads = 32 * warps
     forward, weights = isinstance(conv, Forward), isinstance(conv, WeightGradient)
+    if weights:  # a cluster needs a power of two
+        split = max(split, 2 ** math.ceil(math.log2(layout.least_split(teams))))
+
+    threads = 32 * warps
     left = layout.vector(conv.group_inputs if forward else conv.group_outputs, device, vector)
     right = layout.vector(conv.group_inputs, device, vector)
     idle = min(tile_m, tile_n) * terms * layout.itemsize < 16 * threads

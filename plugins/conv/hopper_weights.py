@@ -40,7 +40,7 @@ def plan(
     cluster: int,
     fill: int,
 ) -> Plan:
-    """The depth is split among as many blocks as `fill` percent of the multiprocessors."""
+    """The depth is split among waves of as many blocks as `fill` percent of the multiprocessors."""
     layout = layout_of(conv)
     require_hopper(conv, device)
     require(conv.batch, "a tensor map cannot be empty")
@@ -63,6 +63,7 @@ def plan(
     blocks = min(device.multiprocessors * fill // 100 // tiles, slices)
     require(cluster <= max(blocks, 1), "the device is full without a cluster of that size")
     splits = max(blocks // cluster, 1)
+    splits *= layout.least_split(splits * cluster)
     require(fill == 100 or blocks > 0, "the device is full without a split")
 
     copy_pixels = pixels + (conv.extent[-1] - 1 if halo else 0)

@@ -14,6 +14,7 @@ NARROW_LIMIT = 2**31 - 2**24  # leaves room for a tile or a split that runs past
 
 _MERGE_THREADS = 128
 _LONG_PRODUCTS = 2**28  # for each multiprocessor
+_LONGEST_RUN = 2**14  # tensor cores round toward zero, so a sum of more terms drifts too far
 # Every block wants weights soon. Of images, only the first blocks' are worth fetching ahead.
 _HEAD_BYTES = {"weight": 16 << 20, "x": 4 << 20, "grad": 4 << 20}
 
@@ -99,6 +100,10 @@ class Layout:
     def is_long(self, device: Device) -> bool:
         """Whether there is so much arithmetic that a poor config is not worth trying."""
         return self.outputs * self.depth > _LONG_PRODUCTS * device.multiprocessors
+
+    def least_split(self, sharers: int) -> int:
+        """Into how many runs each of those who share the depth must cut its part."""
+        return max(ceil_div(self.depth, sharers * _LONGEST_RUN), 1)
 
     def inputs_under(self, tile: tuple[int, ...]) -> tuple[int, ...]:
         """The size of the input that a tile of outputs reads."""
