@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import msgspec
@@ -39,11 +40,21 @@ _spec.loader.exec_module(ship)
 
 
 def faults(results):
-    """What keeps a file from being shipped."""
-    ops, cases = load_registry().ops, ship.shipped_cases()
-    reasons = ((e.id, standing(e, ops, results.device).reason) for e in results.entries)
-    found = [f"{name}: {reason}" for name, reason in reasons if reason]
-    return found + [f"{c.id}: missing" for c in cases if not results.find(c.op, c.problem)]
+    """What keeps a file from being shipped. A stale entry does not: dispatch still uses it."""
+    found = []
+    for each in ship.shipped_cases():
+        if not (entry := results.find(each.op, each.problem)):
+            found.append(f"{each.id}: missing")
+        elif "no longer accepted" in (
+            why := entry.why_stale(each.op, each.problem, results.device)
+        ):
+            found.append(f"{each.id}: {why}")
+    return found
+
+
+def stale_ids(results):
+    ops = load_registry().ops
+    return [entry.id for entry in results.entries if standing(entry, ops, results.device).reason]
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +72,7 @@ def defaults():
             spread_us=0.0,
             default_time_us=1.0,
             error=0.0,
-            source=fingerprint(case.op, case.op.plan(case.problem, HOPPER, config)),
+            source=fingerprint(case.op.plan(case.problem, HOPPER, config)),
             versions={"nvrtc": "12.0", "driver": "12.0"},
         )
 
@@ -69,11 +80,14 @@ def defaults():
 
 
 @pytest.mark.parametrize("path", Store(ROOT / "cache").files(), ids=lambda path: path.stem)
-def test_a_shipped_file_is_whole_accepted_and_current(path):
+def test_a_shipped_file_is_whole_and_accepted(path):
     results = read_results(path)
     assert path == Store(ROOT / "cache").path(results.device)
     assert results.peaks
     assert faults(results) == [], "run `make cache` on this GPU"
+    if stale := stale_ids(results):
+        names = ", ".join(sorted(set(stale)))
+        warnings.warn(f"{path.name} has {len(stale)} stale entries: {names}", stacklevel=1)
 
 
 def test_a_fused_layer_takes_the_config_of_the_plain_one(defaults):
@@ -90,10 +104,11 @@ def test_each_kind_of_fault_in_a_file_is_found(defaults):
     first, second, third, *rest = defaults.entries
     refused = msgspec.structs.replace(first, config={"algorithm": "depthwise"})
     stale = msgspec.structs.replace(second, source="0" * 16)
-    found = faults(Results(device=HOPPER, entries=[refused, stale, *rest]))
-    assert [fault.split(":")[0] for fault in found] == [first.id, second.id, third.id]
+    results = Results(device=HOPPER, entries=[refused, stale, *rest])
+    found = faults(results)
+    assert [fault.split(":")[0] for fault in found] == [first.id, third.id]
     assert "no longer accepted" in found[0]
-    assert "have changed" in found[1]
+    assert sorted(stale_ids(results)) == sorted([first.id, second.id])
 
 
 def test_entries_are_current_in_another_folder_with_other_line_ends(defaults, tmp_path):

@@ -17,6 +17,9 @@ Enqueue = Callable[[Stream], None]
 Timer = Callable[[int], list[float]]
 """Takes a number of samples, and returns the microseconds per call in each."""
 
+Reset = Callable[[], None] | None
+"""Restores the operands before each sample, outside the time."""
+
 
 @dataclass(frozen=True)
 class Memory:
@@ -45,6 +48,9 @@ class Backend(Protocol):
     def versions(self) -> dict[str, str]:
         """The tools that a measurement depends on."""
 
+    def other_processes(self) -> int:
+        """How many processes hold the device besides this one; 0 if that is unknown."""
+
     def free_bytes(self) -> int: ...
 
     def allocate(self, nbytes: int) -> Memory:
@@ -63,5 +69,5 @@ class Backend(Protocol):
 
     def bind(self, binary: Binary, launch: Launch, arguments: ArgumentBlock) -> Enqueue: ...
 
-    def timer(self, call: Callable[[int], object], count: int) -> Timer:
+    def timer(self, call: Callable[[int], object], count: int, reset: Reset = None) -> Timer:
         """A timer for `call(0)` to `call(count - 1)`, run back to back on the stream."""

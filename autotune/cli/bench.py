@@ -115,7 +115,7 @@ def _keep(benched: Benched, device: Device, peaks: Peaks, versions: dict[str, st
         time_us=round(benched.timing.time_us, 3),
         spread_us=round(benched.timing.spread_us, 3),
         peers_us={name: round(peer.time_us, 3) for name, peer in benched.peers.items()},
-        source=fingerprint(case.op, case.op.plan(case.problem, device, config)),
+        source=fingerprint(case.op.plan(case.problem, device, config)),
         versions=versions,
     )
     try:

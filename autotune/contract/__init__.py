@@ -7,6 +7,7 @@ from autotune.contract.errors import (
     CompileError,
     DeviceError,
     Rejected,
+    ResourceError,
     UsageError,
     require,
 )
@@ -37,6 +38,7 @@ __all__ = [
     "Peer",
     "Plan",
     "Rejected",
+    "ResourceError",
     "Signature",
     "Source",
     "Tensor",

@@ -13,6 +13,10 @@ class DeviceError(AutotuneError, RuntimeError):
     """The device is missing, full, or refused a launch."""
 
 
+class ResourceError(DeviceError):
+    """The machine ran out of memory or disk, or killed a process. No candidate is to blame."""
+
+
 class CompileError(AutotuneError):
     """A kernel did not compile. The message is the compiler's."""
 

@@ -124,12 +124,6 @@ class Plan:
     def kernels(self) -> list[Kernel]:
         return [launch.kernel for launch in self.launches]
 
-    @property
-    def identity(self) -> str:
-        """Equal for two plans exactly when they do the same, wherever their source is installed."""
-        launches = [{**vars(launch), "kernel": launch.kernel.identity} for launch in self.launches]
-        return repr((launches, dict(self.workspace)))
-
     def __hash__(self) -> int:
         return hash((*self.launches, *self.workspace.items()))
 

@@ -1,7 +1,8 @@
 """The JSON cache of tuned results: one file for each device model."""
 
 from autotune.store.codec import StoreError, entry_document, read_results
-from autotune.store.records import Entry, Peaks, Results, fingerprint, problem_fields
+from autotune.store.fingerprints import fingerprint
+from autotune.store.records import Entry, Peaks, Results, problem_fields
 from autotune.store.store import Store, shipped_store, user_store, write_results, writing
 
 __all__ = [

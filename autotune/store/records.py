@@ -1,13 +1,13 @@
 """What a cache file holds. docs/cache.md describes the format."""
 
 import dataclasses
-import hashlib
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
-from autotune.contract import Config, Device, Op, Plan, Rejected, Value
+from autotune.contract import Config, Device, Op, Rejected, Value
+from autotune.store.fingerprints import fingerprint
 
 FORMAT = 1
 
@@ -47,8 +47,8 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
             plan = op.plan(problem, device, Config.from_dict(self.config))
         except Rejected as rejection:
             return f"its config is no longer accepted: {rejection}"
-        if fingerprint(op, plan) != self.source:
-            return "the kernel's source, its launches or the op's space have changed"
+        if fingerprint(plan) != self.source:
+            return "its kernels' code or their launches have changed"
         return ""
 
 
@@ -85,13 +85,6 @@ def problem_fields(problem: Any) -> dict[str, Any]:
     # Given the dataclass itself, msgspec would leave out the defaults that it did not set.
     encoded = msgspec.json.encode(dataclasses.asdict(problem), enc_hook=builtin)
     return msgspec.json.decode(encoded, type=dict[str, Any])
-
-
-def fingerprint(op: Op[Any], plan: Plan) -> str:
-    """A hash of the plan's source with its headers, its launches, and the space it won in."""
-    spaces = {name: dict(algorithm.space) for name, algorithm in op.algorithms.items()}
-    encoded = msgspec.json.encode((plan.identity, spaces), enc_hook=builtin, order="sorted")
-    return hashlib.sha256(encoded).hexdigest()[:16]
 
 
 def builtin(value: Any) -> Any:

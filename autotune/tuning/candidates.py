@@ -1,6 +1,5 @@
 """The configs of an op that serve one problem, each with a plan of its own."""
 
-import hashlib
 import itertools
 import random
 from collections import Counter
@@ -10,6 +9,7 @@ from typing import Any
 from autotune.catalogue import Case
 from autotune.contract import Config, Device, Op, Plan, Rejected
 from autotune.contract.blame import blame
+from autotune.store import fingerprint
 from autotune.tuning.fixture import tolerance_of
 from autotune.tuning.guard import plugin_code
 from autotune.tuning.search.space import Space
@@ -66,10 +66,7 @@ class Candidates(Space):
 
     def digest(self) -> str:
         """A hash of the space, of every candidate's source and launches, and of the tolerance."""
-        digest = hashlib.sha256(repr((self.tolerance, self.axes)).encode())
-        for plan in self.plans.values():
-            digest.update(plan.identity.encode())
-        return digest.hexdigest()[:16]
+        return fingerprint([self.tolerance, self.axes, *self.plans.values()])
 
     def _admit(self, config: Config) -> Config | None:
         try:

@@ -144,6 +144,6 @@ class ProblemTuner:
             spread_us=round(fresh[winner].spread_us, 3),
             default_time_us=round(default.time_us, 3) if default else None,
             error=float(f"{self.trials[winner].error:.2g}"),
-            source=fingerprint(case.op, self.candidates.plans[winner]),
+            source=fingerprint(self.candidates.plans[winner]),
             versions=self._lab.backend.versions(),
         )

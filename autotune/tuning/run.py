@@ -11,7 +11,6 @@ from autotune.catalogue import Case
 from autotune.contract import AutotuneError, Device
 from autotune.dispatch import forget_choices
 from autotune.store import Entry, Peaks, Results, user_store
-from autotune.tuning.company import other_processes
 from autotune.tuning.crew import Crew
 from autotune.tuning.guard import plugin_code
 from autotune.tuning.job import Job, Tuned
@@ -102,7 +101,7 @@ def costliest_first(cases: list[Case], peaks: Peaks, settings: Settings) -> list
 
 
 def _warn_of_company(backend: Backend, workers: int) -> bool:
-    if others := other_processes(backend, workers):
+    if others := max(backend.other_processes() - workers, 0):
         who = "another process is" if others == 1 else f"{others} other processes are"
         warnings.warn(f"{who} using {backend.name}, which may skew the timings", stacklevel=1)
     return bool(others)

@@ -40,7 +40,7 @@ def rows(done):
 def current(device, id, fault="sound", batch=1000, **changes):
     """An entry as `run` would store it, had this candidate passed."""
     problem, config = Twice((fault,), batch), Config("loop", fault=fault)
-    source = fingerprint(TWICE, TWICE.plan(problem, device, config))
+    source = fingerprint(TWICE.plan(problem, device, config))
     fields = {"problem": problem_fields(problem), "config": config.as_dict(), "source": source}
     return entry(id, "twice", **fields | changes)
 
@@ -83,7 +83,7 @@ def test_verify_says_what_is_stale_and_why(backend):
     done = cache("verify", "--json", device=backend.name)
     expected = {
         "tuned": ("current", "", True),
-        "edited": ("stale", "source, its launches or the op's space have changed", True),
+        "edited": ("stale", "code or their launches have changed", True),
         "narrowed": ("stale", "fault='gone' is not in the space", False),
         "renamed": ("stale", "there is no field 'width'", False),
         "widened": ("stale", "other fields now", False),

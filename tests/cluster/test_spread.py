@@ -78,7 +78,7 @@ class Pretend:
         self.busy.remove(serial)
         case = order.case(self.ops)
         config = case.op.default_config(case.problem, model)
-        source = self.source or fingerprint(case.op, case.op.plan(case.problem, model, config))
+        source = self.source or fingerprint(case.op.plan(case.problem, model, config))
         times = {"time_us": 5, "spread_us": 0, "default_time_us": 5, "error": 0}
         entry = Entry(**vars(order), config=config.as_dict(), source=source, versions={}, **times)
         return Receipt({"entry": entry}, Peaks(1, 1), b"", [])

@@ -89,7 +89,7 @@ def toy():
             spread_us=0.25,
             default_time_us=2.0,
             error=0.0,
-            source=fingerprint(OP, OP.plan(problem, device, config)),
+            source=fingerprint(OP.plan(problem, device, config)),
             versions={},
         )
 

@@ -69,7 +69,7 @@ def store(op, name, n=10**6, *, entry="current", race="current", trials=TRIALS, 
     case = Case(name, op, op.problem(n))
 
     def record(config, source):
-        current = fingerprint(op, op.plan(case.problem, GPU, config))
+        current = fingerprint(op.plan(case.problem, GPU, config))
         named = {"id": name, "op": op.name, "problem": {"n": n}, "config": config.as_dict()}
         return named | {"source": current if source == "current" else source, "versions": {}}
 

@@ -122,7 +122,7 @@ def test_any_change_to_a_launch_makes_an_entry_stale(change):
     op = op_of("y[i] = x[i];", lambda row, x: x)
     plan = op.plan(Row(), open_backend("cpu").device, Config("only"))
     changed = Plan([dataclasses.replace(plan.launches[0], **change)])
-    assert fingerprint(op, plan) != fingerprint(op, changed)
+    assert fingerprint(plan) != fingerprint(changed)
 
 
 def test_an_edited_header_is_never_kept_under_the_old_hash(tmp_path):

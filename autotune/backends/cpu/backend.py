@@ -18,7 +18,7 @@ import numpy as np
 from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import Binary, Compiler, build
 from autotune.backends.cpu.compiler import HOST_HEADERS, HostCompiler, compiler_version
-from autotune.backends.protocol import Enqueue, Memory, Stream, Timer
+from autotune.backends.protocol import Enqueue, Memory, Reset, Stream, Timer
 from autotune.contract import WIDEST_ALIGNMENT, CompileError, Device, DeviceError, Launch, Source
 
 _RUNTIME = Source(HOST_HEADERS.with_name("runtime.cpp")).kernel("nothing")
@@ -46,6 +46,9 @@ class CpuBackend:
 
     def versions(self) -> dict[str, str]:
         return {"compiler": compiler_version()}
+
+    def other_processes(self) -> int:
+        return 0
 
     def free_bytes(self) -> int:
         return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
@@ -96,8 +99,10 @@ class CpuBackend:
 
         return enqueue
 
-    def timer(self, call: Callable[[int], object], count: int) -> Timer:
+    def timer(self, call: Callable[[int], object], count: int, reset: Reset = None) -> Timer:
         def sample() -> float:
+            if reset:
+                reset()
             start = time.perf_counter()
             for index in range(count):
                 call(index)

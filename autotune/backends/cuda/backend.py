@@ -1,6 +1,6 @@
 """One CUDA GPU. CuPy owns the memory, the streams, the events and the graphs."""
 
-import itertools
+import contextlib
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ from autotune.backends.binaries import Binary, Compiler
 from autotune.backends.cuda.driver import call, driver_version, identify
 from autotune.backends.cuda.launch import bind
 from autotune.backends.cuda.nvrtc import Nvrtc, nvrtc_version
-from autotune.backends.protocol import Enqueue, Memory, Stream, Timer
+from autotune.backends.protocol import Enqueue, Memory, Reset, Stream, Timer
 from autotune.contract import DeviceError, Launch
 
 
@@ -41,6 +41,13 @@ class CudaBackend:
 
     def versions(self) -> dict[str, str]:
         return {"driver": driver_version(), "nvrtc": nvrtc_version(), "cupy": cupy.__version__}
+
+    def other_processes(self) -> int:
+        with contextlib.suppress(Exception):  # NVML is often missing or barred in a container.
+            from autotune.backends.cuda.nvml import other_processes
+
+            return other_processes(self._ordinal, self.serial)
+        return 0
 
     def free_bytes(self) -> int:
         with self._stream:
@@ -78,7 +85,7 @@ class CudaBackend:
     def bind(self, binary: Binary, launch: Launch, arguments: ArgumentBlock) -> Enqueue:
         return bind(self._context, self.device, binary, launch, arguments)
 
-    def timer(self, call: Callable[[int], object], count: int) -> Timer:
+    def timer(self, call: Callable[[int], object], count: int, reset: Reset = None) -> Timer:
         self._stream.begin_capture()
         try:
             for index in range(count):
@@ -89,20 +96,27 @@ class CudaBackend:
         def replay(operands: object = call) -> None:  # the default keeps the operands alive
             graph.launch(self._stream)
 
-        return self.replay_timer(replay, count)
+        return self.replay_timer(replay, count, reset)
 
-    def replay_timer(self, replay: Callable[[], object], count: int) -> Timer:
+    def replay_timer(self, replay: Callable[[], object], count: int, reset: Reset = None) -> Timer:
         """A timer for a graph of `count` calls, which `replay` launches on this stream."""
 
+        def mark() -> Any:
+            event = cupy.cuda.Event()
+            event.record(self._stream)
+            return event
+
         def sample(samples: int) -> list[float]:
-            events = [cupy.cuda.Event() for _ in range(samples + 1)]
-            # The first replay is not timed: it keeps the GPU busy while the host queues the rest.
-            for event in events:
+            spans: list[tuple[Any, Any]] = []
+            for _ in range(samples + 1):
+                if reset:
+                    reset()
+                start = mark() if reset or not spans else spans[-1][1]
                 replay()
-                event.record(self._stream)
+                spans.append((start, mark()))
             self.synchronize()
-            pairs = itertools.pairwise(events)
-            return [1000 * cupy.cuda.get_elapsed_time(*pair) / count for pair in pairs]
+            # The first replay is not timed: it keeps the GPU busy while the host queues the rest.
+            return [1000 * cupy.cuda.get_elapsed_time(*span) / count for span in spans[1:]]
 
         return sample
 

@@ -195,7 +195,7 @@ def _is_current(race: Race, op: Op[Any], device: Device) -> bool:
     try:
         with plugin_code("planning"):
             plan = op.plan(decode_problem(op, race.problem), device, Config.from_dict(race.config))
-            return fingerprint(op, plan) == race.source
+            return fingerprint(plan) == race.source
     except AutotuneError:
         return False
 

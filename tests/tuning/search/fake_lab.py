@@ -31,7 +31,7 @@ class Typed(Sized):
     dtype: str = "float32"
 
 
-def make_op(text="// a kernel", space=SPACE):
+def make_op(text="int kernel;", space=SPACE):
     source = Source(Path(__file__), (1, text))
 
     def plan(problem, device, a, b, **others):
@@ -58,12 +58,17 @@ class FakeLab:
 
     def __init__(self):
         self.compilers = SimpleNamespace(width=16)
-        self.versions = {}
+        self.versions, self.other_processes = {}, lambda: 0
         self.now, self.interrupt_at = 0.0, math.inf
         self.lucky, self.true, self.wrong, self.crashes_in_final = {}, {}, set(), set()
 
     def tune(self, *cases, device=GPU, **settings):
-        self.backend = SimpleNamespace(device=device, name="cuda:0", versions=self.versions.copy)
+        self.backend = SimpleNamespace(
+            device=device,
+            name="cuda:0",
+            versions=self.versions.copy,
+            other_processes=self.other_processes,
+        )
         self.measured, self.prepared, self.races = [], [], []
         cases = cases or [Case("case", OP, Sized())]
         tuned = list(run.tune_cases(self.backend, cases, Settings(**settings)))

@@ -1,8 +1,7 @@
-from autotune.tuning import company
 from autotune.tuning.lab import Lab
 
 
 def test_a_process_on_the_gpu_is_counted(gpu):
     with Lab(gpu, timeout=60) as lab:
         lab.measure_peaks()
-        assert company._processes(gpu) >= 1
+        assert gpu.other_processes() >= 1

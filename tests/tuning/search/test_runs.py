@@ -6,7 +6,7 @@ import pytest
 
 from autotune import Config
 from autotune.catalogue import Case
-from autotune.tuning import candidates, company
+from autotune.tuning import candidates
 from autotune.tuning.settings import Settings
 from tests.tuning.search.fake_lab import BEST, DEFAULTS, GPU, OP, Sized, make_op, point
 
@@ -94,8 +94,8 @@ def test_a_huge_space_is_sampled_and_the_search_still_reaches_beyond_the_sample(
 
 
 @pytest.mark.parametrize(("counts", "warned"), [([0, 1, 1], 0), ([1, 2, 2], 1), ([0, 1, 2], 1)])
-def test_another_process_on_the_gpu_is_warned_of_once(lab, monkeypatch, recwarn, counts, warned):
+def test_another_process_on_the_gpu_is_warned_of_once(lab, recwarn, counts, warned):
     seen = iter(counts)
-    monkeypatch.setattr(company, "_processes", lambda backend: next(seen))
+    lab.other_processes = lambda: next(seen)
     lab.tune(Case("one", OP, Sized(1)), Case("two", OP, Sized(2)), trials=1)
     assert sum("another process is using cuda:0" in str(w.message) for w in recwarn) == warned

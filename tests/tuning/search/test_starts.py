@@ -27,7 +27,7 @@ def test_a_long_list_of_defaults_does_not_eat_the_budget(lab):
 
 def test_new_source_or_another_device_starts_a_new_study_from_the_old_winner(lab):
     lab.tune(sampler=Sampler.GRID)
-    edited = lab.tune(Case("case", make_op("// edited"), Sized()), trials=4)
+    edited = lab.tune(Case("case", make_op("int edited;"), Sized()), trials=4)
     moved = lab.tune(trials=4, device=dataclasses.replace(GPU, name="Another"))
     for tuned in (edited, moved):
         assert (tuned.skipped, tuned.resumed, point(tuned.entry.config)) == (False, 0, BEST)

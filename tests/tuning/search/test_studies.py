@@ -65,12 +65,12 @@ def test_editing_an_algorithm_that_lost_reopens_the_problem_and_a_new_driver_doe
         op = dataclasses.replace(OP, algorithms={**OP.algorithms, "loser": loser})
         return Case("case", op, Sized())
 
-    assert lab.tune(with_loser("// old"), trials=8).entry.config["algorithm"] == "only"
+    assert lab.tune(with_loser("int old;"), trials=8).entry.config["algorithm"] == "only"
     lab.versions = {"driver": "new"}
-    assert lab.tune(with_loser("// old"), trials=8).skipped
-    assert not lab.tune(with_loser("// new"), trials=8).skipped
+    assert lab.tune(with_loser("int old;"), trials=8).skipped
+    assert not lab.tune(with_loser("int newer;"), trials=8).skipped
     lab.versions = {"driver": "newer"}
-    assert lab.tune(with_loser("// new"), trials=9).resumed == 0
+    assert lab.tune(with_loser("int newer;"), trials=9).resumed == 0
 
 
 def test_a_study_in_which_nothing_passed_is_not_resumed(lab):

@@ -1,0 +1,122 @@
+"""Which edits a stored result survives, and which make it stale."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from autotune import Algorithm, Config, Launch, Op, Plan, Signature, Source, Tensor
+from autotune.store import fingerprint
+from tests.store.writers import DEVICE
+
+KERNELS = """
+#include "maths.cuh"
+#define TWICE(x) (2 * (x))
+struct Step { int size; };
+__global__ void __launch_bounds__(64) first(float* y) { y[0] = TWICE(gain(y[0])) + +1; }
+__global__ void second(float* y, Step step) { y[step.size] = offset(y[0]); }
+"""
+HEADER = """#pragma once
+namespace maths {
+__device__ float gain(float x) { return 3 * x; }
+template <class Real = float>
+__device__ Real offset(Real x) { return x + 4; }
+}
+using namespace maths;
+"""
+
+
+def stamps(folder, kernels=KERNELS, header=HEADER, name="kernels.cu", header_name="maths.cuh"):
+    """The fingerprints of the first and of the second kernel."""
+    folder.mkdir(exist_ok=True)
+    (folder / header_name).write_text(header)
+    (folder / name).write_text(kernels.replace("maths.cuh", header_name))
+    source = Source(folder / name)
+    return [
+        fingerprint(Plan([Launch(source.kernel(k), 1, 1, ("y",))])) for k in ("first", "second")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "stale"),
+    [
+        ("{ return", "{  // Why.\n\n\treturn", [False, False]),
+        ("3 * x", '3/* It\'s "so". */*x', [False, False]),
+        ("#define TWICE(x) (2", "  #  define TWICE( x ) \\\n  (2", [False, False]),
+        ("\n", "\r\n", [False, False]),
+        ("struct Step", "__device__ void unused() {}\nstruct Step", [False, False]),
+        ("3 * x", "5 * x", [True, False]),
+        ("+ +1", "++1", [True, False]),
+        ("(64)", "(32)", [True, False]),
+        ("x + 4", "x + 5", [False, True]),
+        ("int size;", "short size;", [False, True]),
+        ("y[step.size]", "y[0]", [False, True]),
+        ("TWICE(x) (2", "TWICE (x) (2", [True, True]),
+    ],
+)
+def test_an_edit_stales_only_the_kernels_whose_code_it_changes(tmp_path, old, new, stale):
+    assert old in KERNELS + HEADER
+    before = stamps(tmp_path)
+    after = stamps(tmp_path, KERNELS.replace(old, new), HEADER.replace(old, new))
+    assert [one != other for one, other in zip(before, after, strict=True)] == stale
+
+
+def test_files_may_be_moved_renamed_and_merged(tmp_path):
+    before = stamps(tmp_path)
+    assert stamps(tmp_path / "moved", name="new.cu", header_name="other.h") == before
+    assert stamps(tmp_path, KERNELS.replace('#include "maths.cuh"', HEADER)) == before
+
+
+@pytest.mark.parametrize(
+    "kernels",
+    [
+        KERNELS.replace('#include "maths.cuh"', '#define MATHS "maths.cuh"\n#include MATHS'),
+        KERNELS.replace("gain(", "JOIN(ga, in)(") + "#define JOIN(a, b) a##b",
+        KERNELS.replace("TWICE(gain(y[0]))", 'f("//", gain(y[0]))'),
+    ],
+    ids=["a header named by a macro", "a pasted name", "slashes in a string"],
+)
+def test_a_hidden_use_still_counts(tmp_path, kernels):
+    edited = HEADER.replace("3 * x", "5 * x")
+    assert stamps(tmp_path, kernels)[0] != stamps(tmp_path, kernels, edited)[0]
+
+
+def launch(*args, kind=Launch, **fields):
+    return Plan([kind(Source.inline("__global__ void k();").kernel("k"), 1, 1, args, **fields)])
+
+
+def test_another_repr_changes_nothing_and_another_type_does():
+    before = fingerprint(launch(np.float32(0.1), np.int64(3)))
+    with np.printoptions(legacy="1.25"):
+        assert fingerprint(launch(np.float32(0.1), np.int64(3))) == before
+    assert fingerprint(launch(np.float32(0.1), np.uint64(3))) != before
+
+
+def test_a_new_field_of_a_launch_counts_only_away_from_its_default():
+    @dataclass(frozen=True)
+    class Later(Launch):
+        priority: int = 0
+
+    assert fingerprint(launch(1, kind=Later)) == fingerprint(launch(1))
+    assert fingerprint(launch(1, kind=Later, priority=1)) != fingerprint(launch(1))
+
+
+@dataclass(frozen=True)
+class Row:
+    n: int = 8
+
+
+def row_op(**algorithms):
+    signature = Signature({}, {"y": Tensor((1,), "float32")})
+    used = Algorithm(lambda row, device, size: launch(row.n, size), {"size": (1, 2)})
+    return Op("row", Row, lambda row: signature, lambda row: 0, {"used": used, **algorithms})
+
+
+def test_a_wider_space_and_another_algorithm_change_nothing():
+    op, config = row_op(), Config("used", size=2)
+    wider = dataclasses.replace(op.algorithms["used"], space={"size": (4, 2, 1)})
+    later = row_op(used=wider, new=Algorithm(lambda row, device: launch(), {}))
+    stamp = fingerprint(op.plan(Row(), DEVICE, config))
+    assert fingerprint(later.plan(Row(), DEVICE, config)) == stamp
+    assert fingerprint(later.plan(Row(), DEVICE, Config("used", size=4))) != stamp
