@@ -101,13 +101,13 @@ def test_a_fused_layer_takes_the_config_of_the_plain_one(defaults):
 
 
 def test_each_kind_of_fault_in_a_file_is_found(defaults):
-    first, second, third, *rest = defaults.entries
+    first, second, third, *rest = (defaults.find(c.op, c.problem) for c in ship.shipped_cases())
     refused = msgspec.structs.replace(first, config={"algorithm": "depthwise"})
     stale = msgspec.structs.replace(second, source="0" * 16)
     results = Results(device=HOPPER, entries=[refused, stale, *rest])
-    found = faults(results)
-    assert [fault.split(":")[0] for fault in found] == [first.id, third.id]
-    assert "no longer accepted" in found[0]
+    found = dict(fault.split(": ", 1) for fault in faults(results))
+    assert found.keys() == {first.id, third.id}
+    assert "no longer accepted" in found[first.id]
     assert sorted(stale_ids(results)) == sorted([first.id, second.id])
 
 

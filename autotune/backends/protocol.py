@@ -51,6 +51,8 @@ class Backend(Protocol):
     def other_processes(self) -> int:
         """How many processes hold the device besides this one; 0 if that is unknown."""
 
+    def total_bytes(self) -> int: ...
+
     def free_bytes(self) -> int: ...
 
     def allocate(self, nbytes: int) -> Memory:

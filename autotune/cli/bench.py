@@ -17,7 +17,7 @@ from autotune.reports.baseline import is_slower, looks_slower, read_baseline
 from autotune.reports.figures import Figures, benched_figures, failed_figures
 from autotune.reports.tables import bench_table
 from autotune.store import Peaks, StoreError, fingerprint, problem_fields, user_store
-from autotune.store.peers import Race, keep_race
+from autotune.store.peers import PeerComparison, save_comparison
 from autotune.tuning.bench import Benched, Clock, bench_case
 from autotune.tuning.guard import plugin_code
 from autotune.tuning.lab import Lab
@@ -107,7 +107,7 @@ def _announce(benched: Benched, before: Timing | None) -> None:
 
 def _keep(benched: Benched, device: Device, peaks: Peaks, versions: dict[str, str]) -> None:
     case, config = benched.case, benched.choice.config
-    race = Race(
+    race = PeerComparison(
         id=case.id,
         op=case.op.name,
         problem=problem_fields(case.problem),
@@ -119,7 +119,7 @@ def _keep(benched: Benched, device: Device, peaks: Peaks, versions: dict[str, st
         versions=versions,
     )
     try:
-        keep_race(user_store(), device, peaks, race)
+        save_comparison(user_store(), device, peaks, case.problem, race)
     except StoreError as error:
         warnings.warn(f"the peers' times are not kept: {error}", stacklevel=1)
 

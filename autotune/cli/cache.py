@@ -26,7 +26,7 @@ from autotune.store import (
     write_results,
     writing,
 )
-from autotune.store.peers import drop_races
+from autotune.store.peers import drop_comparisons
 from autotune.tuning.settings import Settings
 from autotune.tuning.verify import Standing, Status, standing, verify
 
@@ -150,7 +150,7 @@ def clear(
         before = len(results.entries)
         results.entries = [entry for entry in results.entries if families and entry.op not in ops]
         results.peaks = results.peaks if families else None
-    drop_races(store, model, ops if families else None)
+    drop_comparisons(store, model, ops if families else None)
     for op in ops if families else [None]:
         _delete(store.studies(model, op))
     if binaries:

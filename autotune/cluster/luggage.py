@@ -6,9 +6,8 @@ from autotune.catalogue import Case
 from autotune.cluster.errands import Luggage, Receipt, journal_path, read_journal
 from autotune.contract import Device
 from autotune.dispatch import forget_choices
-from autotune.store import StoreError, read_results, user_store
+from autotune.store import StoreError, read_results, user_store, writing
 from autotune.store.files import write_atomically
-from autotune.store.store import writing
 from autotune.tuning.job import Tuned
 
 

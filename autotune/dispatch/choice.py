@@ -8,21 +8,23 @@ from functools import cache
 from typing import Any, Literal
 
 from autotune.contract import WIDEST_ALIGNMENT, Config, Device, Op, Rejected
-from autotune.dispatch.nearest import has_same_sizes, nearest
 from autotune.store import (
     Entry,
     Results,
     Store,
     StoreError,
+    describes,
     problem_fields,
     shipped_store,
     user_store,
 )
+from autotune.store.files import warn_unreadable
+from autotune.store.nearest import NearestIndex, has_same_sizes
 
 Origin = Literal["user", "shipped", "nearest", "default"]
 
 _NEIGHBOURS_TRIED = 32
-_MOST_DECLINED = 2  # those further off know no more than the default, and would cost more compiles
+_MOST_DECLINED = 2  # Entries further off know no more than the default, and cost more compiles.
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,15 @@ def choose(op: Op[Any], problem: object, device: Device) -> Choice:
     """The first config that is accepted: the user's, the shipped, a neighbour's, the default."""
     model = dataclasses.replace(device, alignment=WIDEST_ALIGNMENT)
     passed_over, declined = "", 0
+    failed = None
     for origin, entry in _stored(op, problem, model):
+        if origin != "nearest" and (why := entry.why_failed(op, problem, model)):
+            failed = entry.config
+            passed_over += f"The {origin} entry failed its check: {why}. "
+            advice = "no config is known to be right, so mend the plugin and tune it again"
+            warnings.warn(f"{entry.id} failed its check ({why}); {advice}", stacklevel=1)
+        if entry.config == failed:
+            continue
         try:
             config = op.complete(Config.from_dict(entry.config))
             plan = op.plan(problem, device, config)
@@ -74,19 +84,23 @@ def loaded_results(store: Store, device: Device) -> Results:
     try:
         return store.read(device)
     except StoreError as error:
-        warnings.warn(f"{error}; carrying on without it", stacklevel=2)
+        warn_unreadable(error)
         return Results(device=device)
 
 
 def _stored(op: Op[Any], problem: object, device: Device) -> Iterator[tuple[Origin, Entry]]:
     stores: dict[Origin, Store] = {"user": user_store(), "shipped": shipped_store()}
-    others: list[Entry] = []
     for origin, store in stores.items():
-        results = loaded_results(store, device)
-        if exact := results.find(op, problem):
+        if exact := loaded_results(store, device).find(op, problem):
             yield origin, exact
-        others += [entry for entry in results.entries if entry.op == op.name and entry is not exact]
-    for entry in nearest(problem_fields(problem), others, _NEIGHBOURS_TRIED):
+    fields = problem_fields(problem)
+    others = (
+        entry
+        for store in stores.values()
+        for entry in loaded_results(store, device).nearest(op.name, fields, _NEIGHBOURS_TRIED)
+        if not (entry.failed or describes(entry.problem, problem))
+    )
+    for entry in NearestIndex(others).nearest(fields, _NEIGHBOURS_TRIED):
         yield "nearest", entry
 
 

@@ -103,14 +103,24 @@ def _with_headers(source: Source) -> tuple[str, ...]:
 
 @lru_cache(64)
 def _declarations(tokens: tuple[str, ...]) -> list[_Declaration]:
-    # Token pasting can hide a use, and branches of an `#if` can unbalance the braces.
-    pastes = any("##" in token for token in tokens if token[0] == "#")
-    if pastes or tokens.count("{") != tokens.count("}"):
+    if tokens.count("{") != tokens.count("}"):  # The branches of an `#if` can do this.
         return [_Declaration(" ".join(tokens), frozenset(), frozenset())]
-    return [
-        _Declaration(text := " ".join(part), _names(part), frozenset(_IDENTIFIER.findall(text)))
-        for part in _split(tokens)
-    ]
+    prefixes = tuple(prefix for token in tokens for prefix in _pasted_prefixes(token))
+    declarations = []
+    for part in _split(tokens):
+        text, names = " ".join(part), _names(part)
+        if any(name.startswith(prefixes) for name in names):
+            names = frozenset()
+        declarations.append(_Declaration(text, names, frozenset(_IDENTIFIER.findall(text))))
+    return declarations
+
+
+def _pasted_prefixes(directive: str) -> list[str]:
+    """How the names begin that a macro makes with `##`. A parameter can begin any name."""
+    if "##" not in directive:
+        return []
+    parameters = {"__VA_ARGS__", *directive.partition(")")[0].split()}
+    return ["" if word in parameters else word for word in re.findall(r"(\w+) ##", directive)]
 
 
 def _split(tokens: Sequence[str]) -> Iterator[Sequence[str]]:

@@ -1,29 +1,27 @@
 """What `bench --peers` last measured: a file for each device model. See docs/reports.md."""
 
-import warnings
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-import filelock
 import msgspec
 
 from autotune.contract import Device, Value
-from autotune.store.codec import DamagedFile, StoreError, require_format
-from autotune.store.files import set_aside, write_atomically
-from autotune.store.records import Microseconds, Peaks, builtin
-from autotune.store.store import Store, writing
+from autotune.store import files
+from autotune.store.codec import Document, decoding, formatted, require_format
+from autotune.store.records import Fields, Microseconds, Peaks, builtin
+from autotune.store.results import describes
+from autotune.store.store import Store
 
 FORMAT = 1
 
 
-class Race(msgspec.Struct, frozen=True, kw_only=True):
+class PeerComparison(msgspec.Struct, frozen=True, kw_only=True):
     """One config and its peers, timed side by side."""
 
     id: str
     op: str
-    problem: dict[str, Any]
+    problem: Fields
     config: dict[str, Value]
     time_us: Microseconds
     spread_us: Microseconds
@@ -32,62 +30,68 @@ class Race(msgspec.Struct, frozen=True, kw_only=True):
     versions: dict[str, str]
 
 
-class Races(msgspec.Struct, kw_only=True):
+class PeersFile(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     device: Device
     peaks: Peaks | None = None
-    races: list[Race] = []
+    comparisons: list[PeerComparison] = msgspec.field(default=[], name="races")
 
 
-def races_path(store: Store, device: Device) -> Path:
-    return store.folder / "peers" / store.path(device).name
-
-
-def load_races(store: Store) -> list[Races]:
-    """Those of every device. A file that cannot be read is left out, with a warning."""
+def load_comparisons(store: Store) -> list[PeersFile]:
+    """The file of every device. One that cannot be read is left out, with a warning."""
     found = []
     for path in sorted((store.folder / "peers").glob("*.json")):
         try:
-            found.append(_read(path))
-        except StoreError as error:
-            warnings.warn(f"{error}; carrying on without it", stacklevel=1)
+            found.append(msgspec.convert(_read(path), PeersFile))
+        except files.StoreError as error:
+            files.warn_unreadable(error)
     return found
 
 
-def keep_race(store: Store, device: Device, peaks: Peaks, race: Race) -> None:
-    """Store `race` in place of any for the same problem."""
-    with _update(store, device) as held:
-        others = [one for one in held.races if (one.op, one.problem) != (race.op, race.problem)]
-        held.peaks, held.races = peaks, sorted([*others, race], key=lambda one: one.id)
+def save_comparison(
+    store: Store, device: Device, peaks: Peaks, problem: object, comparison: PeerComparison
+) -> None:
+    """Store `comparison` in place of any for the same problem."""
+    with _update(store, device) as document:
+        rows = [
+            row
+            for row in document.get("races", [])
+            if not (row["op"] == comparison.op and describes(row["problem"], problem))
+        ]
+        rows.append(msgspec.to_builtins(comparison, enc_hook=builtin))
+        document["races"] = sorted(rows, key=lambda row: row["id"])
+        document["peaks"] = (document.get("peaks") or {}) | msgspec.to_builtins(peaks)
 
 
-def drop_races(store: Store, device: Device, ops: Container[str] | None) -> None:
-    """Forget those of some ops, or with None all of them."""
-    if races_path(store, device).exists():
-        with _update(store, device) as held:
-            held.races = [race for race in held.races if ops is not None and race.op not in ops]
+def drop_comparisons(store: Store, device: Device, ops: Container[str] | None) -> None:
+    """Forget the comparisons of some ops, or with None those of all."""
+    if peers_path(store, device).exists():
+        with _update(store, device) as document:
+            rows = document.get("races", [])
+            document["races"] = [row for row in rows if ops is not None and row["op"] not in ops]
+
+
+def peers_path(store: Store, device: Device) -> Path:
+    return store.folder / "peers" / store.path(device).name
 
 
 @contextmanager
-def _update(store: Store, device: Device) -> Iterator[Races]:
-    path = races_path(store, device)
-    with writing(path), filelock.FileLock(store.folder / "locks" / f"peers-{path.stem}"):
+def _update(store: Store, device: Device) -> Iterator[Document]:
+    """The file is edited as plain JSON, which keeps the keys that this version does not know."""
+    path = peers_path(store, device)
+    with files.locked(path, store.folder / "locks" / f"peers-{path.stem}"):
+        document = msgspec.to_builtins(PeersFile(device=device))
         try:
-            held = _read(path) if path.exists() else Races(device=device)
-        except DamagedFile as damage:
-            kept = set_aside(path)
-            warnings.warn(f"{damage}; it is kept as {kept.name}", stacklevel=1)
-            held = Races(device=device)
-        yield held
-        write_atomically(path, msgspec.json.format(msgspec.json.encode(held, enc_hook=builtin)))
+            document = _read(path) if path.exists() else document
+        except files.DamagedFile as damage:
+            files.set_aside(path, damage)
+        yield document
+        files.write_file(path, formatted(document))
 
 
-def _read(path: Path) -> Races:
-    try:
-        document = msgspec.json.decode(path.read_text(encoding="utf-8-sig"))
+def _read(path: Path) -> Document:
+    with decoding(path):
+        document = msgspec.json.decode(files.read_limited(path).decode("utf-8-sig"), type=Document)
         require_format(document, FORMAT, path)
-        return msgspec.convert(document, Races)
-    except OSError as error:
-        raise StoreError(f"cannot read {path}: {error.strerror}") from error
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise DamagedFile(f"{path} is damaged: {error}") from error
+        msgspec.convert(document, PeersFile)
+    return document

@@ -1,6 +1,7 @@
-"""What a cache file holds. docs/cache.md describes the format."""
+"""The records in a cache file. docs/cache.md describes the format."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import msgspec
@@ -9,37 +10,51 @@ import numpy as np
 from autotune.contract import Config, Device, Op, Rejected, Value
 from autotune.store.fingerprints import fingerprint
 
-FORMAT = 1
-
 Microseconds = Annotated[float, msgspec.Meta(ge=0)]
 _Rate = Annotated[float, msgspec.Meta(gt=0)]
 
+Fields = dict[str, Any]
+"""A problem as it stands in a file."""
 
-class Entry(msgspec.Struct, frozen=True, kw_only=True):
+UNKNOWN_KEYS = "(unknown keys)"
+
+
+class FailedCheck(msgspec.Struct, frozen=True):
+    """Why a stored config failed when it was last run, and the fingerprint of that plan."""
+
+    reason: str
+    source: str
+
+
+class Entry(
+    msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
+):
     """The best config found for one problem."""
 
     id: str
     op: str
-    problem: dict[str, Any]
+    problem: Fields
     config: dict[str, Value]
     time_us: Microseconds
     spread_us: Microseconds
     default_time_us: Microseconds | None
-    """None if the default config failed."""
+    """The default config's time, or None if that config failed."""
     error: float
     """`‖out - ref‖ / ‖ref‖`, for the worst output."""
     source: str
+    """The fingerprint of the plan that was timed."""
     versions: dict[str, str]
-    unknown: dict[str, Any] = {}
+    failed: FailedCheck | None = None
+    unknown: dict[str, Any] = msgspec.field(default={}, name=UNKNOWN_KEYS)
     """Keys that another version wrote, which go back into the file as they came."""
 
     @property
     def key(self) -> bytes:
-        return msgspec.json.encode((self.op, self.problem), order="sorted")
+        return problem_key(self.op, self.problem)
 
     def is_current(self, op: Op[Any], problem: object, device: Device) -> bool:
-        """Whether today's source still makes the launches that were timed."""
-        return not self.why_stale(op, problem, device)
+        """Whether today's code still makes the launches that were timed, and has not failed."""
+        return not (self.why_stale(op, problem, device) or self.why_failed(op, problem, device))
 
     def why_stale(self, op: Op[Any], problem: object, device: Device) -> str:
         """What has changed since the entry was timed, if anything."""
@@ -51,6 +66,13 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
             return "its kernels' code or their launches have changed"
         return ""
 
+    def why_failed(self, op: Op[Any], problem: object, device: Device) -> str:
+        """How the config failed its check, if it did so with today's code."""
+        if not self.failed:
+            return ""
+        as_failed = msgspec.structs.replace(self, source=self.failed.source)
+        return "" if as_failed.why_stale(op, problem, device) else self.failed.reason
+
 
 class Peaks(msgspec.Struct, frozen=True):
     """A device's measured ceilings."""
@@ -60,31 +82,17 @@ class Peaks(msgspec.Struct, frozen=True):
     tflops: dict[str, _Rate] = {}
 
 
-class Results(msgspec.Struct, kw_only=True):
-    """One device's file."""
-
-    format: int = FORMAT
-    device: Device
-    peaks: Peaks | None = None
-    entries: list[Entry] = []
-    unknown: dict[str, Any] = {}
-    """As in `Entry`, with those of `device` and `peaks` under these names."""
-
-    def find(self, op: Op[Any], problem: object) -> Entry | None:
-        fields = problem_fields(problem)
-        return next((e for e in self.entries if e.op == op.name and e.problem == fields), None)
-
-    def put(self, *entries: Entry) -> None:
-        """Add entries, each in place of any for the same problem."""
-        merged = {entry.key: entry for entry in (*self.entries, *entries)}
-        self.entries = [merged[key] for key in sorted(merged)]
-
-
-def problem_fields(problem: Any) -> dict[str, Any]:
-    """A problem as it stands in a file."""
+def problem_fields(problem: Any) -> Fields:
     # Given the dataclass itself, msgspec would leave out the defaults that it did not set.
-    encoded = msgspec.json.encode(dataclasses.asdict(problem), enc_hook=builtin)
-    return msgspec.json.decode(encoded, type=dict[str, Any])
+    values = {field.name: getattr(problem, field.name) for field in dataclasses.fields(problem)}
+    return msgspec.json.decode(msgspec.json.encode(values, enc_hook=builtin), type=Fields)
+
+
+def problem_key(op: str, fields: Mapping[str, Any]) -> bytes:
+    """The key that entries are found and sorted by. As in Python, 1, 1.0 and True are one value."""
+    key = msgspec.json.encode((op, fields), order="sorted")
+    key = key.replace(b'":true', b'":1').replace(b'":false', b'":0')
+    return key.replace(b'.0,"', b',"').replace(b".0}]", b"}]")
 
 
 def builtin(value: Any) -> Any:

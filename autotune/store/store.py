@@ -1,24 +1,33 @@
 """Reads and updates a folder of cache files."""
 
 import re
-import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from autotune import paths
 from autotune.contract import Device
-from autotune.store.codec import DamagedFile, StoreError, encode_results, read_results
-from autotune.store.files import remove_drafts, set_aside, write_atomically
-from autotune.store.records import Results
-
-_POLL_SECONDS = 0.01
+from autotune.store.codec import decode_results, encode_results
+from autotune.store.files import (
+    DamagedFile,
+    StoreError,
+    locked,
+    read_limited,
+    set_aside,
+    warn_unreadable,
+    write_file,
+)
+from autotune.store.results import Results
 
 
 @dataclass(frozen=True)
 class Store:
     folder: Path
+    _decoded: dict[Path, tuple[bytes, Results]] = field(
+        default_factory=dict, compare=False, repr=False
+    )
+    """Each file as this object last saw it, so that only another writer costs a new decoding."""
 
     def path(self, device: Device) -> Path:
         name = f"{device.name}-{device.architecture}-{device.multiprocessors}"
@@ -32,42 +41,51 @@ class Store:
         return self.folder / "studies" / self.path(device).stem / (op or "")
 
     def read(self, device: Device, *, strict: bool = False) -> Results:
-        """The device's results. Unless `strict`, they are skimmed, and damage is only a warning."""
+        """The device's results. Unless `strict`, a damaged file costs only a warning."""
         try:
-            return self._read(device, skim=not strict)
+            return self._read(device)
         except DamagedFile as damage:
             if strict:
                 raise
-            warnings.warn(f"{damage}; carrying on without it", stacklevel=1)
+            warn_unreadable(damage)
             return Results(device=device)
+
+    def read_all(self) -> Iterator[Results]:
+        """The results of every device. A file that cannot be read costs only a warning."""
+        for path in self.files():
+            try:
+                yield self._load(path)
+            except StoreError as error:
+                warn_unreadable(error)
 
     @contextmanager
     def update(self, device: Device) -> Iterator[Results]:
         """Lock the device's file, yield what it holds now, and write that back as changed."""
-        import filelock  # slow to import, and dispatch only reads
-
         path = self.path(device)
-        with ExitStack() as held:
-            with writing(path):
-                lock = filelock.FileLock(self.folder / "locks" / path.stem)
-                held.enter_context(lock.acquire(poll_interval=_POLL_SECONDS))
-                remove_drafts(path)
-                try:
-                    results = self._read(device)
-                except DamagedFile as damage:
-                    warnings.warn(f"{damage}; it is kept as {set_aside(path).name}", stacklevel=1)
-                    results = Results(device=device)
+        with locked(path, self.folder / "locks" / path.stem):
+            try:
+                results = self._read(device)
+            except DamagedFile as damage:
+                set_aside(path, damage)
+                results = Results(device=device)
+            self._decoded.pop(path, None)  # The caller may change the results, and then fail.
             yield results
-            write_results(path, results)
+            write_file(path, content := encode_results(results, path))
+            self._decoded[path] = content, results
 
-    def _read(self, device: Device, skim: bool = False) -> Results:
-        path = self.path(device)
+    def _read(self, device: Device) -> Results:
         try:
-            return read_results(path, skim=skim)
+            return self._load(self.path(device))
         except StoreError as error:
             if isinstance(error.__cause__, FileNotFoundError | NotADirectoryError):
                 return Results(device=device)
             raise
+
+    def _load(self, path: Path) -> Results:
+        content = read_limited(path)
+        if path not in self._decoded or self._decoded[path][0] != content:
+            self._decoded[path] = content, decode_results(content, path)
+        return self._decoded[path][1]
 
 
 def user_store() -> Store:
@@ -76,17 +94,3 @@ def user_store() -> Store:
 
 def shipped_store() -> Store:
     return Store(paths.SHIPPED_RESULTS)
-
-
-def write_results(path: Path, results: Results) -> None:
-    with writing(path):
-        write_atomically(path, encode_results(results, path))
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Report a read-only or full disk as a `StoreError`."""
-    try:
-        yield
-    except OSError as error:
-        raise StoreError(f"cannot write {path}: {error.strerror or error}") from error

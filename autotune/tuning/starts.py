@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from autotune.catalogue import Case
 from autotune.contract import Config, Device
-from autotune.dispatch.nearest import nearest
 from autotune.store import (
     Entry,
     Results,
@@ -16,6 +15,7 @@ from autotune.store import (
     shipped_store,
     user_store,
 )
+from autotune.store.nearest import NearestIndex
 from autotune.tuning.candidates import Candidates
 
 _FROM_DEFAULTS = 8
@@ -52,7 +52,7 @@ def find_starts(case: Case, device: Device, candidates: Candidates) -> Starts:
     stored = winners(entry for entry in here if entry.problem == fields)[:1]
     default = candidates.defaults[:1]
     musts = _distinct(default, stored, winners(e for e in known if e.problem == fields))
-    near = winners(nearest(fields, others, _CONSIDERED))
+    near = winners(NearestIndex(others).nearest(fields, _CONSIDERED))
     first = _distinct(musts, winners(other_dtypes), _leading_defaults(candidates), near)
     return Starts(stored + default, musts, first)
 
@@ -71,7 +71,7 @@ def _distinct(*lists: list[Config]) -> list[Config]:
 def _all_results() -> Iterator[Results]:
     for path in (*user_store().files(), *shipped_store().files()):
         with contextlib.suppress(StoreError):  # a hint is not worth failing for
-            yield read_results(path, skim=True)
+            yield read_results(path)
 
 
 def _distance(ours: Device, theirs: Device) -> tuple[bool, bool, int]:

@@ -8,7 +8,7 @@ from typing import Any
 from autotune.backends.protocol import Backend
 from autotune.catalogue import decode_problem
 from autotune.contract import AutotuneError, Config, Device, Op, Plan
-from autotune.store import Entry, problem_fields
+from autotune.store import Entry, describes
 from autotune.tuning.fixture import make_fixture
 from autotune.tuning.guard import plugin_code, reference_code
 from autotune.tuning.lab import Lab
@@ -91,6 +91,6 @@ def _problem(entry: Entry, op: Op[Any]) -> Any:
         problem = decode_problem(op, entry.problem)
     except AutotuneError as error:
         raise AutotuneError(f"its problem is no longer valid: {error}") from None
-    if problem_fields(problem) != entry.problem:
+    if not describes(entry.problem, problem):
         raise AutotuneError("the op's problems have other fields now")
     return problem

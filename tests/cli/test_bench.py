@@ -11,7 +11,7 @@ from autotune.cli import app, bench
 from autotune.contract import DeviceError, UsageError
 from autotune.dispatch import choose
 from autotune.store import Peaks, user_store
-from autotune.store.peers import drop_races, load_races
+from autotune.store.peers import drop_comparisons, load_comparisons
 from autotune.tuning.bench import Benched
 from autotune.tuning.timing import Timing
 
@@ -99,15 +99,15 @@ def test_compare_refuses_what_is_not_comparable_before_it_times(run, old, new, w
 
 def test_the_peers_latest_device_times_are_kept(run):
     def kept():
-        (held,) = load_races(user_store())
-        return [(race.id, race.time_us, race.peers_us) for race in held.races]
+        (held,) = load_comparisons(user_store())
+        return [(race.id, race.time_us, race.peers_us) for race in held.comparisons]
 
     run("--peers", a=[1.0], b=[2.0])
     run("--peers", a=[3.0])
     run("--peers", "--timing", "system", a=[4.0])
     run(b=[5.0])
     assert kept() == [("a", 3.0, {"rival": 6.0}), ("b", 2.0, {"rival": 4.0})]
-    drop_races(user_store(), open_backend("cpu").device, {"max_pool"})
+    drop_comparisons(user_store(), open_backend("cpu").device, {"max_pool"})
     assert len(kept()) == 2
-    drop_races(user_store(), open_backend("cpu").device, None)
+    drop_comparisons(user_store(), open_backend("cpu").device, None)
     assert kept() == []

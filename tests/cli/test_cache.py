@@ -12,7 +12,7 @@ from autotune.cli import app
 from autotune.contract import Config, UsageError
 from autotune.reports.figures import tuned_figures
 from autotune.store import Peaks, StoreError, fingerprint, problem_fields, read_results, user_store
-from autotune.store.peers import Race, keep_race, load_races
+from autotune.store.peers import PeerComparison, load_comparisons, save_comparison
 from autotune.tuning.job import Tuned
 from tests.faulty import plugin
 from tests.faulty.harness import case, tune
@@ -86,7 +86,7 @@ def test_verify_says_what_is_stale_and_why(backend):
         "edited": ("stale", "code or their launches have changed", True),
         "narrowed": ("stale", "fault='gone' is not in the space", False),
         "renamed": ("stale", "there is no field 'width'", False),
-        "widened": ("stale", "other fields now", False),
+        "widened": ("current", "", True),
         "foreign": ("no plugin", "no installed plugin has the op 'scale'", False),
     }
     for id, (status, reason, timed) in expected.items():
@@ -205,13 +205,13 @@ def test_clear_forgets_entries_and_studies_of_just_what_it_is_given(cpu):
         folder.mkdir(parents=True)
     for op in ("twice", "max_pool"):
         times = {"time_us": 1.0, "spread_us": 0.0, "peers_us": {}}
-        race = Race(id=op, op=op, problem={}, config={}, source="", versions={}, **times)
-        keep_race(store, cpu, Peaks(1.0, 1.0), race)
+        race = PeerComparison(id=op, op=op, problem={}, config={}, source="", versions={}, **times)
+        save_comparison(store, cpu, Peaks(1.0, 1.0), Twice(), race)
 
     assert "Removed 1 entry" in cache("clear", "faulty").stdout
     assert held(cpu).keys() == {"b", "foreign"}
     assert [folder.exists() for folder in studies] == [False, True, True]
-    assert [race.op for race in load_races(store)[0].races] == ["max_pool"]
+    assert [race.op for race in load_comparisons(store)[0].comparisons] == ["max_pool"]
 
     assert "Removed 2 entries" in cache("clear").stdout
     assert (held(cpu), list(held(other))) == ({}, ["elsewhere"])

@@ -17,7 +17,7 @@ from autotune.plugins.random import Generator
 from autotune.registry import load_registry
 from autotune.reports.baseline import read_baseline
 from autotune.store import problem_fields, user_store
-from autotune.store.peers import load_races
+from autotune.store.peers import load_comparisons
 from autotune.tuning.search.recorded import read_recording
 from autotune.tuning.search.studies import Journal
 from autotune.tuning.timing import Timing
@@ -50,8 +50,8 @@ def test_a_catalogue_gives_the_same_cache_keys():
 
 def test_the_peers_times(cache_dir):
     place("peers-1.json", cache_dir / "peers" / "example-gpu-sm_90-132.json")
-    (held,) = load_races(user_store())
-    (race,) = held.races
+    (held,) = load_comparisons(user_store())
+    (race,) = held.comparisons
     assert (held.device, race.time_us, race.peers_us) == (GPU, 20.0, {"PyTorch": 25.0})
 
 

@@ -18,7 +18,7 @@ from autotune.contract import Config, Device
 from autotune.registry import load_registry
 from autotune.reports.page.analysis import effects
 from autotune.store import Entry, Peaks, fingerprint, shipped_store, user_store
-from autotune.store.peers import Race, keep_race, races_path
+from autotune.store.peers import PeerComparison, peers_path, save_comparison
 from autotune.tuning.search.space import Space
 from autotune.tuning.search.studies import Journal
 from autotune.tuning.timing import Timing
@@ -80,7 +80,9 @@ def store(op, name, n=10**6, *, entry="current", race="current", trials=TRIALS, 
             results.put(Entry(**record(WINNER, entry), **times))
     if race:
         times = {"time_us": 16.0, "spread_us": 0.1, "peers_us": {NASTY: 48.0, "slow": 99.0}}
-        keep_race(user_store(), GPU, PEAKS, Race(**record(raced, race), **times))
+        save_comparison(
+            user_store(), GPU, PEAKS, case.problem, PeerComparison(**record(raced, race), **times)
+        )
     if trials:
         journal = Journal(user_store(), GPU, case)
         journal.open("digest", 9, {"strided: n < 4 & odd": 3}, resume=False)
@@ -159,7 +161,7 @@ def test_shipped_results_fill_an_empty_page_and_stand_behind_a_bench(ops, report
     shipped_store().folder.mkdir()
     user_store().path(GPU).rename(shipped_store().path(GPU))
     assert list(map(words, report().iter("summary"))) == ["benched shipped 15.00 80% 2.00× 3.00×"]
-    races_path(user_store(), GPU).unlink()
+    peers_path(user_store(), GPU).unlink()
     rows = [words(row).split()[:2] for row in report().iter("summary")]
     assert rows == [["benched", "shipped"], ["other", "shipped"]]
 
@@ -196,13 +198,13 @@ def test_unreadable_files_are_named_and_left_as_they_are(ops, report, cache_dir)
     store(ops["saxpy"], "p", trials=None)
     (cache_dir / "torn.json").write_text('{"format": 1, "dev')
     newer = msgspec.json.encode({"format": 2})
-    races_path(user_store(), GPU).write_bytes(newer)
+    peers_path(user_store(), GPU).write_bytes(newer)
     with pytest.warns(UserWarning) as said:
         assert words(report().find(".//summary")) == "p 15.00 80% 2.00×"
     assert any("torn.json is damaged" in str(warning.message) for warning in said)
     with pytest.raises(Exception, match="needs a newer autotune"):
         store(ops["saxpy"], "q", trials=None)
-    assert races_path(user_store(), GPU).read_bytes() == newer
+    assert peers_path(user_store(), GPU).read_bytes() == newer
 
 
 def test_a_missing_extra_and_a_bad_path_are_named(tmp_path, monkeypatch):

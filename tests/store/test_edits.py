@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from autotune import Algorithm, Config, Launch, Op, Plan, Signature, Source, Tensor
-from autotune.store import fingerprint
-from tests.store.writers import DEVICE
+from autotune import Algorithm, Config, Launch, Op, Plan, Signature, Source, Tensor, per_axis
+from autotune.dispatch import choose
+from autotune.store import Results, fingerprint, user_store
+from tests.store.writers import DEVICE, entry
 
 KERNELS = """
 #include "maths.cuh"
@@ -120,3 +121,28 @@ def test_a_wider_space_and_another_algorithm_change_nothing():
     stamp = fingerprint(op.plan(Row(), DEVICE, config))
     assert fingerprint(later.plan(Row(), DEVICE, config)) == stamp
     assert fingerprint(later.plan(Row(), DEVICE, Config("used", size=4))) != stamp
+
+
+@dataclass(frozen=True)
+class LaterRow(Row):
+    step: int | tuple[int, ...] = 1
+
+    def __post_init__(self):
+        object.__setattr__(self, "step", per_axis("step", self.step, 2))
+
+
+def test_a_new_field_of_a_problem_counts_only_away_from_its_default():
+    op, config = dataclasses.replace(row_op(), problem=LaterRow), Config("used", size=2)
+    stamp = fingerprint(op.plan(Row(), DEVICE, config))
+    with user_store().update(DEVICE) as results:
+        results.put(entry("a", "row", problem={"n": 8}, config=config.as_dict(), source=stamp))
+    kept, other = (choose(op, LaterRow(step=step), DEVICE) for step in (1, 2))
+    assert (kept.origin, kept.config, kept.time_us) == ("user", config, 2.5)
+    assert (other.origin, other.time_us) == ("nearest", None)
+
+
+@pytest.mark.parametrize(("stored", "asked"), [(8, 8.0), (8.0, 8), (True, 1), (0, False)])
+def test_values_that_python_calls_equal_find_one_entry(stored, asked):
+    results = Results(device=DEVICE, entries=[entry("a", "row", problem={"n": stored})])
+    assert results.find(row_op(), Row(asked)).id == "a"
+    assert not results.find(row_op(), Row(80))

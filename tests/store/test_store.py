@@ -3,8 +3,10 @@ import errno
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -14,7 +16,8 @@ from autotune.contract import Config, Device
 from autotune.dispatch import choose
 from autotune.plugins import pool
 from autotune.registry import load_registry
-from autotune.store import Peaks, StoreError, codec, problem_fields, user_store
+from autotune.store import Peaks, Results, StoreError, codec, files, problem_fields, user_store
+from autotune.store.peers import load_comparisons, save_comparison
 from tests.faulty.harness import python
 from tests.faulty.plugin import TWICE, Twice
 from tests.store.writers import DEVICE, entry
@@ -30,6 +33,8 @@ DAMAGED = {
     "not UTF-8": b'{"format": 1, "note": "\xff"}',
     "a list": b"[1, 2]",
     "someone else's": b'{"name": "package"}',
+    "no format": FORMAT_1.read_bytes().replace(b'"format": 1,', b""),
+    "no entries": FORMAT_1.read_bytes().replace(b'"entries"', b'"entry"'),
     "a wrong type": FORMAT_1.read_bytes().replace(b"50.0", b'"fast"'),
     "a negative time": FORMAT_1.read_bytes().replace(b"50.0", b"-50.0"),
     "too deep": b'{"format": 1, "a": ' + b"[" * 100_000,
@@ -158,7 +163,7 @@ def test_the_size_limit_holds_both_ways_and_is_not_damage(store, monkeypatch):
     put(store, entry("a"))
     content = store.path(DEVICE).read_bytes()
     for limit, refusal in ((len(content), "cannot write"), (len(content) - 1, "cannot read")):
-        monkeypatch.setattr(codec, "MOST_BYTES", limit)
+        monkeypatch.setattr(files, "MOST_BYTES", limit)
         with pytest.raises(StoreError, match=f"{refusal} .*at most"):
             put(store, entry("b"))
         assert store.path(DEVICE).read_bytes() == content
@@ -242,3 +247,47 @@ def test_a_linked_file_stays_linked(store, tmp_path):
 def test_a_device_s_name_is_never_a_path(store):
     device = dataclasses.replace(DEVICE, name="../A/B", architecture="/../sm_90")
     assert store.path(device) == store.folder / "a-b-sm_90-132.json"
+
+
+def test_the_peers_file_keeps_unknown_keys(store):
+    path = store.folder / "peers" / store.path(EXAMPLE_GPU).name
+    document = json.loads((FORMAT_1.parents[1] / "formats" / "peers-1.json").read_text())
+    for part in (document, document["device"], document["peaks"], *document["races"]):
+        part["added later"] = 7
+    path.parent.mkdir()
+    path.write_text(json.dumps(document))
+    [file] = load_comparisons(store)
+    other = msgspec.structs.replace(file.comparisons[0], id="zzz", op="other")
+    save_comparison(store, EXAMPLE_GPU, file.peaks, Twice(), other)
+    after = json.loads(path.read_text())
+    assert after["races"].pop()["id"] == "zzz"
+    assert after == document
+
+
+def test_a_long_run_encodes_and_decodes_each_entry_once(store, monkeypatch):
+    calls = []
+    for name in ("_text", "decode_results"):
+        module = codec if name == "_text" else sys.modules["autotune.store.store"]
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, real=real: calls.append(real) or real(*a))
+    for number in range(20):
+        put(store, entry(str(number)))
+    assert len(calls) == 20
+    put(user_store(), entry("another writer's"))
+    put(store, entry("last"))
+    assert len(ids(store)) == 22
+
+
+def test_nearest_sees_entries_added_replaced_and_removed_since_it_was_indexed():
+    def sized(size, id=None):
+        return entry(id or str(size), problem={"size": size})
+
+    def nearest():
+        return [found.id for found in results.nearest("scale", {"size": 1000}, 2)]
+
+    results = Results(device=DEVICE, entries=map(sized, range(100)))
+    assert nearest() == ["99", "98"]
+    results.put(sized(900), sized(99, "again"))
+    assert nearest() == ["900", "again"]
+    results.remove(sized(900))
+    assert nearest()[0] == "again"

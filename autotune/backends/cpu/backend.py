@@ -50,8 +50,10 @@ class CpuBackend:
     def other_processes(self) -> int:
         return 0
 
-    def free_bytes(self) -> int:
+    def total_bytes(self) -> int:
         return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+
+    free_bytes = total_bytes
 
     def allocate(self, nbytes: int) -> Memory:
         """Memory between two unreadable fences, ending as close to the second as it can."""

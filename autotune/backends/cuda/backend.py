@@ -49,6 +49,9 @@ class CudaBackend:
             return other_processes(self._ordinal, self.serial)
         return 0
 
+    def total_bytes(self) -> int:
+        return int(call(driver.cuDeviceTotalMem, call(driver.cuDeviceGet, self._ordinal)))
+
     def free_bytes(self) -> int:
         with self._stream:
             cupy.get_default_memory_pool().free_all_blocks()

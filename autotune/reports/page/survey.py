@@ -23,7 +23,7 @@ from autotune.store import (
     read_results,
     shipped_store,
 )
-from autotune.store.peers import Race, load_races
+from autotune.store.peers import PeerComparison, load_comparisons
 from autotune.tuning.guard import plugin_code
 from autotune.tuning.peaks import work_of
 from autotune.tuning.search.studies import StoredStudy, load_studies
@@ -65,7 +65,7 @@ class Survey:
 @dataclass
 class _Records:
     entry: Entry | None = None
-    race: Race | None = None
+    race: PeerComparison | None = None
     study: StoredStudy | None = None
     shipped: bool = False
     """Whether the entry came with autotune."""
@@ -122,16 +122,16 @@ def _load(store: Store) -> tuple[dict[str, Survey], dict[tuple[str, str, bytes],
         known.peaks = known.peaks or peaks
         return name
 
-    def held(model: str, record: Entry | Race | StoredStudy) -> _Records:
+    def held(model: str, record: Entry | PeerComparison | StoredStudy) -> _Records:
         return records[model, record.op, msgspec.json.encode(record.problem, order="sorted")]
 
     for results in _readable(store):
         name = model(results.device, results.peaks)
         for entry in results.entries:
             held(name, entry).entry = entry
-    for races in load_races(store):
+    for races in load_comparisons(store):
         name = model(races.device, races.peaks)
-        for race in races.races:
+        for race in races.comparisons:
             held(name, race).race = race
     for study in load_studies(store):
         held(model(study.device), study).study = study
@@ -191,7 +191,7 @@ def _finding(survey: Survey, family: str, op: Op[Any] | None, held: _Records) ->
     return finding
 
 
-def _is_current(race: Race, op: Op[Any], device: Device) -> bool:
+def _is_current(race: PeerComparison, op: Op[Any], device: Device) -> bool:
     try:
         with plugin_code("planning"):
             plan = op.plan(decode_problem(op, race.problem), device, Config.from_dict(race.config))
@@ -200,7 +200,7 @@ def _is_current(race: Race, op: Op[Any], device: Device) -> bool:
         return False
 
 
-def _figures(op: Op[Any], timed: Entry | Race, peaks: Peaks | None) -> Figures:
+def _figures(op: Op[Any], timed: Entry | PeerComparison, peaks: Peaks | None) -> Figures:
     if not 0 < timed.time_us < math.inf:
         raise AutotuneError(f"Its stored time, {timed.time_us} µs, cannot be right.")
     problem = decode_problem(op, timed.problem)
@@ -211,14 +211,14 @@ def _figures(op: Op[Any], timed: Entry | Race, peaks: Peaks | None) -> Figures:
     }
 
 
-def _comparisons(entry: Entry | None, race: Race | None, notes: list[str]) -> Figures:
+def _comparisons(entry: Entry | None, race: PeerComparison | None, notes: list[str]) -> Figures:
     figures: Figures = {}
     if entry:
         default_us = entry.default_time_us
         figures |= {"default_time_us": default_us, "error": entry.error}
         figures["gain"] = default_us and default_us / entry.time_us
     if race and race.peers_us:
-        ours: Entry | Race = race
+        ours: Entry | PeerComparison = race
         if entry and entry.source != race.source:
             ours = entry
             notes.append("The peers were timed beside another config, and not beside this one.")

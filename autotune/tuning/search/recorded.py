@@ -11,8 +11,8 @@ from functools import cache
 from pathlib import Path
 
 from autotune.contract import Config, UsageError, Value
+from autotune.store import writing
 from autotune.store.files import write_atomically
-from autotune.store.store import writing
 from autotune.tuning.search.loop import SAMPLERS, search
 from autotune.tuning.search.space import Space
 from autotune.tuning.settings import Sampler

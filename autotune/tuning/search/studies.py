@@ -17,9 +17,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from autotune.catalogue import Case
 from autotune.contract import Config, Device
-from autotune.store import Store, problem_fields
-from autotune.store.files import set_aside
-from autotune.store.store import writing
+from autotune.store import Store, problem_fields, writing
+from autotune.store.files import DamagedFile, set_aside
 from autotune.tuning.search.space import Space, from_params, to_params
 from autotune.tuning.timing import Timing
 from autotune.tuning.trial import Outcome, Trial
@@ -86,7 +85,7 @@ class Journal:
             if latest := self.latest():
                 _drop_torn_line(self.path)
             elif self.path.exists():
-                set_aside(self.path)
+                set_aside(self.path, DamagedFile(f"{self.path} is damaged"))
             storage = JournalStorage(JournalFileBackend(str(self.path), lock))  # type: ignore[arg-type]
             same = latest and (latest.source, latest.versions) == (source, versions)
             # Where nothing passed, the fault may have lain in the reference, or in the machine.
