@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from autotune.backends import choose_backend
-from autotune.conformance import Exam, Focus
+from autotune.conformance import ConformanceRunner, Filter
 from autotune.registry import load_registry
 
 __all__ = ["check"]
@@ -25,7 +25,7 @@ def check(
     __tracebackhide__ = True  # pytest then shows the caller's line
     registry = load_registry([plugins] if isinstance(plugins, str | Path) else plugins)
     families = registry.select([family])
-    with Exam(choose_backend(device)[0], seed, registry.files) as exam:
-        failed = [report for report in exam.reports(families, Focus(op)) if report.failures]
+    with ConformanceRunner(choose_backend(device)[0], seed, registry.files) as exam:
+        failed = [report for report in exam.reports(families, Filter(op)) if report.failures]
     if failed:
         raise AssertionError("\n\n".join(map(str, failed)))

@@ -26,8 +26,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import autotune
 from autotune.backends import open_backend
 from autotune.dispatch import forget_choices
+from autotune.runtime.gpu_lock import gpu_lock
 from autotune.torch import accelerate
-from autotune.tuning.turns import turn_on
 
 MODELS = Path(__file__).parents[1] / "examples/pytorch/models.py"
 resnet50 = runpy.run_path(str(MODELS))["resnet50"]
@@ -39,7 +39,7 @@ LAYER_REPEATS = 10
 
 
 def turn():
-    return turn_on(open_backend(DEVICE))
+    return gpu_lock(open_backend(DEVICE))
 
 
 def captured(call):

@@ -22,43 +22,52 @@ from autotune import paths
 from autotune.backends import choose_backend
 from autotune.catalogue import Case
 from autotune.contract import AutotuneError, Config, UsageError
+from autotune.measure.evaluator import Evaluator
+from autotune.measure.fixture import make_fixture
+from autotune.search import Sampler
 from autotune.store import Store
-from autotune.tuning.fixture import make_fixture
-from autotune.tuning.lab import Lab
+from autotune.studies.recorded import write_recording
 from autotune.tuning.problem import ProblemTuner
-from autotune.tuning.search.recorded import write_recording
 from autotune.tuning.selection import select_cases
-from autotune.tuning.settings import Sampler, Settings
+from autotune.tuning.settings import Settings
 
 ALLOWED = 1.02
 RACES = 3
 
 
-def optimum(lab: Lab, cases: Sequence[Case], options: argparse.Namespace) -> Iterator[float]:
+def optimum(
+    evaluator: Evaluator, cases: Sequence[Case], options: argparse.Namespace
+) -> Iterator[float]:
     """Sweep each problem in full, and search it cold at the default budget."""
     for case in cases:
-        lab.begin(make_fixture(case.op, case.problem, 0), same_bits=False)
+        evaluator.begin(make_fixture(case.op, case.problem, 0), same_bits=False)
         winners = {}
         for seed in range(options.seeds):
-            winners[f"seed {seed}"] = tune(lab, case, Settings(seed=seed, force=True))
+            winners[f"seed {seed}"] = tune(evaluator, case, Settings(seed=seed, force=True))
         sweep = Settings(sampler=Sampler.GRID, force=True)
-        yield side_by_side(lab, case, winners | {"sweep": tune(lab, case, sweep, options.spaces)})
+        yield side_by_side(
+            evaluator, case, winners | {"sweep": tune(evaluator, case, sweep, options.spaces)}
+        )
 
 
-def agreement(lab: Lab, cases: Sequence[Case], options: argparse.Namespace) -> Iterator[float]:
+def agreement(
+    evaluator: Evaluator, cases: Sequence[Case], options: argparse.Namespace
+) -> Iterator[float]:
     """Compare the winners that several runs stored, on the problems that all of them tuned."""
-    runs = {str(folder): Store(folder).read(lab.backend.device) for folder in options.folders}
+    runs = {str(folder): Store(folder).read(evaluator.backend.device) for folder in options.folders}
     for case in cases:
         entries = {name: results.find(case.op, case.problem) for name, results in runs.items()}
         winners = {name: Config.from_dict(e.config) for name, e in entries.items() if e}
         if len(winners) == len(runs):
-            lab.begin(make_fixture(case.op, case.problem, 0), same_bits=False)
-            yield side_by_side(lab, case, winners)
+            evaluator.begin(make_fixture(case.op, case.problem, 0), same_bits=False)
+            yield side_by_side(evaluator, case, winners)
 
 
-def tune(lab: Lab, case: Case, settings: Settings, spaces: Path | None = None) -> Config:
+def tune(
+    evaluator: Evaluator, case: Case, settings: Settings, spaces: Path | None = None
+) -> Config:
     start = time.monotonic()
-    tuner = ProblemTuner(lab, case, settings, lambda trial: None)
+    tuner = ProblemTuner(evaluator, case, settings, lambda trial: None)
     if not (entry := tuner.tune(math.inf)):
         raise AutotuneError(f"no candidate of {case.id} passed")
     tried = f"{len(tuner.trials)} of {len(tuner.candidates)} candidates"
@@ -68,15 +77,15 @@ def tune(lab: Lab, case: Case, settings: Settings, spaces: Path | None = None) -
     return Config.from_dict(entry.config)
 
 
-def side_by_side(lab: Lab, case: Case, winners: dict[str, Config]) -> float:
+def side_by_side(evaluator: Evaluator, case: Case, winners: dict[str, Config]) -> float:
     """Print fresh times of the winners, and return the slowest over the fastest."""
-    plans = {c: case.op.plan(case.problem, lab.backend.device, c) for c in winners.values()}
+    plans = {c: case.op.plan(case.problem, evaluator.backend.device, c) for c in winners.values()}
     entrants = []
-    for trial in lab.try_all(plans):
+    for trial in evaluator.try_all(plans):
         if not trial.timing:
             raise AutotuneError(f"{case.id}: {trial.config} {trial.outcome}: {trial.reason}")
         entrants.append((plans[trial.config], trial.timing.time_us))
-    races = [[timing.time_us for timing in lab.race(entrants)] for _ in range(RACES)]
+    races = [[timing.time_us for timing in evaluator.race(entrants)] for _ in range(RACES)]
     times = dict(zip(plans, map(statistics.median, zip(*races, strict=True)), strict=True))
     fastest = min(times.values())
     for name, config in winners.items():
@@ -121,8 +130,8 @@ def main() -> int:
     cases = select_cases([], options.catalog, options.problems, options.dtype, options.batch)
     backend, _ = choose_backend(options.device)
     print(backend.device.name, flush=True)
-    with cold_cache(), Lab(backend, Settings.timeout) as lab:
-        ratios = list(options.command(lab, cases, options))
+    with cold_cache(), Evaluator(backend, Settings.timeout) as evaluator:
+        ratios = list(options.command(evaluator, cases, options))
     if not ratios:
         raise UsageError("the folders have no tuned problem in common")
     print(f"At worst {max(ratios) - 1:.1%} behind the fastest, over {len(ratios)} problems.")

@@ -20,13 +20,13 @@ from autotune.backends.program import Program
 from autotune.catalogue import Case
 from autotune.contract import Config
 from autotune.dispatch import choose, dispatched_ops
+from autotune.measure.buffers import RotatingBuffers, uploaded
+from autotune.measure.fixture import make_inputs
 from autotune.plugins import conv, pool
+from autotune.runtime.gpu_lock import gpu_lock
 from autotune.tuning.bench import side_by_side
-from autotune.tuning.fixture import make_inputs
-from autotune.tuning.operands import Rotation, uploaded
 from autotune.tuning.run import tune_cases
 from autotune.tuning.settings import Settings, busy_jobs
-from autotune.tuning.turns import turn_on
 
 MOST_ELEMENTS = 2**24
 
@@ -77,8 +77,8 @@ def race(backend, case, configs):
     signature, inputs = op.tensors(problem), make_inputs(op, problem, 0)
     plans = [op.plan(problem, backend.device, config) for config in configs]
     binaries = [[build(backend.compiler, kernel) for kernel in plan.kernels] for plan in plans]
-    with turn_on(backend):
-        rotation = Rotation(
+    with gpu_lock(backend):
+        rotation = RotatingBuffers(
             backend, signature, {n: uploaded(backend, x) for n, x in inputs.items()}
         )
         timers = [

@@ -28,7 +28,7 @@ from autotune.store import (
     write_results,
 )
 from autotune.tuning.settings import Settings
-from autotune.tuning.verify import standing
+from autotune.tuning.status import standing
 from tests.faulty.harness import case, skip_peaks
 
 ROOT = Path(__file__).parent.parent

@@ -13,18 +13,18 @@ from autotune.backends.protocol import Backend
 from autotune.cli import options
 from autotune.cli.output import complain, show, show_json, tell
 from autotune.contract import AutotuneError, Device
+from autotune.measure.evaluator import Evaluator
+from autotune.measure.peaks import measure_peaks
 from autotune.reports.baseline import is_slower, looks_slower, read_baseline
 from autotune.reports.figures import Figures, benched_figures, failed_figures
 from autotune.reports.tables import bench_table
+from autotune.runtime.gpu_lock import gpu_lock
+from autotune.runtime.plugin_errors import plugin_code
+from autotune.search.trial import Timing
 from autotune.store import Peaks, StoreError, fingerprint, problem_fields, user_store
 from autotune.store.peers import PeerComparison, save_comparison
-from autotune.tuning.bench import Benched, Clock, bench_case
-from autotune.tuning.guard import plugin_code
-from autotune.tuning.lab import Lab
-from autotune.tuning.peaks import measure_peaks
+from autotune.tuning.bench import BenchResult, Clock, bench_case
 from autotune.tuning.settings import Settings
-from autotune.tuning.timing import Timing
-from autotune.tuning.turns import turn_on
 
 _TIMING_HELP = "device: a replayed graph. system: the wall clock, with a synchronise."
 _COMPARE_HELP = "Exit 1 if a problem is slower than in this output of `bench --json`."
@@ -50,13 +50,13 @@ def bench(
     backend = options.open_device(device)
     baseline = compare and read_baseline(compare, backend.device, timing, cases)
     versions = _peer_versions(backend) if peers else {}
-    with turn_on(backend):
+    with gpu_lock(backend):
         peaks = measure_peaks(backend)  # the stored ones may be of another card of this model
     rows = []
-    with Lab(backend, Settings.timeout) as lab:
+    with Evaluator(backend, Settings.timeout) as evaluator:
         for case in cases:
             before = baseline.timing_of(case) if baseline else None
-            measure = partial(bench_case, lab, case, peers=peers, clock=timing, seed=seed)
+            measure = partial(bench_case, evaluator, case, peers=peers, clock=timing, seed=seed)
             try:
                 with plugin_code("timing"):
                     benched = _confirmed(measure, before)
@@ -83,11 +83,11 @@ def bench(
 
 def _peer_versions(backend: Backend) -> dict[str, str]:
     """A missing PyTorch fails here, once, and not for each problem."""
-    torch = importlib.import_module("autotune.tuning.peers").torch
+    torch = importlib.import_module("autotune.measure.peers").torch
     return backend.versions() | {"torch": str(torch.__version__)}
 
 
-def _confirmed(measure: Callable[[], Benched], before: Timing | None) -> Benched:
+def _confirmed(measure: Callable[[], BenchResult], before: Timing | None) -> BenchResult:
     """A slowdown counts only if it repeats: one disturbed timing must not fail a build."""
     benched = measure()
     for _ in range(_SECOND_CHANCES):
@@ -96,7 +96,7 @@ def _confirmed(measure: Callable[[], Benched], before: Timing | None) -> Benched
     return benched
 
 
-def _announce(benched: Benched, before: Timing | None) -> None:
+def _announce(benched: BenchResult, before: Timing | None) -> None:
     name = benched.case.id
     tell(f"{name}: {benched.timing.time_us:,.2f} µs ({benched.choice.origin} config)")
     if before and looks_slower(benched.timing, before) and not is_slower(benched.timing, before):
@@ -105,7 +105,7 @@ def _announce(benched: Benched, before: Timing | None) -> None:
         tell(f"{name}: {peer} could not be timed: {failure}")
 
 
-def _keep(benched: Benched, device: Device, peaks: Peaks, versions: dict[str, str]) -> None:
+def _keep(benched: BenchResult, device: Device, peaks: Peaks, versions: dict[str, str]) -> None:
     case, config = benched.case, benched.choice.config
     race = PeerComparison(
         id=case.id,

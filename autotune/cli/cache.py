@@ -28,7 +28,7 @@ from autotune.store import (
 )
 from autotune.store.peers import drop_comparisons
 from autotune.tuning.settings import Settings
-from autotune.tuning.verify import Standing, Status, standing, verify
+from autotune.tuning.status import EntryStatus, Status, standing, verify
 
 app = typer.Typer(help="Look at or change the stored results.", no_args_is_help=True)
 
@@ -216,17 +216,17 @@ def _chosen(results: Results, registry: Registry, families: Sequence[str] | None
     return sorted(chosen, key=lambda entry: entry.id)
 
 
-def _row(one: Standing) -> dict[str, Any]:
+def _row(one: EntryStatus) -> dict[str, Any]:
     return entry_document(one.entry) | {"status": one.status, "reason": one.reason}
 
 
-def _labels(one: Standing) -> tuple[object, ...]:
+def _labels(one: EntryStatus) -> tuple[object, ...]:
     entry = one.entry
     variant = (entry.problem.get(field, "") for field in ("dtype", "batch"))
     return entry.id, *variant, one.status, Config.from_dict(entry.config)
 
 
-def _stored_time(one: Standing) -> str:
+def _stored_time(one: EntryStatus) -> str:
     return f"{one.entry.time_us:,.2f}" if one.status == Status.CURRENT else ""
 
 

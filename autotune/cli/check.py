@@ -6,8 +6,8 @@ import typer
 
 from autotune.cli import options
 from autotune.cli.output import show, show_json, tell
-from autotune.conformance import Exam, Focus
-from autotune.conformance.exam import TIMEOUT
+from autotune.conformance import ConformanceRunner, Filter
+from autotune.conformance.runner import TIMEOUT
 from autotune.contract import WIDEST_ALIGNMENT, UsageError
 from autotune.registry import load_registry
 
@@ -37,8 +37,8 @@ def check(
     chosen = registry.select(families or ())
     backend = options.open_device(device)
     reports = []
-    with Exam(backend, seed, registry.files, timeout) as exam:
-        for report in exam.reports(chosen, Focus(op, sample, config, alignment)):
+    with ConformanceRunner(backend, seed, registry.files, timeout) as exam:
+        for report in exam.reports(chosen, Filter(op, sample, config, alignment)):
             reports.append(report)
             for line in str(report).splitlines():
                 (tell if json else show)(line)

@@ -13,11 +13,11 @@ from autotune.backends import open_backend
 from autotune.cli import options
 from autotune.cli.output import show, show_json
 from autotune.contract import AutotuneError
+from autotune.measure.buffers import uploaded
+from autotune.measure.compare import Comparer
 from autotune.paths import cache_dir
 from autotune.registry import load_registry
 from autotune.reports.tables import table
-from autotune.tuning.compare import Comparer
-from autotune.tuning.operands import uploaded
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from autotune.contract import AutotuneError, Config, Device, Family, Op
 from autotune.dispatch import choose
 from autotune.registry import load_registry
 from autotune.reports.tables import table
+from autotune.runtime.plugin_errors import plugin_code
 from autotune.store import problem_fields
-from autotune.tuning.guard import plugin_code
 
 
 def list_families(

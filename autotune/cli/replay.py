@@ -11,7 +11,8 @@ from autotune.cli import options
 from autotune.cli.output import show, show_json, tell
 from autotune.cli.run import SamplerName
 from autotune.reports.tables import table
-from autotune.tuning.settings import GPU_TRIALS, Sampler
+from autotune.search import Sampler
+from autotune.tuning.settings import GPU_TRIALS
 
 
 def replay(
@@ -28,7 +29,7 @@ def replay(
 
     The score is the optimum time over the best that the search finds.
     """
-    from autotune.tuning.search.recorded import read_recording  # Optuna is slow to import
+    from autotune.studies.recorded import read_recording  # Optuna is slow to import
 
     recordings = [(path, read_recording(path)) for path in files]
     results, scores, spent, made = [], [], 0.0, 0

@@ -15,11 +15,12 @@ from autotune.cluster import DaskFleet, Finished, LocalFleet, Spread, local_back
 from autotune.contract import Device, UsageError
 from autotune.reports.figures import tuned_figures
 from autotune.reports.tables import plain, run_table
+from autotune.search import Sampler
+from autotune.search.trial import Outcome, Trial
 from autotune.store import user_store
-from autotune.tuning.job import Tuned
+from autotune.tuning.job import TuneResult
 from autotune.tuning.run import tune_cases
-from autotune.tuning.settings import CPU_TRIALS, GPU_TRIALS, MOST_GPU_TRIALS, Sampler, Settings
-from autotune.tuning.trial import Outcome, Trial
+from autotune.tuning.settings import CPU_TRIALS, GPU_TRIALS, MOST_GPU_TRIALS, Settings
 
 _INTERRUPTED = 130
 _MOST_JOBS = 64
@@ -83,7 +84,7 @@ def run(
     settings = Settings(trials, seed, force, timeout, sampler, time, jobs)
     progress = _Progress(len(cases))
     models, results = _begin(cases, settings, device, scheduler, progress)
-    finished: dict[Device, list[Tuned]] = defaultdict(list)
+    finished: dict[Device, list[TuneResult]] = defaultdict(list)
     interrupted = False
     try:
         with progress, contextlib.closing(results):
@@ -129,7 +130,7 @@ def _begin(
     return spread.models, spread.tune()
 
 
-def _document(model: Device, finished: list[Tuned], cases: list[Case]) -> dict[str, Any]:
+def _document(model: Device, finished: list[TuneResult], cases: list[Case]) -> dict[str, Any]:
     order = {case.id: position for position, case in enumerate(cases)}
     finished = sorted(finished, key=lambda tuned: order[tuned.case.id])
     peaks = user_store().read(model).peaks
@@ -148,8 +149,8 @@ def _show(documents: list[dict[str, Any]], json: bool) -> None:
 
 
 def _write_space(folder: Path, case: Case, device: Device, *, alone: bool) -> None:
-    from autotune.tuning.search.recorded import write_recording  # Optuna is slow to import
-    from autotune.tuning.search.studies import Journal
+    from autotune.studies.journal import Journal
+    from autotune.studies.recorded import write_recording  # Optuna is slow to import
 
     if study := Journal(user_store(), device, case).latest():
         folder = folder if alone else folder / user_store().path(device).stem
@@ -158,7 +159,7 @@ def _write_space(folder: Path, case: Case, device: Device, *, alone: bool) -> No
         tell(f"{case.id}: {len(study.trials)} of {study.candidates} candidates written to {path}")
 
 
-def _tell_outcomes(finished: list[Tuned], verbose: bool) -> None:
+def _tell_outcomes(finished: list[TuneResult], verbose: bool) -> None:
     trials = [(tuned.case, trial) for tuned in finished for trial in tuned.trials]
     failures = [(case, trial) for case, trial in trials if trial.outcome is not Outcome.PASSED]
     if verbose:
@@ -199,7 +200,7 @@ class _Progress(Progress):
         line = plain(f"{case.id}: {len(self._trials)} candidates{best}")
         self.update(self._task, description=line.plain)
 
-    def finish(self, tuned: Tuned, model: Device, models: int) -> None:
+    def finish(self, tuned: TuneResult, model: Device, models: int) -> None:
         if not tuned.entry:
             news = "failed"
         elif tuned.skipped:

@@ -12,9 +12,9 @@ from concurrent.futures import CancelledError, wait
 from functools import partial
 from typing import Any
 
-from autotune.cluster.background import in_background
 from autotune.cluster.fleet import MachineLost, cancel_errands, run_errand
 from autotune.contract import AutotuneError, UsageError
+from autotune.runtime.background import in_background
 
 _CONNECT_SECONDS = 5
 _REPLY_SECONDS = 60

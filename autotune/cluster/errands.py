@@ -42,7 +42,7 @@ class Luggage:
 @dataclass(frozen=True)
 class Receipt:
     tuned: dict[str, Any]
-    """The fields of a `Tuned`, but for its case."""
+    """The fields of a `TuneResult`, but for its case."""
     peaks: Peaks | None
     journal: bytes
     warnings: list[str]
@@ -108,7 +108,7 @@ def source_digests(cases: Sequence[Case], model: Device, timeout: float) -> dict
 
 
 def journal_path(model: Device, case: Case) -> Path:
-    from autotune.tuning.search.studies import Journal  # Optuna is slow to import
+    from autotune.studies.journal import Journal  # Optuna is slow to import
 
     return Journal(user_store(), model, case).path
 

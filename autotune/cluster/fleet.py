@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from autotune.cluster.errands import Errands
 from autotune.contract import AutotuneError
-from autotune.tuning.worker import Worker
+from autotune.runtime.worker import Worker
 
 
 class MachineLost(AutotuneError):

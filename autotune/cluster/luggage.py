@@ -8,7 +8,7 @@ from autotune.contract import Device
 from autotune.dispatch import forget_choices
 from autotune.store import StoreError, read_results, user_store, writing
 from autotune.store.files import write_atomically
-from autotune.tuning.job import Tuned
+from autotune.tuning.job import TuneResult
 
 
 def pack(model: Device, case: Case) -> Luggage:
@@ -21,7 +21,7 @@ def pack(model: Device, case: Case) -> Luggage:
     return Luggage(files, read_journal(model, case))
 
 
-def bring_home(model: Device, tuned: Tuned, sent: Luggage, receipt: Receipt) -> None:
+def bring_home(model: Device, tuned: TuneResult, sent: Luggage, receipt: Receipt) -> None:
     with user_store().update(model) as results:
         results.peaks = results.peaks or receipt.peaks
         results.put(*filter(None, [tuned.entry]))

@@ -11,22 +11,22 @@ from typing import Any
 
 import autotune
 from autotune.catalogue import Case
-from autotune.cluster.background import abandon, in_background
 from autotune.cluster.errands import Introduction, Luggage, Receipt, source_digests
 from autotune.cluster.fleet import Fleet, MachineLost
 from autotune.cluster.luggage import bring_home, pack
 from autotune.contract import AutotuneError, Device, UsageError
+from autotune.runtime.background import abandon, in_background
+from autotune.runtime.worker import WorkerLost
 from autotune.store import Peaks, user_store
-from autotune.tuning.job import Order, Tuned
+from autotune.tuning.job import Order, TuneResult
 from autotune.tuning.run import costliest_first, settled_entry
 from autotune.tuning.settings import Settings
-from autotune.tuning.worker import WorkerLost
 
 _POLL_SECONDS = 0.5
 _MOST_ATTEMPTS = 3
 _ANY_PEAKS = Peaks(read_gbps=1000, write_gbps=1000)  # to order problems by, until measured
 
-Finished = Generator[tuple[Device, Tuned], None, None]
+Finished = Generator[tuple[Device, TuneResult], None, None]
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Spread:
             raise UsageError(f"{self._fleet.name} has no workers; start them with `dask worker`")
         for model, tasks in self._queues.items():
             for task in tasks:
-                yield model, Tuned(task.case, failure=f"no {model.name} is left to tune it on")
+                yield model, TuneResult(task.case, failure=f"no {model.name} is left to tune it on")
 
     def _call_the_roll(self) -> None:
         """Greet the machines that have come, and stop waiting for those that have gone."""
@@ -177,7 +177,7 @@ class Spread:
         for task in [task for task in queue if (task.case.op, task.case.problem) not in taken]:
             queue.remove(task)
             if entry := settled_entry(task.case, stored, model, self._settings):
-                yield model, Tuned(task.case, entry, skipped=True)
+                yield model, TuneResult(task.case, entry, skipped=True)
             elif seconds := self._share_of_time(model):
                 self._begun.add(model)
                 task.attempts += 1
@@ -197,7 +197,7 @@ class Spread:
         case, model = task.case, station.model
         try:
             receipt = future.result()
-            tuned = Tuned(case, **receipt.tuned)
+            tuned = TuneResult(case, **receipt.tuned)
             if tuned.entry and not tuned.entry.is_current(case.op, case.problem, model):
                 raise AutotuneError(f"it has other kernel sources for {case.op.name}")
         except AutotuneError as error:
@@ -224,7 +224,10 @@ class Spread:
             warnings.warn(f"{news}; {task.case.id} goes back in the queue", stacklevel=1)
             self._queues[station.model].insert(0, task)
         else:
-            yield station.model, Tuned(task.case, failure=f"tried {task.attempts} times; {news}")
+            yield (
+                station.model,
+                TuneResult(task.case, failure=f"tried {task.attempts} times; {news}"),
+            )
 
     def _start(self, address: str, errand: str, *args: object) -> Future[Any]:
         return in_background(lambda: self._fleet.call(address, errand, *args))

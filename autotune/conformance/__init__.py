@@ -1,6 +1,6 @@
 """A plugin's conformance test, which `autotune check` and `autotune.testing` both run."""
 
-from autotune.conformance.exam import Exam, Focus
 from autotune.conformance.report import Report
+from autotune.conformance.runner import ConformanceRunner, Filter
 
-__all__ = ["Exam", "Focus", "Report"]
+__all__ = ["ConformanceRunner", "Filter", "Report"]

@@ -9,10 +9,10 @@ from autotune.backends.cpu import CpuBackend
 from autotune.backends.program import Program
 from autotune.backends.protocol import Backend
 from autotune.contract import WIDEST_ALIGNMENT, Plan
-from autotune.tuning.checker import Checker, WrongResult
-from autotune.tuning.compare import Comparer
-from autotune.tuning.fixture import Fixture
-from autotune.tuning.operands import uploaded
+from autotune.measure.buffers import uploaded
+from autotune.measure.checker import Checker, WrongResult
+from autotune.measure.compare import Comparer
+from autotune.measure.fixture import Fixture
 
 
 def strictest(backend: Backend) -> Backend:

@@ -9,9 +9,9 @@ import msgspec
 from autotune.catalogue import Case
 from autotune.contract import Device, UsageError
 from autotune.reports.figures import FORMAT
+from autotune.search.trial import Timing
 from autotune.store import StoreError, problem_fields
 from autotune.store.codec import require_format
-from autotune.tuning.timing import Timing
 
 _SPREADS = 2
 _LEAST_NOISE = 0.05  # two runs differ by more than the samples within either do

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from autotune.catalogue import Case
+from autotune.measure.peaks import limit_us, work_of
+from autotune.search.trial import Outcome
 from autotune.store import Peaks, problem_fields
-from autotune.tuning.bench import Benched
-from autotune.tuning.job import Tuned
-from autotune.tuning.peaks import limit_us, work_of
-from autotune.tuning.trial import Outcome
+from autotune.tuning.bench import BenchResult
+from autotune.tuning.job import TuneResult
 
 FORMAT = 1
 """Of every `--json` document. It goes up if a key changes its meaning."""
@@ -17,7 +17,7 @@ FORMAT = 1
 Figures = dict[str, Any]
 
 
-def tuned_figures(tuned: Tuned, peaks: Peaks | None) -> Figures:
+def tuned_figures(tuned: TuneResult, peaks: Peaks | None) -> Figures:
     outcomes = [trial.outcome for trial in tuned.trials]
     figures = _named(tuned.case) | {
         "status": "failed" if not tuned.entry else "current" if tuned.skipped else "tuned",
@@ -34,7 +34,7 @@ def tuned_figures(tuned: Tuned, peaks: Peaks | None) -> Figures:
     }
 
 
-def benched_figures(benched: Benched, peaks: Peaks | None) -> Figures:
+def benched_figures(benched: BenchResult, peaks: Peaks | None) -> Figures:
     timing = benched.timing
     peers_us = {name: peer.time_us for name, peer in benched.peers.items()}
     return {

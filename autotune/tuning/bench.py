@@ -10,12 +10,13 @@ from autotune.backends.program import Program
 from autotune.backends.protocol import Backend, Timer
 from autotune.catalogue import Case
 from autotune.dispatch import Choice, choose
-from autotune.tuning.fixture import make_inputs
-from autotune.tuning.lab import Lab
-from autotune.tuning.operands import Rotation, require_room, uploaded
-from autotune.tuning.timing import Timing, interleave
-from autotune.tuning.turns import turn_on
-from autotune.tuning.verify import check_alone
+from autotune.measure.buffers import RotatingBuffers, require_room, uploaded
+from autotune.measure.evaluator import Evaluator
+from autotune.measure.fixture import make_inputs
+from autotune.measure.timing import interleave
+from autotune.runtime.gpu_lock import gpu_lock
+from autotune.search.trial import Timing
+from autotune.tuning.status import check_alone
 
 Clock = Literal["device", "system"]
 
@@ -23,7 +24,7 @@ _GPU_ROUNDS = 5
 
 
 @dataclass(frozen=True)
-class Benched:
+class BenchResult:
     case: Case
     choice: Choice
     timing: Timing
@@ -31,34 +32,36 @@ class Benched:
     peer_failures: dict[str, str]
 
 
-def bench_case(lab: Lab, case: Case, *, peers: bool, clock: Clock, seed: int) -> Benched:
-    """Timing is in this process, beside the peers. An unchecked config goes to `lab` first."""
-    backend, op, problem = lab.backend, case.op, case.problem
+def bench_case(
+    evaluator: Evaluator, case: Case, *, peers: bool, clock: Clock, seed: int
+) -> BenchResult:
+    """Timing is in this process, beside the peers. An unchecked config is checked first."""
+    backend, op, problem = evaluator.backend, case.op, case.problem
     signature = op.tensors(problem)
     choice = choose(op, problem, backend.device)
     plan = op.plan(problem, backend.device, choice.config)
     if choice.time_us is None:  # a current entry passed when it was tuned
-        check_alone(lab, op, problem, choice.config, plan)
-        lab.end()
-    with turn_on(backend):
+        check_alone(evaluator, op, problem, choice.config, plan)
+        evaluator.end()
+    with gpu_lock(backend):
         require_room(backend, 2 * (signature.bytes_read + signature.bytes_written))
     binaries = [build(backend.compiler, kernel) for kernel in plan.kernels]
     inputs = make_inputs(op, problem, seed)
     rivals = op.peers(problem) if peers and op.peers else {}
     timers: dict[str, Timer] = {}
     failures: dict[str, str] = {}
-    with turn_on(backend):
+    with gpu_lock(backend):
         program = Program(backend, plan, signature, binaries)
         pristine = {name: uploaded(backend, array) for name, array in inputs.items()}
-        rotation = Rotation(backend, signature, pristine)
+        rotation = RotatingBuffers(backend, signature, pristine)
         if clock == "system":
             ours = _system_timer(backend, rotation.caller(program, plan))
         else:
             ours = rotation.timer(program, plan)
         if rivals:
-            from autotune.tuning.peers import PeerRotation
+            from autotune.measure.peers import PeerBuffers
 
-            tensors = PeerRotation(backend, inputs, len(rotation.sets))
+            tensors = PeerBuffers(backend, inputs, len(rotation.sets))
             for name, peer in rivals.items():
                 try:
                     call = tensors.caller(peer)
@@ -68,7 +71,7 @@ def bench_case(lab: Lab, case: Case, *, peers: bool, clock: Clock, seed: int) ->
                 except Exception as error:  # someone else's library must not end the run
                     failures[name] = f"{type(error).__name__}: {error}"
         timing, *theirs = side_by_side(backend, [ours, *timers.values()])
-    return Benched(case, choice, timing, dict(zip(timers, theirs, strict=True)), failures)
+    return BenchResult(case, choice, timing, dict(zip(timers, theirs, strict=True)), failures)
 
 
 def side_by_side(backend: Backend, timers: Sequence[Timer]) -> list[Timing]:

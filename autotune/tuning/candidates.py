@@ -9,11 +9,11 @@ from typing import Any
 from autotune.catalogue import Case
 from autotune.contract import Config, Device, Op, Plan, Rejected
 from autotune.contract.blame import blame
+from autotune.measure.fixture import tolerance_of
+from autotune.runtime.plugin_errors import plugin_code
+from autotune.search.space import Space
+from autotune.search.trial import Outcome, Trial
 from autotune.store import fingerprint
-from autotune.tuning.fixture import tolerance_of
-from autotune.tuning.guard import plugin_code
-from autotune.tuning.search.space import Space
-from autotune.tuning.trial import Outcome, Trial
 
 MOST_PLANNED = 50_000
 _SAMPLE = 8_000

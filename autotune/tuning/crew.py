@@ -10,11 +10,11 @@ from autotune.backends import open_backend
 from autotune.backends.protocol import Backend
 from autotune.catalogue import Case
 from autotune.registry import load_registry
+from autotune.runtime.worker import Worker, WorkerLost
 from autotune.store import Peaks
-from autotune.tuning.job import Job, Order, Tuned
+from autotune.tuning.job import Job, Order, TuneResult
 from autotune.tuning.schedule import Schedule
 from autotune.tuning.settings import Settings
-from autotune.tuning.worker import Worker, WorkerLost
 
 
 class _Hand:
@@ -44,8 +44,8 @@ class Crew:
         peaks: Peaks = self._hands[0].call("measure_peaks")
         return peaks
 
-    def tune_all(self, schedule: Schedule) -> Iterator[Tuned]:
-        running: dict[Future[Tuned], tuple[Worker, float]] = {}
+    def tune_all(self, schedule: Schedule) -> Iterator[TuneResult]:
+        running: dict[Future[TuneResult], tuple[Worker, float]] = {}
 
         def occupy(hand: Worker) -> None:
             if task := schedule.take():
@@ -72,11 +72,11 @@ class Crew:
             hand.stop()
 
 
-def _tune(hand: Worker, case: Case, deadline: float) -> Tuned:
+def _tune(hand: Worker, case: Case, deadline: float) -> TuneResult:
     try:
         outcome, notices = hand.call("tune", Order.of(case), deadline, timeout=math.inf)
     except WorkerLost as error:
-        return Tuned(case, failure=f"its job died: {error}")
+        return TuneResult(case, failure=f"its job died: {error}")
     for notice in notices:
         warnings.warn(notice, stacklevel=1)
-    return Tuned(case, **outcome)
+    return TuneResult(case, **outcome)

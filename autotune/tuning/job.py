@@ -1,4 +1,4 @@
-"""A job tunes one problem after another, in one lab."""
+"""A job tunes one problem after another, in one evaluator."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,14 +10,14 @@ from autotune.backends.protocol import Backend
 from autotune.catalogue import Case, decode_problem
 from autotune.contract import AutotuneError, Op, Rejected
 from autotune.contract.declarations import require_signature
+from autotune.measure.evaluator import Evaluator
+from autotune.measure.peaks import work_of
+from autotune.measure.prefetch import Fixtures
+from autotune.runtime.plugin_errors import plugin_code
+from autotune.search.trial import Trial
 from autotune.store import Entry, Peaks, StoreError, problem_fields
-from autotune.tuning.guard import plugin_code
-from autotune.tuning.lab import Lab
-from autotune.tuning.peaks import work_of
-from autotune.tuning.references import Fixtures
 from autotune.tuning.schedule import Schedule
 from autotune.tuning.settings import Settings
-from autotune.tuning.trial import Trial
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Order:
 
 
 @dataclass
-class Tuned:
+class TuneResult:
     """What a run did about one problem."""
 
     case: Case
@@ -67,37 +67,39 @@ class Job:
         on_trial: Callable[[Case, Trial], None] = lambda case, trial: None,
     ) -> None:
         self._settings, self._on_trial = settings, on_trial
-        self._lab = Lab(backend, settings.timeout, jobs)
+        self._lab = Evaluator(backend, settings.timeout, jobs)
         self._fixtures = Fixtures(backend.device, settings.seed, settings.timeout)
 
     def measure_peaks(self) -> Peaks:
         return self._lab.measure_peaks()
 
-    def tune_all(self, schedule: Schedule) -> Iterator[Tuned]:
+    def tune_all(self, schedule: Schedule) -> Iterator[TuneResult]:
         while task := schedule.take():
             case, deadline = task
             self._fixtures.expect([case, *schedule.waiting])
             yield self.tune(case, deadline)
             schedule.finished(deadline)
 
-    def tune(self, case: Case, deadline: float) -> Tuned:
-        lab, settings = self._lab, self._settings
-        tuned, tuner = Tuned(case), None
+    def tune(self, case: Case, deadline: float) -> TuneResult:
+        evaluator, settings = self._lab, self._settings
+        tuned, tuner = TuneResult(case), None
         try:
             with plugin_code(f"listing the tensors of {case.op.name}", settings.timeout):
                 require_signature(signature := case.op.tensors(case.problem))
             with plugin_code(f"counting the work of {case.op.name}", settings.timeout):
                 work_of(case.op, case.problem)  # the closing table needs it
             try:
-                with lab.starting():
+                with evaluator.starting():
                     from autotune.tuning.problem import ProblemTuner  # Optuna is slow to import
 
-                    tuner = ProblemTuner(lab, case, settings, partial(self._on_trial, case))
+                    tuner = ProblemTuner(evaluator, case, settings, partial(self._on_trial, case))
             except Rejected:
-                lab.require_room(signature)  # the plainer reason, where a grid is too large as well
+                evaluator.require_room(
+                    signature
+                )  # the plainer reason, where a grid is too large as well
                 raise
-            lab.require_room(signature)
-            lab.begin(self._fixtures.take(case), tuner.same_bits)
+            evaluator.require_room(signature)
+            evaluator.begin(self._fixtures.take(case), tuner.same_bits)
             tuned.entry = tuner.tune(deadline)
         except StoreError:
             raise

@@ -6,28 +6,31 @@ from collections.abc import Callable, Iterator, Sequence
 
 from autotune.catalogue import Case
 from autotune.contract import AutotuneError, Config
+from autotune.measure.evaluator import Evaluator, outcome_of
+from autotune.search.finalists import choose_winner, pick_finalists
+from autotune.search.loop import SAMPLERS, search
+from autotune.search.trial import Timing, Trial
 from autotune.store import Entry, fingerprint, problem_fields, user_store
+from autotune.studies.journal import Journal
 from autotune.tuning.candidates import Candidates
-from autotune.tuning.final import choose_winner, pick_finalists
-from autotune.tuning.lab import Lab, outcome_of
-from autotune.tuning.search.loop import SAMPLERS, search
-from autotune.tuning.search.studies import Journal
 from autotune.tuning.settings import Settings
-from autotune.tuning.starts import find_starts
-from autotune.tuning.timing import Timing
-from autotune.tuning.trial import Trial
+from autotune.tuning.warm_start import find_starts
 
 _CLEARLY_SLOWER = 1.1
 
 
 class ProblemTuner:
-    """Takes up the problem's study, or begins one. `lab` must hold the problem by `tune`."""
+    """Takes up the problem's study, or begins one. `evaluator` must hold the problem by `tune`."""
 
     def __init__(
-        self, lab: Lab, case: Case, settings: Settings, on_trial: Callable[[Trial], None]
+        self,
+        evaluator: Evaluator,
+        case: Case,
+        settings: Settings,
+        on_trial: Callable[[Trial], None],
     ) -> None:
-        self._lab, self._case, self._settings, self._on_trial = lab, case, settings, on_trial
-        self._device = device = lab.backend.device
+        self._lab, self._case, self._settings, self._on_trial = evaluator, case, settings, on_trial
+        self._device = device = evaluator.backend.device
         self.candidates = candidates = Candidates(case, device, settings.timeout)
         self.same_bits = candidates.tolerance.same_bits
         self.journal = Journal(user_store(), device, case)
@@ -36,7 +39,7 @@ class ProblemTuner:
             len(candidates),
             candidates.rejections,
             resume=not settings.force,
-            versions=lab.backend.versions(),
+            versions=evaluator.backend.versions(),
         )
         # A sampled space may not yet hold the configs that an earlier run reached.
         candidates.admit(trial.config for trial in earlier)

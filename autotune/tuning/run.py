@@ -10,14 +10,15 @@ from autotune.backends.protocol import Backend
 from autotune.catalogue import Case
 from autotune.contract import AutotuneError, Device
 from autotune.dispatch import forget_choices
+from autotune.measure.peaks import limit_us
+from autotune.runtime.plugin_errors import plugin_code
+from autotune.search import Sampler
+from autotune.search.trial import Trial
 from autotune.store import Entry, Peaks, Results, user_store
 from autotune.tuning.crew import Crew
-from autotune.tuning.guard import plugin_code
-from autotune.tuning.job import Job, Tuned
-from autotune.tuning.peaks import limit_us
+from autotune.tuning.job import Job, TuneResult
 from autotune.tuning.schedule import Schedule
-from autotune.tuning.settings import Sampler, Settings
-from autotune.tuning.trial import Trial
+from autotune.tuning.settings import Settings
 
 _LAUNCH_US = 2.0
 
@@ -27,7 +28,7 @@ def tune_cases(
     cases: Sequence[Case],
     settings: Settings,
     on_trial: Callable[[Case, Trial], None] = lambda case, trial: None,
-) -> Iterator[Tuned]:
+) -> Iterator[TuneResult]:
     """Tune the cases that need it, and yield each once it is stored.
 
     Cases whose turn comes after `settings.time` is up are left out. With several jobs, cases end
@@ -39,7 +40,7 @@ def tune_cases(
     pending: list[Case] = []
     for case in cases:
         if entry := settled_entry(case, stored, device, settings):
-            yield Tuned(case, entry, skipped=True)
+            yield TuneResult(case, entry, skipped=True)
         else:
             pending.append(case)
     if not pending:
@@ -75,8 +76,8 @@ def settled_entry(case: Case, stored: Results, device: Device, settings: Setting
 
 
 def _is_owed_trials(case: Case, entry: Entry, device: Device, settings: Settings) -> bool:
+    from autotune.studies.journal import Journal
     from autotune.tuning.candidates import Candidates  # Optuna is slow to import
-    from autotune.tuning.search.studies import Journal
 
     if not (study := Journal(user_store(), device, case).latest()):
         return settings.sampler == Sampler.GRID

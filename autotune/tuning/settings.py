@@ -3,9 +3,9 @@
 import math
 import os
 from dataclasses import dataclass
-from enum import StrEnum
 
 from autotune.contract import Device
+from autotune.search import Sampler
 
 GPU_TRIALS = 64
 MOST_GPU_TRIALS = 88  # the end of a batch
@@ -15,13 +15,6 @@ CPU_TRIALS = 4
 def busy_jobs() -> int:
     """Enough jobs to keep this machine's cores and one GPU busy."""
     return min(max(len(os.sched_getaffinity(0)) // 2, 1), 8)
-
-
-class Sampler(StrEnum):
-    MODEL = "model"
-    TPE = "tpe"
-    RANDOM = "random"
-    GRID = "grid"
 
 
 @dataclass(frozen=True)

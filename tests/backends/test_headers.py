@@ -5,7 +5,7 @@ import pytest
 
 from autotune import Divisor, Launch, Plan, Signature, Source, Tensor, ctype, numpy_dtype
 from autotune.backends.program import Program
-from autotune.tuning.operands import uploaded
+from autotune.measure.buffers import uploaded
 
 SOURCE = Source.inline("""
 #include <autotune/divide.cuh>

@@ -10,10 +10,10 @@ from autotune.backends import open_backend
 from autotune.cli import app, bench
 from autotune.contract import DeviceError, UsageError
 from autotune.dispatch import choose
+from autotune.search.trial import Timing
 from autotune.store import Peaks, user_store
 from autotune.store.peers import drop_comparisons, load_comparisons
-from autotune.tuning.bench import Benched
-from autotune.tuning.timing import Timing
+from autotune.tuning.bench import BenchResult
 
 SAXPY = Path(__file__).parents[2] / "examples" / "saxpy.py"
 
@@ -26,12 +26,12 @@ def run(tmp_path, monkeypatch):
     monkeypatch.setattr(bench, "measure_peaks", lambda backend: Peaks(1, 1))
 
     def run(*args, spread_us=0.1, **script):
-        def measure(lab, case, *, peers, **how):
+        def measure(evaluator, case, *, peers, **how):
             if isinstance(time_us := script[case.id].pop(0), Exception):
                 raise time_us
-            choice = choose(case.op, case.problem, lab.backend.device)
+            choice = choose(case.op, case.problem, evaluator.backend.device)
             rivals = {"rival": Timing(2 * time_us, 0)} if peers else {}
-            return Benched(case, choice, Timing(time_us, spread_us), rivals, {})
+            return BenchResult(case, choice, Timing(time_us, spread_us), rivals, {})
 
         monkeypatch.setattr(bench, "bench_case", measure)
         rows = (f'[[problem]]\nid = "{name}"\nop = "saxpy"\nn = {ord(name)}\n' for name in script)

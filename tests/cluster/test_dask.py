@@ -17,7 +17,7 @@ from autotune.backends import open_backend
 from autotune.cluster import DaskFleet
 from autotune.contract import UsageError
 from autotune.store import Peaks, read_results, user_store
-from autotune.tuning.search.studies import load_studies
+from autotune.studies.journal import load_studies
 
 pytest.importorskip("distributed")
 psutil = pytest.importorskip("psutil")

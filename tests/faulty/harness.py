@@ -12,9 +12,9 @@ import msgspec
 
 from autotune.catalogue import Case
 from autotune.contract import Config
+from autotune.measure.evaluator import Evaluator
+from autotune.measure.fixture import make_fixture
 from autotune.store import Peaks, user_store
-from autotune.tuning.fixture import make_fixture
-from autotune.tuning.lab import Lab
 from autotune.tuning.run import tune_cases
 from autotune.tuning.settings import Settings
 from tests.faulty.plugin import TWICE, Twice
@@ -39,24 +39,26 @@ def stored(backend):
     return {entry.id: entry for entry in user_store().read(backend.device).entries}
 
 
-def begin(lab, op=TWICE, **fields):
-    lab.begin(make_fixture(op, Twice(**fields), seed=0), same_bits=False)
+def begin(evaluator, op=TWICE, **fields):
+    evaluator.begin(make_fixture(op, Twice(**fields), seed=0), same_bits=False)
 
 
-def plan_of(lab, fault, op=TWICE, **fields):
-    return op.plan(Twice((fault,), **fields), lab.backend.device, Config("loop", fault=fault))
+def plan_of(evaluator, fault, op=TWICE, **fields):
+    return op.plan(Twice((fault,), **fields), evaluator.backend.device, Config("loop", fault=fault))
 
 
-def attempt(lab, fault, op=TWICE, **fields):
-    [trial] = lab.try_all({Config("loop", fault=fault): plan_of(lab, fault, op, **fields)})
+def attempt(evaluator, fault, op=TWICE, **fields):
+    [trial] = evaluator.try_all(
+        {Config("loop", fault=fault): plan_of(evaluator, fault, op, **fields)}
+    )
     return trial
 
 
 def compile_ahead(backend):
     """Put the sound kernel and the checker's on disk, where a short timeout need not cover them."""
-    with Lab(backend, timeout=60) as lab:
-        begin(lab)
-        assert attempt(lab, "sound").timing
+    with Evaluator(backend, timeout=60) as evaluator:
+        begin(evaluator)
+        assert attempt(evaluator, "sound").timing
 
 
 def write_catalogue(path, **problems):

@@ -16,11 +16,11 @@ from autotune.contract import Config, Device, UsageError
 from autotune.plugins.random import Generator
 from autotune.registry import load_registry
 from autotune.reports.baseline import read_baseline
+from autotune.search.trial import Timing
 from autotune.store import problem_fields, user_store
 from autotune.store.peers import load_comparisons
-from autotune.tuning.search.recorded import read_recording
-from autotune.tuning.search.studies import Journal
-from autotune.tuning.timing import Timing
+from autotune.studies.journal import Journal
+from autotune.studies.recorded import read_recording
 
 HERE = Path(__file__).parent
 SAXPY = HERE.parents[1] / "examples" / "saxpy.py"

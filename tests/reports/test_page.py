@@ -17,12 +17,11 @@ from autotune.cli import app
 from autotune.contract import Config, Device
 from autotune.registry import load_registry
 from autotune.reports.page.analysis import effects
+from autotune.search.space import Space
+from autotune.search.trial import Outcome, Timing, Trial
 from autotune.store import Entry, Peaks, fingerprint, shipped_store, user_store
 from autotune.store.peers import PeerComparison, peers_path, save_comparison
-from autotune.tuning.search.space import Space
-from autotune.tuning.search.studies import Journal
-from autotune.tuning.timing import Timing
-from autotune.tuning.trial import Outcome, Trial
+from autotune.studies.journal import Journal
 
 image = pytest.importorskip("matplotlib.image")
 pytest.importorskip("jinja2")

@@ -25,13 +25,13 @@ from tests.faulty.harness import (
 STUCK_LAB = """
 import sys
 from autotune.backends import open_backend
-from autotune.tuning.lab import Lab
+from autotune.measure.evaluator import Evaluator
 from tests.faulty.harness import attempt, begin
 
-with Lab(open_backend(sys.argv[1]), timeout=60) as lab:
-    begin(lab)
-    print(attempt(lab, "sound").outcome, flush=True)
-    attempt(lab, sys.argv[2])
+with Evaluator(open_backend(sys.argv[1]), timeout=60) as evaluator:
+    begin(evaluator)
+    print(attempt(evaluator, "sound").outcome, flush=True)
+    attempt(evaluator, sys.argv[2])
 """
 
 
@@ -64,7 +64,7 @@ def test_a_plan_that_never_returns_is_interrupted(backend):
 
 def test_a_reference_that_never_returns_is_given_up(backend, monkeypatch):
     compile_ahead(backend)
-    monkeypatch.setattr("autotune.tuning.guard._PATIENCE", 0.01)
+    monkeypatch.setattr("autotune.runtime.plugin_errors._PATIENCE", 0.01)
     stuck, _ = tune(backend, case(id="stuck", reference="hangs"), case(id="fine"))
     assert re.search("the reference failed: .*still running after 0.6 s", stuck.failure)
     assert list(stored(backend)) == ["fine"]

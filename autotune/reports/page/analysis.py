@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from autotune.contract import Config, Value
-from autotune.tuning.trial import Outcome, Trial
+from autotune.search.trial import Outcome, Trial
 
 
 @dataclass(frozen=True)

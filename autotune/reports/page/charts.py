@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from autotune.reports.page.survey import Finding, Survey
 from autotune.reports.page.svg import inline_svg
 from autotune.reports.tables import plain
-from autotune.tuning.trial import Trial
+from autotune.search.trial import Trial
 
 STYLE: dict[Any, Any] = {
     "axes.edgecolor": "#9aa3ad",

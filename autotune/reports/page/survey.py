@@ -12,7 +12,9 @@ import msgspec
 
 from autotune.catalogue import Case, decode_problem
 from autotune.contract import AutotuneError, Config, Device, Family, Op
+from autotune.measure.peaks import work_of
 from autotune.reports.figures import Figures, speed_figures
+from autotune.runtime.plugin_errors import plugin_code
 from autotune.store import (
     Entry,
     Peaks,
@@ -24,10 +26,8 @@ from autotune.store import (
     shipped_store,
 )
 from autotune.store.peers import PeerComparison, load_comparisons
-from autotune.tuning.guard import plugin_code
-from autotune.tuning.peaks import work_of
-from autotune.tuning.search.studies import StoredStudy, load_studies
-from autotune.tuning.verify import Status, standing
+from autotune.studies.journal import StoredStudy, load_studies
+from autotune.tuning.status import Status, standing
 
 _NO_FAMILY = "no plugin"
 

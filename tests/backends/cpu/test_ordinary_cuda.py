@@ -15,7 +15,7 @@ from autotune.backends import open_backend
 from autotune.backends.cpu import backend as cpu_backend
 from autotune.backends.program import Program
 from autotune.contract import CompileError, DeviceError
-from autotune.tuning.operands import uploaded
+from autotune.measure.buffers import uploaded
 
 KERNELS = Path(__file__).with_name("kernels")
 SHARED = Source(KERNELS / "shared.cu").kernel("shared")

@@ -6,8 +6,8 @@ from autotune import Device
 from autotune.backends.binaries import build
 from autotune.catalogue import read_catalogue
 from autotune.contract import Rejected
+from autotune.measure.compare import compare_plan
 from autotune.registry import load_registry
-from autotune.tuning.compare import compare_plan
 
 pytest.importorskip("cuda.bindings")
 from autotune.backends.cuda.nvrtc import Nvrtc

@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose
 
 from autotune import Config, numpy_dtype
 from autotune.contract import Rejected
+from autotune.measure.fixture import make_inputs
 from autotune.plugins import conv
 from autotune.plugins.conv import ops, reference
 from autotune.plugins.conv.problems import ACTIVATIONS, DTYPES, Forward
-from autotune.tuning.fixture import make_inputs
 
 torch = pytest.importorskip("torch")
 

@@ -9,13 +9,13 @@ from autotune import Config, Device, Plan, Signature
 from autotune.backends.binaries import build
 from autotune.backends.program import Program
 from autotune.contract import Rejected
+from autotune.measure.buffers import uploaded
+from autotune.measure.checker import Checker
+from autotune.measure.compare import Comparer
+from autotune.measure.fixture import make_fixture
 from autotune.plugins import conv
 from autotune.plugins.conv import flipped, hopper, hopper_weights, ops
 from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient
-from autotune.tuning.checker import Checker
-from autotune.tuning.compare import Comparer
-from autotune.tuning.fixture import make_fixture
-from autotune.tuning.operands import uploaded
 
 H100 = Device("H100", "sm_90", 132, 90, 227 << 10, 50 << 20)
 OP = dataclasses.replace(ops.FORWARD, algorithms={"hopper": hopper.ALGORITHM})

@@ -9,11 +9,11 @@ from autotune import Config, Device
 from autotune.backends.binaries import build
 from autotune.backends.program import Program
 from autotune.catalogue import read_catalogue
+from autotune.measure.checker import Checker
+from autotune.measure.compare import Comparer
+from autotune.measure.fixture import make_fixture
 from autotune.plugins.pool import autotune_families, layout, ops
 from autotune.plugins.pool.problems import AdaptiveAvgPool, MaxPool
-from autotune.tuning.checker import Checker
-from autotune.tuning.compare import Comparer
-from autotune.tuning.fixture import make_fixture
 
 H100 = Device("H100", "sm_90", 132, 90, 227 * 1024, 50 << 20)
 

@@ -1,0 +1,144 @@
+"""Runs a program once on guarded buffers, and judges everything that it did."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.program import Program
+from autotune.backends.protocol import Backend, Memory
+from autotune.contract import WIDEST_ALIGNMENT, AutotuneError, Plan, Tensor, numpy_dtype
+from autotune.measure.buffers import uploaded
+from autotune.measure.compare import Comparer
+from autotune.measure.fixture import Fixture
+
+POISON = 0xFF  # NaN in every float type, and -1 as an index
+# A maximum or a minimum ignores NaN. These are huge, hugely negative, and the least unsigned value.
+OTHER_POISONS = (0x5A, 0xDA, 0x00)
+_BAND = 0xFE  # unlike poison, so that copying poison past a buffer shows; huge as a float
+_BAND_BYTES = 4096
+
+
+class WrongResult(AutotuneError):
+    """A candidate ran, and did something that the op does not do."""
+
+
+@dataclass(frozen=True)
+class Checked:
+    error: float
+    """The relative L2 error of the worst output."""
+    digest: int
+    """A hash of the outputs' bits."""
+
+
+@dataclass(frozen=True)
+class _Guarded:
+    before: Memory
+    body: Memory
+    after: Memory
+
+
+class Checker:
+    """Tensors are aligned to exactly `alignment` bytes, or to their items if those are wider."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        comparer: Comparer,
+        fixture: Fixture,
+        alignment: int = WIDEST_ALIGNMENT,
+    ) -> None:
+        self._backend, self._comparer = backend, comparer
+        self._signature = fixture.signature
+        self._bounds = {
+            name: (expected.values.dtype.name, expected.relative, expected.absolute, expected.l2)
+            for name, expected in fixture.expected.items()
+        }
+        self.inputs = {name: uploaded(backend, array) for name, array in fixture.inputs.items()}
+        self._expected = {name: uploaded(backend, e.values) for name, e in fixture.expected.items()}
+        self._buffers = {
+            name: self._guarded(tensor, max(alignment, tensor.itemsize))
+            for name, tensor in fixture.signature.tensors.items()
+        }
+
+    def check(self, program: Program, plan: Plan, poison: int = POISON) -> Checked:
+        """Run `program`, and raise `WrongResult` unless it did exactly its job."""
+        # It would take the operand's place, and leave there what the last candidate wrote.
+        if taken := plan.workspace.keys() & {*self._buffers, *self._signature.scalars}:
+            raise WrongResult(f"its workspace {min(taken)} has the name of an operand")
+        workspace = {name: self._guarded(part) for name, part in plan.workspace.items()}
+        buffers = self._buffers | workspace
+        for name, buffer in buffers.items():
+            self._backend.fill(buffer.before, _BAND)
+            self._backend.fill(buffer.after, _BAND)
+            if name in self.inputs:
+                self._backend.copy(buffer.body, self.inputs[name])
+            else:
+                self._backend.fill(buffer.body, poison)
+        addresses = {name: buffer.body.address for name, buffer in buffers.items()}
+        program.launch({**addresses, **self._signature.scalars}, self._backend.stream)
+
+        for name, buffer in buffers.items():
+            self._check_bands(name, buffer)
+        for name in self.inputs.keys() - self._expected.keys():
+            self._check_unchanged(name)
+        outputs = [self._check_output(name, poison) for name in self._expected]
+        return Checked(max(o.error for o in outputs), hash(tuple(o.digest for o in outputs)))
+
+    def check_again(self, program: Program, plan: Plan) -> list[Checked]:
+        """Check a program that has passed once, on each of the other poisons."""
+        try:
+            return [self.check(program, plan, poison) for poison in OTHER_POISONS]
+        except WrongResult as error:
+            raise WrongResult(
+                f"it was right once, but when run again {error}; "
+                "it may lack a barrier, or read an output or a workspace before writing it"
+            ) from None
+
+    def _guarded(self, tensor: Tensor, alignment: int = WIDEST_ALIGNMENT) -> _Guarded:
+        start = _BAND_BYTES + alignment
+        end = start + tensor.nbytes
+        memory = self._backend.allocate(end + _BAND_BYTES)
+        return _Guarded(
+            memory.part(0, start), memory.part(start, tensor.nbytes), memory.part(end, _BAND_BYTES)
+        )
+
+    def _check_bands(self, name: str, buffer: _Guarded) -> None:
+        for band, where in ((buffer.before, "before the start"), (buffer.after, "past the end")):
+            if (self._backend.download(band, np.dtype(np.uint8)) != _BAND).any():
+                raise WrongResult(f"it wrote {where} of {name}")
+
+    def _check_unchanged(self, name: str) -> None:
+        verdict = self._comparer.identical(self._buffers[name].body, self.inputs[name])
+        if verdict.bad:
+            tensor = self._signature.inputs[name]
+            index = _index(verdict.first_bad // tensor.itemsize, tensor)
+            raise WrongResult(f"it modified the input {name}, near {name}{index}")
+
+    def _check_output(self, name: str, poison: int) -> Checked:
+        tensor = self._signature.outputs[name]
+        dtype, relative, absolute, l2 = self._bounds[name]
+        actual, expected = self._buffers[name].body, self._expected[name]
+        verdict = self._comparer.compare(
+            actual, expected, (tensor.dtype, dtype), relative, absolute
+        )
+        if verdict.bad:
+            got = self._element(actual, tensor.dtype, verdict.first_bad)
+            wanted = self._element(expected, dtype, verdict.first_bad)
+            unwritten = poison and set(got.tobytes()) == {poison}  # a zero may have been computed
+            raise WrongResult(
+                f"{name}{_index(verdict.first_bad, tensor)} "
+                f"{'was never written' if unwritten else f'is {got!s}'}, and should be {wanted!s} "
+                f"({verdict.bad:,} of {tensor.size:,} elements are wrong)"
+            )
+        if l2 is not None and verdict.error > l2:
+            raise WrongResult(f"{name} has a relative L2 error of {verdict.error:.1e}, above {l2}")
+        return Checked(verdict.error, verdict.digest)
+
+    def _element(self, memory: Memory, dtype: str, index: int) -> Any:
+        item = numpy_dtype(dtype)
+        return self._backend.download(memory.part(index * item.itemsize, item.itemsize), item)[0]
+
+
+def _index(flat: int, tensor: Tensor) -> list[int]:
+    return [int(coordinate) for coordinate in np.unravel_index(flat, tensor.shape)]

@@ -1,0 +1,64 @@
+"""The search loop, which real runs and replays share."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from autotune.contract import Config
+from autotune.search import Sampler
+from autotune.search.model import ModelSampler
+from autotune.search.sampler import GridSampler, RandomSampler, SpaceSampler, TpeSampler
+from autotune.search.space import Space, to_params
+from autotune.search.trial import Trial
+
+Measure = Callable[[Sequence[Config], Sequence[Config]], Iterable[Trial]]
+"""Tries a batch in order. It is also given the configs that are likely to come next."""
+
+SAMPLERS: dict[Sampler, type[SpaceSampler]] = {
+    Sampler.MODEL: ModelSampler,
+    Sampler.TPE: TpeSampler,
+    Sampler.RANDOM: RandomSampler,
+    Sampler.GRID: GridSampler,
+}
+
+
+def search(
+    sampler: SpaceSampler, measure: Measure, earlier: Iterable[Trial] = ()
+) -> Iterator[Trial]:
+    """Yield new trials until, with the `earlier` ones, they use up the budget or the space."""
+    with quiet_optuna():
+        study = optuna.create_study(sampler=sampler)
+    study.add_trials(frozen_trial(sampler.space, trial) for trial in earlier)
+    left = sampler.budget - len(study.get_trials(deepcopy=False))
+    while left > 0 and (batch := sampler.batch(study)[:left]):
+        left -= len(batch)
+        asked = [study.ask(sampler.space.distributions(config.algorithm)) for config in batch]
+        for running, trial in zip(asked, measure(batch, sampler.runners_up[:left]), strict=True):
+            if trial.timing:
+                study.tell(running, trial.timing.time_us)
+            else:
+                study.tell(running, state=TrialState.FAIL)
+            yield trial
+
+
+def frozen_trial(space: Space, trial: Trial) -> FrozenTrial:
+    attributes = {"outcome": str(trial.outcome), "reason": trial.reason, "error": trial.error}
+    return optuna.trial.create_trial(
+        state=TrialState.COMPLETE if trial.timing else TrialState.FAIL,
+        value=trial.timing.time_us if trial.timing else None,
+        params=to_params(trial.config),
+        distributions=space.distributions(trial.config.algorithm),
+        user_attrs=attributes | ({"spread_us": trial.timing.spread_us} if trial.timing else {}),
+    )
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)

@@ -1,0 +1,43 @@
+"""What became of one candidate."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
+
+from autotune.contract import Config
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The median time of a call, and half the interquartile range of the samples."""
+
+    time_us: float
+    spread_us: float
+
+    @classmethod
+    def of(cls, samples: Sequence[float]) -> Self:
+        if len(samples) == 1:
+            return cls(samples[0], 0.0)
+        low, median, high = statistics.quantiles(samples, method="inclusive")
+        return cls(median, (high - low) / 2)
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    WRONG = "wrong"
+    NOT_PLANNED = "plan raised"
+    NOT_COMPILED = "did not compile"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed out"
+
+
+@dataclass(frozen=True)
+class Trial:
+    config: Config
+    outcome: Outcome
+    timing: Timing | None = None
+    """Only a candidate that passed is timed."""
+    error: float = 0.0
+    reason: str = ""

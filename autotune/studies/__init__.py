@@ -1,0 +1,1 @@
+"""Searches on disk: Optuna journals, and spaces that were measured in full."""

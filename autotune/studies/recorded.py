@@ -1,0 +1,123 @@
+"""Spaces that were measured in full and kept as CSV, and replays of the search on them."""
+
+import csv
+import gzip
+import io
+import math
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from autotune.contract import Config, UsageError, Value
+from autotune.search import Sampler
+from autotune.search.loop import SAMPLERS, search
+from autotune.search.space import Space
+from autotune.search.trial import Outcome, Timing, Trial
+from autotune.store import writing
+from autotune.store.files import write_atomically
+
+MOST_BYTES = 2**26
+_TIME = "time_ms"
+
+
+@dataclass(frozen=True)
+class Recording:
+    space: Space
+    times_ms: dict[Config, float]
+    """Infinite for a config that failed."""
+
+    def replay(
+        self, sampler: Sampler, trials: int, seed: int, first: Sequence[Config] = ()
+    ) -> float:
+        """The optimum time over the best that a search finds."""
+        found = search(SAMPLERS[sampler](self.space, first, trials, seed), self._measure)
+        return min(self.times_ms.values()) / min(self.times_ms[trial.config] for trial in found)
+
+    def _measure(self, batch: Sequence[Config], likely: Sequence[Config]) -> Iterator[Trial]:
+        for config in batch:
+            if math.isinf(time_ms := self.times_ms[config]):
+                yield Trial(config, Outcome.CRASHED)
+            else:
+                yield Trial(config, Outcome.PASSED, Timing(1000 * time_ms, 0.0))
+
+
+def read_recording(path: Path) -> Recording:
+    try:
+        times_ms = _times(_text(path))
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror or error}") from None
+    except (ValueError, EOFError, csv.Error, zlib.error) as error:
+        raise UsageError(f"{path}: {error}") from None
+    axes: dict[str, dict[str, dict[Value, None]]] = {}
+    for config in times_ms:
+        space = axes.setdefault(config.algorithm, {name: {} for name in config.params})
+        if space.keys() != config.params.keys():
+            raise UsageError(f"{path}: {config} lacks a value, or has one that others lack")
+        for name, value in config.params.items():
+            space[name][value] = None
+    lists = {algorithm: {n: list(v) for n, v in space.items()} for algorithm, space in axes.items()}
+    return Recording(Space(lists, times_ms), times_ms)
+
+
+def write_recording(path: Path, trials: Iterable[Trial]) -> None:
+    rows = [
+        (trial.config.as_dict(), f"{trial.timing.time_us / 1000:.6g}" if trial.timing else "")
+        for trial in trials
+    ]
+    text = io.StringIO()
+    names = dict.fromkeys(name for fields, _ in rows for name in fields)
+    writer = csv.DictWriter(text, [*names, _TIME], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({**fields, _TIME: time_ms} for fields, time_ms in rows)
+    content = text.getvalue().encode()
+    with writing(path):
+        write_atomically(path, gzip.compress(content, mtime=0) if _is_gzip(path) else content)
+
+
+def _is_gzip(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def _text(path: Path) -> str:
+    with gzip.open(path) if _is_gzip(path) else path.open("rb") as file:
+        content = file.read(MOST_BYTES + 1)
+    if len(content) > MOST_BYTES:
+        raise ValueError(f"it holds more than the limit of {MOST_BYTES >> 20} MiB")
+    return content.decode("utf-8-sig")
+
+
+def _times(text: str) -> dict[Config, float]:
+    reader = csv.reader(io.StringIO(text, newline=""))
+    rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
+    names = [n.lower() if n.lower() in (_TIME, "algorithm") else n for n in next(rows, [])]
+    if _TIME not in names or len(set(names)) < len(names):
+        raise ValueError(f"the first line must name each parameter once, and {_TIME}, with commas")
+    times_ms: dict[Config, float] = {}
+    value, total_ms = cache(_value), 0.0
+    for row in rows:
+        if len(row) != len(names):
+            raise ValueError(f"line {reader.line_num} has {len(row)} cells, not {len(names)}")
+        fields = {name: value(cell) for name, cell in zip(names, row, strict=True) if cell}
+        time_ms = fields.pop(_TIME, math.inf)
+        if time_ms == "nan":  # as NumPy writes a gap
+            time_ms = math.inf
+        if isinstance(time_ms, str) or time_ms <= 0:
+            raise ValueError(f"line {reader.line_num}: {_TIME} must be above 0, or empty")
+        if row[0].lower() == "total" and math.isclose(time_ms, total_ms, rel_tol=1e-3):
+            raise ValueError(f"line {reader.line_num} is the total of those above, not a config")
+        if (config := Config.from_dict(fields)) in times_ms:
+            raise ValueError(f"line {reader.line_num} repeats an earlier config")
+        times_ms[config] = time_ms
+        total_ms += time_ms if math.isfinite(time_ms) else 0
+    if not any(map(math.isfinite, times_ms.values())):
+        raise ValueError("no config has a time")
+    return times_ms
+
+
+def _value(cell: str) -> Value:
+    try:
+        return float(cell) if not math.isnan(float(cell)) else "nan"
+    except ValueError:
+        return cell

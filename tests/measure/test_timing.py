@@ -1,0 +1,43 @@
+from autotune import Device
+from autotune.measure.timing import interleave, knockout, operand_sets, steady_timer
+from autotune.search.trial import Timing
+
+H100 = Device("H100", "sm_90", 132, 90, 227 << 10, 50 << 20)
+
+
+def test_one_outlier_moves_neither_the_time_nor_the_spread():
+    assert Timing.of([10, 11, 12, 13, 500]) == Timing(12, 1)
+
+
+def test_operands_rotate_through_several_times_the_l2():
+    assert operand_sets(H100, 600 << 20) == 1
+    assert operand_sets(H100, 32 << 20) == 7
+
+
+def test_a_replay_is_made_of_whole_rotations_unless_a_call_is_very_slow():
+    assert steady_timer(lambda calls: calls, sets=7, call_us=100) == 21
+    assert steady_timer(lambda calls: calls, sets=7, call_us=50_000) == 1
+
+
+def test_interleaving_cancels_a_drift():
+    clock = iter(range(100, 1000))
+
+    def drifting(samples):
+        return [next(clock) for _ in range(samples)]
+
+    first, second = interleave([drifting, drifting], rounds=4, samples=1)
+    assert first.time_us == second.time_us
+
+
+def test_only_those_near_the_lead_run_the_whole_final():
+    taken = dict.fromkeys((10.0, 10.1, 11.0), 0)
+
+    def timer(time_us):
+        def sample(count):
+            taken[time_us] += count
+            return [time_us] * count
+
+        return sample
+
+    assert knockout([timer(time_us) for time_us in taken]) == [Timing(us, 0) for us in taken]
+    assert list(taken.values()) == [12, 12, 3]
