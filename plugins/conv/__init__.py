@@ -17,17 +17,15 @@ __all__ = [
     "conv3d_backward_weight",
 ]
 
-_1D, _2D, _3D = map(api.Convolution, (1, 2, 3))
-
-conv1d = _1D.conv
-conv2d = _2D.conv
-conv3d = _3D.conv
-conv1d_backward_data = _1D.conv_backward_data
-conv2d_backward_data = _2D.conv_backward_data
-conv3d_backward_data = _3D.conv_backward_data
-conv1d_backward_weight = _1D.conv_backward_weight
-conv2d_backward_weight = _2D.conv_backward_weight
-conv3d_backward_weight = _3D.conv_backward_weight
+conv1d = api.forward(1)
+conv2d = api.forward(2)
+conv3d = api.forward(3)
+conv1d_backward_data = api.backward_data(1)
+conv2d_backward_data = api.backward_data(2)
+conv3d_backward_data = api.backward_data(3)
+conv1d_backward_weight = api.backward_weight(1)
+conv2d_backward_weight = api.backward_weight(2)
+conv3d_backward_weight = api.backward_weight(3)
 
 
 @autotune.hookimpl

@@ -1,22 +1,26 @@
-"""The public functions. Each is made once for 1, 2 and 3 spatial axes."""
+"""The public functions. Each is made once for 1, 2 and 3 spatial axes.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+All take channels-last arrays, and follow PyTorch's rules.
+"""
+
+from collections.abc import Callable, Sequence
 
 from autotune import Array
 from autotune.plugins.conv import calls
 
 Size = int | Sequence[int]
+Function = Callable[..., Array]
 
 
-@dataclass(frozen=True)
-class Convolution:
-    """Convolution over `rank` spatial axes of channels-last arrays, by PyTorch's rules."""
+def _named(name: str, function: Function) -> Function:
+    """Give a function the name under which the package exports it, for messages and pickles."""
+    function.__name__ = function.__qualname__ = name
+    function.__module__ = "autotune.plugins.conv"
+    return function
 
-    rank: int
 
+def forward(rank: int) -> Function:
     def conv(
-        self,
         x: Array,
         weight: Array,
         bias: Array | None = None,
@@ -36,7 +40,7 @@ class Convolution:
             weight,
             bias,
             residual,
-            self.rank,
+            rank,
             activation,
             groups,
             stride,
@@ -46,8 +50,11 @@ class Convolution:
             out=out,
         )
 
+    return _named(f"conv{rank}d", conv)
+
+
+def backward_data(rank: int) -> Function:
     def conv_backward_data(
-        self,
         grad: Array,
         weight: Array,
         input_size: Size,
@@ -61,10 +68,13 @@ class Convolution:
     ) -> Array:
         """The gradient of a convolution's input, whose spatial size is `input_size`."""
         options = groups, stride, padding, dilation, allow_tf32
-        return calls.data_gradient(grad, weight, self.rank, input_size, *options, out=out)
+        return calls.data_gradient(grad, weight, rank, input_size, *options, out=out)
 
+    return _named(f"conv{rank}d_backward_data", conv_backward_data)
+
+
+def backward_weight(rank: int) -> Function:
     def conv_backward_weight(
-        self,
         x: Array,
         grad: Array,
         kernel_size: Size,
@@ -78,4 +88,6 @@ class Convolution:
     ) -> Array:
         """The gradient of a convolution's weight."""
         options = groups, stride, padding, dilation, allow_tf32
-        return calls.weight_gradient(x, grad, self.rank, kernel_size, *options, out=out)
+        return calls.weight_gradient(x, grad, rank, kernel_size, *options, out=out)
+
+    return _named(f"conv{rank}d_backward_weight", conv_backward_weight)

@@ -4,19 +4,15 @@ import math
 from typing import Any
 
 from autotune import Config, Device, Op, Plan, Tolerance, Work
-from autotune.plugins.conv import (
-    depthwise,
-    depthwise_weights,
-    direct,
-    flipped,
-    gemm,
-    hopper,
-    hopper_weights,
-    patch,
-    peers,
-    reference,
-    samples,
-)
+from autotune.plugins.conv import peers, reference, samples
+from autotune.plugins.conv.algorithms.depthwise import forward as depthwise
+from autotune.plugins.conv.algorithms.depthwise import weight_gradient as depthwise_weights
+from autotune.plugins.conv.algorithms.direct import plan as direct
+from autotune.plugins.conv.algorithms.implicit_gemm import plan as gemm
+from autotune.plugins.conv.algorithms.patch import plan as patch
+from autotune.plugins.conv.algorithms.wgmma_sm90 import forward as wgmma
+from autotune.plugins.conv.algorithms.wgmma_sm90 import weight_gradient as wgmma_weights
+from autotune.plugins.conv.common import flip
 from autotune.plugins.conv.heuristic import Heuristic
 from autotune.plugins.conv.problems import Conv, DataGradient, Forward, WeightGradient
 
@@ -39,7 +35,7 @@ def _check(conv: Conv) -> Tolerance:
 
 def _work(conv: Conv) -> Work:
     operations = 2 * conv.batch * math.prod(conv.out_size) * conv.weight.size
-    if conv.is_depthwise:  # it has no matrix for a tensor core
+    if conv.is_depthwise:  # a depthwise layer has no GEMM for tensor cores
         return Work(operations, "float64" if conv.dtype == "float64" else "float32")
     return Work(operations, "tf32x3" if conv.dtype == "float32" else conv.dtype)
 
@@ -54,7 +50,7 @@ FORWARD = Op(
         "gemm": gemm.algorithm(),
         "patch": patch.ALGORITHM,
         "depthwise": depthwise.ALGORITHM,
-        "hopper": hopper.ALGORITHM,
+        "hopper": wgmma.ALGORITHM,
     },
     default=_HEURISTIC.defaults,
     borrows=_HEURISTIC.borrows,
@@ -73,8 +69,8 @@ DATA_GRADIENT = Op(
         "direct": direct.ALGORITHM,
         "gemm": gemm.algorithm(),
         "depthwise": depthwise.ALGORITHM,
-        "patch": flipped.algorithm(patch.launch, patch.ALGORITHM),
-        "hopper": flipped.algorithm(hopper.launch, hopper.ALGORITHM),
+        "patch": flip.algorithm(patch.ALGORITHM),
+        "hopper": flip.algorithm(wgmma.ALGORITHM),
     },
     default=_HEURISTIC.defaults,
     borrows=_HEURISTIC.borrows,
@@ -92,7 +88,7 @@ WEIGHT_GRADIENT = Op(
         "direct": direct.ALGORITHM,
         "gemm": gemm.algorithm(long_reduction=True),
         "depthwise": depthwise_weights.ALGORITHM,
-        "hopper": hopper_weights.ALGORITHM,
+        "hopper": wgmma_weights.ALGORITHM,
     },
     default=_HEURISTIC.defaults,
     borrows=_HEURISTIC.borrows,

@@ -1,4 +1,4 @@
-"""The same problems in PyTorch, on cuDNN in benchmark mode, in both of its layouts."""
+"""The same problems in both of PyTorch's layouts. On a GPU, that is cuDNN in benchmark mode."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,8 +10,8 @@ from autotune.plugins.conv.problems import Conv, DataGradient, Forward
 
 def peers(conv: Conv) -> dict[str, Peer]:
     return {
-        "cuDNN NHWC": partial(_call, conv, _channels_last),
-        "cuDNN NCHW": partial(_call, conv, _channels_first),
+        "PyTorch NHWC": partial(_call, conv, _channels_last),
+        "PyTorch NCHW": partial(_call, conv, _channels_first),
     }
 
 

@@ -112,7 +112,7 @@ class Conv:
         return Tensor((self.batch, *self.out_size, self.out_channels), self.stored_dtype)
 
     def tensors(self) -> Signature:
-        """The two factors come first among the inputs, left then right."""
+        """The GEMM's operands A and B are the first two inputs."""
         raise NotImplementedError
 
 

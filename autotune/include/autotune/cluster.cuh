@@ -20,14 +20,15 @@ __device__ __forceinline__ void sync_cluster() {
 #endif
 }
 
-// Keeps this block's shared memory alive until the others have used what they read from it.
+// Waits for the cluster's other blocks, so that this block's shared memory outlives their reads of
+// it.
 __device__ __forceinline__ void leave_cluster() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 #endif
 }
 
-// Where the cluster's block `rank` has what this block has at `shared`.
+// Maps an address in this block's shared memory to the same place in the cluster's block `rank`.
 template <class Value>
 __device__ __forceinline__ Value* in_block(unsigned rank, Value* shared) {
 #if __CUDA_ARCH__ >= 900

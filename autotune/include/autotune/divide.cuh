@@ -8,7 +8,7 @@ struct Divisor {
   unsigned value, multiplier, shift;
 };
 
-// Exact for dividends below 2^31.
+// The quotient is exact for dividends below 2^31.
 __device__ __forceinline__ unsigned operator/(unsigned dividend, const Divisor& by) {
   return (__umulhi(dividend, by.multiplier) + dividend) >> by.shift;
 }

@@ -1,10 +1,11 @@
-// Warp-wide matrix products on tensor cores (`mma.sync` and `ldmatrix`, sm_80 and later).
+// Warp-wide matrix multiply-accumulate on tensor cores (`mma.sync` and `ldmatrix`, sm_80 and
+// later).
 //
-// One product is 16 rows by 8 columns, over 32 bytes of depth: 16 halves or 8 floats. The lane
-// `4 * line + word` holds these 32-bit words of it:
-//   LeftFragment   rows `line` and `line + 8` at `word`, then the same rows at `word + 4`
-//   RightFragment  column `line` at `word` and at `word + 4`
-//   SumFragment    row `line` in columns `2 * word` and `2 * word + 1`, then row `line + 8`
+// One MMA has M = 16, N = 8 and 32 bytes of K, which is 16 halves or 8 floats. The lane
+// `4 * group + word` holds these 32-bit words of it:
+//   FragmentA  rows `group` and `group + 8` at `word`, then the same rows at `word + 4`
+//   FragmentB  column `group` at `word` and at `word + 4`
+//   FragmentC  row `group` in columns `2 * word` and `2 * word + 1`, then row `group + 8`
 #pragma once
 
 #include <autotune/numeric.cuh>
@@ -12,9 +13,14 @@
 
 namespace autotune {
 
-using LeftFragment = Vector<unsigned, 4>;
-using RightFragment = Vector<unsigned, 2>;
-using SumFragment = Vector<float, 4>;
+using FragmentA = Vector<unsigned, 4>;
+using FragmentB = Vector<unsigned, 2>;
+using FragmentC = Vector<float, 4>;
+
+// These are other public names for the three fragments.
+using LeftFragment = FragmentA;
+using RightFragment = FragmentB;
+using SumFragment = FragmentC;
 
 // The bits of the nearest TF32. Left to themselves, tensor cores drop a float's last 13 bits.
 __device__ __forceinline__ unsigned round_to_tf32(float value) {
@@ -50,29 +56,28 @@ __device__ __forceinline__ Vector<unsigned, 4> load_matrices(const void* row) {
   return words;
 }
 
-#define AUTOTUNE_MMA(Input, shape, type)                                                          \
-  __device__ __forceinline__ void mma_once(const Input*, SumFragment& sum, const LeftFragment& a, \
-                                           const RightFragment& b) {                              \
-    asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type                          \
-                 ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                     \
-                 : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])                         \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));             \
+#define AUTOTUNE_MMA(Input, shape, type)                                                     \
+  __device__ __forceinline__ void mma_once(const Input*, FragmentC& acc, const FragmentA& a, \
+                                           const FragmentB& b) {                             \
+    asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type                     \
+                 ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                \
+                 : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])                    \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));        \
   }
 AUTOTUNE_MMA(float16, "m16n8k16", "f16")
 AUTOTUNE_MMA(bfloat16, "m16n8k16", "bf16")
 AUTOTUNE_MMA(float, "m16n8k8", "tf32")
 #undef AUTOTUNE_MMA
 
-// `sums[i][j] += left[i] * right[j]`, for float16, bfloat16, or float taken as TF32.
+// `acc[i][j] += a[i] * b[j]`, for float16, bfloat16, or float taken as TF32.
 template <class Input, int rows, int columns>
-__device__ __forceinline__ void mma(SumFragment (&sums)[rows][columns],
-                                    const LeftFragment (&left)[rows],
-                                    const RightFragment (&right)[columns]) {
+__device__ __forceinline__ void mma(FragmentC (&acc)[rows][columns], const FragmentA (&a)[rows],
+                                    const FragmentB (&b)[columns]) {
 #pragma unroll
   for (int i = 0; i < rows; ++i) {
 #pragma unroll
     for (int j = 0; j < columns; ++j) {
-      mma_once(static_cast<const Input*>(nullptr), sums[i][j], left[i], right[j]);
+      mma_once(static_cast<const Input*>(nullptr), acc[i][j], a[i], b[j]);
     }
   }
 }
@@ -81,12 +86,12 @@ __device__ __forceinline__ void mma(SumFragment (&sums)[rows][columns],
 
 template <bool transposed = false>
 inline Vector<unsigned, 4> load_matrices(const void* row) {
-  const int line = host::lane() / 4, word = host::lane() % 4;
+  const int group = host::lane() / 4, word = host::lane() % 4;
   return host::exchange(~0u, load<8>(static_cast<const unsigned short*>(row)), [=](auto posted) {
     Vector<unsigned, 4> words;
     for (int i = 0; i < 4; ++i) {
       const auto element = [=](int column) -> unsigned {
-        return transposed ? (*posted(8 * i + column))[line] : (*posted(8 * i + line))[column];
+        return transposed ? (*posted(8 * i + column))[group] : (*posted(8 * i + group))[column];
       };
       words[i] = element(2 * word) | element(2 * word + 1) << 16;
     }
@@ -96,41 +101,41 @@ inline Vector<unsigned, 4> load_matrices(const void* row) {
 
 namespace host {
 
-// A lane's part of one row or column. TF32 fills only half of it.
-using Terms = float __attribute__((vector_size(16)));
+// A lane's elements of one row of A or one column of B. TF32 fills only the first two.
+using Elements = float __attribute__((vector_size(16)));
 
 template <class Input>
-inline Terms terms(unsigned first, unsigned second) {
+inline Elements elements(unsigned first, unsigned second) {
   if constexpr (sizeof(Input) == 4) {
-    return Terms{__uint_as_float(first & 0xffffe000), __uint_as_float(second & 0xffffe000)};
+    return Elements{__uint_as_float(first & 0xffffe000), __uint_as_float(second & 0xffffe000)};
   } else {
     const auto halves = __builtin_bit_cast(Vector<Input, 4>, (uint2{first, second}));
-    return Terms{halves[0], halves[1], halves[2], halves[3]};
+    return Elements{halves[0], halves[1], halves[2], halves[3]};
   }
 }
 
 }  // namespace host
 
 template <class Input, int rows, int columns>
-__noinline__ void mma(SumFragment (&sums)[rows][columns], const LeftFragment (&left)[rows],
-                      const RightFragment (&right)[columns]) {
+__noinline__ void mma(FragmentC (&acc)[rows][columns], const FragmentA (&a)[rows],
+                      const FragmentB (&b)[columns]) {
   struct {
-    host::Terms left[2 * rows], right[columns];
+    host::Elements a[2 * rows], b[columns];
   } mine;
   for (int i = 0; i < 2 * rows; ++i) {
-    mine.left[i] = host::terms<Input>(left[i / 2][i % 2], left[i / 2][i % 2 + 2]);
+    mine.a[i] = host::elements<Input>(a[i / 2][i % 2], a[i / 2][i % 2 + 2]);
   }
-  for (int j = 0; j < columns; ++j) mine.right[j] = host::terms<Input>(right[j][0], right[j][1]);
+  for (int j = 0; j < columns; ++j) mine.b[j] = host::elements<Input>(b[j][0], b[j][1]);
 
-  const int line = host::lane() / 4, word = host::lane() % 4;
+  const int group = host::lane() / 4, word = host::lane() % 4;
   host::exchange(~0u, mine, [&](auto posted) {
     for (int j = 0; j < 2 * columns; ++j) {
-      host::Terms column[4];
-      for (int w = 0; w < 4; ++w) column[w] = posted(4 * (2 * word + j % 2) + w)->right[j / 2];
+      host::Elements column[4];
+      for (int w = 0; w < 4; ++w) column[w] = posted(4 * (2 * word + j % 2) + w)->b[j / 2];
       for (int i = 0; i < 2 * rows; ++i) {
-        const auto part = [&](int w) { return posted(4 * line + w)->left[i] * column[w]; };
-        const host::Terms sum = (part(0) + part(1)) + (part(2) + part(3));
-        sums[i / 2][j / 2][i % 2 * 2 + j % 2] += (sum[0] + sum[1]) + (sum[2] + sum[3]);
+        const auto part = [&](int w) { return posted(4 * group + w)->a[i] * column[w]; };
+        const host::Elements dot = (part(0) + part(1)) + (part(2) + part(3));
+        acc[i / 2][j / 2][i % 2 * 2 + j % 2] += (dot[0] + dot[1]) + (dot[2] + dot[3]);
       }
     }
     return 0;

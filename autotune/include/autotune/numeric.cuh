@@ -1,4 +1,4 @@
-// 16-bit floats that convert to and from float, and the type that each dtype is summed in.
+// 16-bit floats that convert to and from float, and the accumulator type of each dtype.
 // They stand in for cuda_fp16.h and cuda_bf16.h, which take longer to compile than most kernels.
 #pragma once
 
@@ -46,7 +46,7 @@ struct Widen<double> {
   using type = double;
 };
 
-// What arithmetic on a stored type is done in.
+// The type in which arithmetic on a stored type is done.
 template <class Stored>
 using Wide = typename Widen<Stored>::type;
 

@@ -1,5 +1,5 @@
-// Hopper's tensor memory accelerator, and the barriers that its copies complete on. sm_90 and
-// later.
+// The tensor memory accelerator (TMA), the `mbarrier`s that its loads complete on, and a
+// producer-consumer pipeline made of them. They need sm_90 or later.
 #pragma once
 
 namespace autotune {
@@ -21,8 +21,8 @@ __device__ __forceinline__ unsigned shared_window_offset(const void* shared) {
 struct Barrier {
   unsigned long long state;
 
-  // Follow the last of these with `publish_barriers()`.
-  __device__ __forceinline__ void start(unsigned arrivals) {
+  // Call `fence_barrier_init()` after the block's last `init`.
+  __device__ __forceinline__ void init(unsigned arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals));
   }
 
@@ -37,7 +37,7 @@ struct Barrier {
   }
 
   // Waits for the end of the latest phase with this parity. At the start, parity 1 has ended.
-  __device__ __forceinline__ void await(unsigned parity) {
+  __device__ __forceinline__ void wait(unsigned parity) {
     asm volatile(
         "{ .reg .pred ended;\n"
         "again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
@@ -49,19 +49,19 @@ struct Barrier {
   __device__ __forceinline__ unsigned address() const { return shared_window_offset(this); }
 };
 
-// Every thread of the block calls this.
-__device__ __forceinline__ void publish_barriers() {
+// Makes initialised barriers visible to the block and to the TMA. Every thread must call it.
+__device__ __forceinline__ void fence_barrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   __syncthreads();
 }
 
-// Buffers that one producer fills and several warps drain, in order. Each side keeps a `Turn`.
-// A ring whose length is known only at run time gives `start` and `advance` the stages in use.
+// A ring of stages that one producer fills and consumer warps empty, in order. Each side keeps a
+// `State`. If the number of stages is known only at run time, pass it to `init` and `advance`.
 template <int stages>
-struct Ring {
-  Barrier full[stages], drained[stages];
+struct Pipeline {
+  Barrier full[stages], empty[stages];
 
-  struct Turn {
+  struct State {
     unsigned stage = 0, parity = 0;
 
     __device__ __forceinline__ void advance(unsigned used = stages) {
@@ -69,27 +69,29 @@ struct Ring {
     }
   };
 
-  __device__ __forceinline__ void start(unsigned draining_warps, int used = stages) {
+  __device__ __forceinline__ void init(unsigned consumer_warps, int used = stages) {
 #pragma unroll
     for (int stage = 0; stage < stages && stage < used; ++stage) {
-      full[stage].start(1);
-      drained[stage].start(draining_warps);
+      full[stage].init(1);
+      empty[stage].init(consumer_warps);
     }
   }
 
-  __device__ __forceinline__ void await_room(Turn turn) {
-    drained[turn.stage].await(turn.parity ^ 1);
+  __device__ __forceinline__ void producer_acquire(State state) {
+    empty[state.stage].wait(state.parity ^ 1);
   }
-  __device__ __forceinline__ void await_data(Turn turn) { full[turn.stage].await(turn.parity); }
+  __device__ __forceinline__ void consumer_wait(State state) {
+    full[state.stage].wait(state.parity);
+  }
 
-  // Every lane of a draining warp calls this.
-  __device__ __forceinline__ void release(unsigned stage) {
-    if (threadIdx.x % 32 == 0) drained[stage].arrive();
+  // Hands a stage back to the producer. Every lane of every consumer warp must call it.
+  __device__ __forceinline__ void consumer_release(unsigned stage) {
+    if (threadIdx.x % 32 == 0) empty[stage].arrive();
   }
 };
 
-// Copies the box of a five-axis map that starts at `at`, innermost axis first.
-__device__ __forceinline__ void copy_box(unsigned shared, const TensorMap& map, const int (&at)[5],
+// Loads the box that starts at `at` from a five-axis map. The innermost axis comes first.
+__device__ __forceinline__ void tma_load(unsigned shared, const TensorMap& map, const int (&at)[5],
                                          Barrier& done) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
@@ -98,10 +100,10 @@ __device__ __forceinline__ void copy_box(unsigned shared, const TensorMap& map, 
       : "memory");
 }
 
-// Copies the pixels of an im2col map from {channel, x, y, image} on, each moved by `dx` and `dy`.
-__device__ __forceinline__ void copy_pixels(unsigned shared, const TensorMap& map,
-                                            const int (&at)[4], unsigned short dx,
-                                            unsigned short dy, Barrier& done) {
+// Loads the pixels of an im2col map from {channel, x, y, image} on, each offset by `dx` and `dy`.
+__device__ __forceinline__ void tma_load_im2col(unsigned shared, const TensorMap& map,
+                                                const int (&at)[4], unsigned short dx,
+                                                unsigned short dy, Barrier& done) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(shared),

@@ -1,6 +1,6 @@
-// A warpgroup's asynchronous matrix products (`wgmma`). sm_90 only.
+// A warpgroup's asynchronous matrix multiply-accumulate (`wgmma`), which only sm_90 has.
 //
-// One product is 64 rows by twice as many columns as a lane has sums, over 32 bytes of depth. Sum
+// One MMA has M = 64, 32 bytes of K, and an N of twice a lane's accumulators. Accumulator
 // 4j + 2h + e of a lane is at row 16 warp + 8h + lane / 4, and column 8j + 2 (lane % 4) + e.
 #pragma once
 
@@ -8,21 +8,22 @@
 
 namespace autotune {
 
-// A factor in shared memory. Adding n moves it on by 16 n bytes.
-using SharedFactor = unsigned long long;
+// Describes A or B in shared memory. Adding n to a descriptor moves its start by 16 n bytes.
+using MatrixDescriptor = unsigned long long;
 
-// Rows of `row_bytes`, swizzled as the tensor memory accelerator writes them. The swizzle is a
-// function of the address, so a factor may start at any row, and at any 32 bytes within one.
-// A transposed factor that is wider than a row goes on `beyond` bytes later.
+// Describes rows of `row_bytes`, swizzled as the TMA writes them. The swizzle is a function of the
+// address, so an operand may start at any row, and at any 32 bytes within one. An MN-major operand
+// that is wider than a row continues `leading_bytes` later.
 template <int row_bytes>
-__device__ __forceinline__ SharedFactor swizzled_rows(unsigned shared, unsigned beyond = 16) {
-  constexpr SharedFactor mode = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
-  constexpr SharedFactor eight_rows = 8 * row_bytes / 16;
-  return mode << 62 | eight_rows << 32 | beyond / 16 << 16 |
-         shared % (1 << 18) / 16;  // the rest is the rank in a cluster
+__device__ __forceinline__ MatrixDescriptor matrix_descriptor(unsigned shared,
+                                                              unsigned leading_bytes = 16) {
+  constexpr MatrixDescriptor mode = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
+  constexpr MatrixDescriptor eight_rows = 8 * row_bytes / 16;
+  return mode << 62 | eight_rows << 32 | leading_bytes / 16 << 16 |
+         shared % (1 << 18) / 16;  // higher bits are the block's rank in its cluster
 }
 
-// Where that swizzle puts the 16 bytes that would be at `shared`.
+// The address at which the TMA's swizzle puts the 16 bytes that would otherwise be at `shared`.
 template <int row_bytes>
 __device__ __forceinline__ unsigned swizzled(unsigned shared) {
   return shared ^ shared / 128 % (row_bytes / 16) * 16;
@@ -41,87 +42,111 @@ constexpr bool is_bfloat16<bfloat16> = true;
 #define AUTOTUNE_NAMES_64 AUTOTUNE_NAMES_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define AUTOTUNE_NAMES_96 AUTOTUNE_NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79" \
                                             ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
-#define AUTOTUNE_SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define AUTOTUNE_SUMS_8(i) AUTOTUNE_SUMS_4(i), AUTOTUNE_SUMS_4(i + 4)
-#define AUTOTUNE_SUMS_16(i) AUTOTUNE_SUMS_8(i), AUTOTUNE_SUMS_8(i + 8)
-#define AUTOTUNE_SUMS_24(i) AUTOTUNE_SUMS_16(i), AUTOTUNE_SUMS_8(i + 16)
-#define AUTOTUNE_SUMS_32(i) AUTOTUNE_SUMS_16(i), AUTOTUNE_SUMS_16(i + 16)
-#define AUTOTUNE_SUMS_48(i) AUTOTUNE_SUMS_32(i), AUTOTUNE_SUMS_16(i + 32)
-#define AUTOTUNE_SUMS_64(i) AUTOTUNE_SUMS_32(i), AUTOTUNE_SUMS_32(i + 32)
-#define AUTOTUNE_SUMS_96(i) AUTOTUNE_SUMS_64(i), AUTOTUNE_SUMS_32(i + 64)
+#define AUTOTUNE_ACC_4(i) "+f"(acc[i]), "+f"(acc[i + 1]), "+f"(acc[i + 2]), "+f"(acc[i + 3])
+#define AUTOTUNE_ACC_8(i) AUTOTUNE_ACC_4(i), AUTOTUNE_ACC_4(i + 4)
+#define AUTOTUNE_ACC_16(i) AUTOTUNE_ACC_8(i), AUTOTUNE_ACC_8(i + 8)
+#define AUTOTUNE_ACC_24(i) AUTOTUNE_ACC_16(i), AUTOTUNE_ACC_8(i + 16)
+#define AUTOTUNE_ACC_32(i) AUTOTUNE_ACC_16(i), AUTOTUNE_ACC_16(i + 16)
+#define AUTOTUNE_ACC_48(i) AUTOTUNE_ACC_32(i), AUTOTUNE_ACC_16(i + 32)
+#define AUTOTUNE_ACC_64(i) AUTOTUNE_ACC_32(i), AUTOTUNE_ACC_32(i + 32)
+#define AUTOTUNE_ACC_96(i) AUTOTUNE_ACC_64(i), AUTOTUNE_ACC_32(i + 64)
 
-#define AUTOTUNE_WGMMA(columns, count, types, keep, factors, options, ...)                        \
+#define AUTOTUNE_WGMMA(columns, count, types, keep, operands, options, ...)                        \
   asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #keep ", 0;\n"                            \
                "wgmma.mma_async.sync.aligned.m64n" #columns types " {" AUTOTUNE_NAMES_##count "}," \
-               factors ", keep, 1, 1" options "; }"                                               \
-               : AUTOTUNE_SUMS_##count(0) : "r"(int(accumulate)), "l"(right), __VA_ARGS__)
+               operands ", keep, 1, 1" options "; }"                                               \
+               : AUTOTUNE_ACC_##count(0) : "r"(int(accumulate)), "l"(b), __VA_ARGS__)
 
-// The operands after the sums have the numbers `count`, `r`, and `a` to `d`.
-#define AUTOTUNE_MULTIPLY_ADD(columns, count, r, a, b, c, d)                                      \
-  template <class Input, bool transposed = false>                                                 \
-  __device__ __forceinline__ void multiply_add(float (&sums)[count], SharedFactor left,           \
-                                               SharedFactor right, bool accumulate = true) {      \
-    static_assert(!transposed || sizeof(Input) == 2);                                             \
+// The asm operands after the accumulators have the numbers `count`, `r`, and `w` to `z`.
+#define AUTOTUNE_DEFINE_WGMMA(columns, count, r, w, x, y, z)                                      \
+  template <class Input, bool mn_major = false>                                                 \
+  __device__ __forceinline__ void wgmma(float (&acc)[count], MatrixDescriptor a,           \
+                                               MatrixDescriptor b, bool accumulate = true) {      \
+    static_assert(!mn_major || sizeof(Input) == 2);                                             \
     if constexpr (sizeof(Input) == 4) {                                                           \
-      AUTOTUNE_WGMMA(columns, count, "k8.f32.tf32.tf32", count, "%" #a ",%" #r, "", "l"(left));   \
+      AUTOTUNE_WGMMA(columns, count, "k8.f32.tf32.tf32", count, "%" #w ",%" #r, "", "l"(a));   \
     } else if constexpr (is_bfloat16<Input>) {                                                    \
-      AUTOTUNE_WGMMA(columns, count, "k16.f32.bf16.bf16", count, "%" #a ",%" #r,                  \
-                     ",%" #b ",%" #b, "l"(left), "n"(int(transposed)));                           \
+      AUTOTUNE_WGMMA(columns, count, "k16.f32.bf16.bf16", count, "%" #w ",%" #r,                  \
+                     ",%" #x ",%" #x, "l"(a), "n"(int(mn_major)));                           \
     } else {                                                                                      \
-      AUTOTUNE_WGMMA(columns, count, "k16.f32.f16.f16", count, "%" #a ",%" #r,                    \
-                     ",%" #b ",%" #b, "l"(left), "n"(int(transposed)));                           \
+      AUTOTUNE_WGMMA(columns, count, "k16.f32.f16.f16", count, "%" #w ",%" #r,                    \
+                     ",%" #x ",%" #x, "l"(a), "n"(int(mn_major)));                           \
     }                                                                                             \
   }                                                                                               \
   template <class Input>                                                                          \
-  __device__ __forceinline__ void multiply_add(float (&sums)[count], const LeftFragment& left,    \
-                                               SharedFactor right, bool accumulate = true) {      \
+  __device__ __forceinline__ void wgmma(float (&acc)[count], const FragmentA& a,    \
+                                               MatrixDescriptor b, bool accumulate = true) {      \
     static_assert(sizeof(Input) == 4);                                                            \
     AUTOTUNE_WGMMA(columns, count, "k8.f32.tf32.tf32", count,                                     \
-                   "{%" #a ",%" #b ",%" #c ",%" #d "},%" #r, "",                                  \
-                   "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]));                       \
+                   "{%" #w ",%" #x ",%" #y ",%" #z "},%" #r, "",                                  \
+                   "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                       \
   }
 
-// `sums = left * right`, plus the old sums if they `accumulate`, for float16, bfloat16, or float cut
-// to TF32. A factor's rows in shared memory are its lines of the product, or if `transposed` its
-// terms. For TF32 the left factor may also be in registers, each warp's 16 rows as for `mma`.
-AUTOTUNE_MULTIPLY_ADD(32, 16, 17, 18, 19, 20, 21)
-AUTOTUNE_MULTIPLY_ADD(48, 24, 25, 26, 27, 28, 29)
-AUTOTUNE_MULTIPLY_ADD(64, 32, 33, 34, 35, 36, 37)
-AUTOTUNE_MULTIPLY_ADD(96, 48, 49, 50, 51, 52, 53)
-AUTOTUNE_MULTIPLY_ADD(128, 64, 65, 66, 67, 68, 69)
-AUTOTUNE_MULTIPLY_ADD(192, 96, 97, 98, 99, 100, 101)
+// `acc = a * b`, plus the old `acc` if `accumulate`, for float16, bfloat16, or float cut to TF32.
+// The rows of an operand in shared memory run along K, or along M or N if it is `mn_major`.
+// For TF32, A may also be in registers, with each warp's 16 rows laid out as for `mma`.
+AUTOTUNE_DEFINE_WGMMA(32, 16, 17, 18, 19, 20, 21)
+AUTOTUNE_DEFINE_WGMMA(48, 24, 25, 26, 27, 28, 29)
+AUTOTUNE_DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37)
+AUTOTUNE_DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53)
+AUTOTUNE_DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69)
+AUTOTUNE_DEFINE_WGMMA(192, 96, 97, 98, 99, 100, 101)
 // clang-format on
 
-__device__ __forceinline__ void begin_products() {
+__device__ __forceinline__ void warpgroup_arrive() {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-__device__ __forceinline__ void commit_products() {
+__device__ __forceinline__ void warpgroup_commit() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 // Waits until no more than `pending` committed groups are still running.
 template <int pending>
-__device__ __forceinline__ void await_products() {
+__device__ __forceinline__ void warpgroup_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
 }
 
-// Keeps the compiler from moving work on these registers past a begin or a wait.
-__device__ __forceinline__ void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+// Keeps the compiler from moving uses of a register across `warpgroup_arrive` or `warpgroup_wait`.
+__device__ __forceinline__ void fence_registers(float& accumulator) {
+  asm volatile("" : "+f"(accumulator)::"memory");
+}
 
-__device__ __forceinline__ void pin(LeftFragment& words) {
+__device__ __forceinline__ void fence_registers(FragmentA& words) {
   asm volatile("" : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])::"memory");
 }
 
 template <class Registers, int count>
-__device__ __forceinline__ void pin(Registers (&all)[count]) {
+__device__ __forceinline__ void fence_registers(Registers (&all)[count]) {
 #pragma unroll
-  for (int i = 0; i < count; ++i) pin(all[i]);
+  for (int i = 0; i < count; ++i) fence_registers(all[i]);
 }
 
-// Lets products read what this thread has stored in shared memory, once a barrier has passed.
-__device__ __forceinline__ void publish_stores() {
+// Lets `wgmma` read what this thread has stored in shared memory, once a barrier has passed.
+__device__ __forceinline__ void fence_async_proxy() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
+
+// These are other names for the functions above.
+template <int row_bytes>
+__device__ __forceinline__ MatrixDescriptor swizzled_rows(unsigned shared, unsigned leading = 16) {
+  return matrix_descriptor<row_bytes>(shared, leading);
+}
+template <class Input, bool mn_major = false, int count>
+__device__ __forceinline__ void multiply_add(float (&acc)[count], MatrixDescriptor a,
+                                             MatrixDescriptor b, bool accumulate = true) {
+  wgmma<Input, mn_major>(acc, a, b, accumulate);
+}
+__device__ __forceinline__ void begin_products() { warpgroup_arrive(); }
+__device__ __forceinline__ void commit_products() { warpgroup_commit(); }
+template <int pending>
+__device__ __forceinline__ void await_products() {
+  warpgroup_wait<pending>();
+}
+template <class Registers>
+__device__ __forceinline__ void pin(Registers& registers) {
+  fence_registers(registers);
+}
+__device__ __forceinline__ void publish_stores() { fence_async_proxy(); }
 
 }  // namespace autotune

@@ -143,7 +143,8 @@ def test_the_peers_compute_the_same_thing(name):
         problem = dataclasses.replace(sample, dtype="float64")
         inputs = make_inputs(op, problem, seed=0)
         expected = op.reference(problem, **inputs)
-        for peer in op.peers(problem).values():
+        for label, peer in op.peers(problem).items():
+            assert "cuDNN" not in label  # it does not run on the CPU
             got = peer(**{name: torch.from_numpy(x) for name, x in inputs.items()})()
             got = got if isinstance(problem, Forward) else got[op is ops.WEIGHT_GRADIENT]
             # A peer pads the end of its input by hand, and has a gradient there too.

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -60,3 +62,12 @@ def test_the_data_gradient_recognises_pytorchs_weights(channels):
 def test_arrays_on_two_devices_are_refused(gpu):
     with pytest.raises(TypeError, match="weight is a NumPy array"):
         conv.conv2d(pytest.importorskip("cupy").asarray(X), WEIGHT)
+
+
+@pytest.mark.parametrize("name", conv.__all__)
+def test_a_function_goes_by_its_public_name(name):
+    function = getattr(conv, name)
+    assert pickle.loads(pickle.dumps(function)) is function
+    assert function.__name__ == name
+    with pytest.raises(TypeError, match=rf"^{name}\(\) missing"):
+        function()

@@ -1,0 +1,1 @@
+"""Kernels for one input and one output channel in each group."""

@@ -1,0 +1,1 @@
+"""Plain multiply-adds from global memory, for every problem on every device."""

@@ -1,0 +1,1 @@
+"""An implicit GEMM on `mma.sync`. Configs call it `gemm`."""

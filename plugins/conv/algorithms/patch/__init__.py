@@ -1,0 +1,1 @@
+"""The forward pass over few channels, with whole filters in shared memory."""

@@ -1,0 +1,37 @@
+"""The cost model of the patch algorithm."""
+
+from typing import NamedTuple
+
+from autotune.plugins.conv.common.cost import Costs, Occupancy
+from autotune.plugins.conv.common.geometry import ceil_div, geometry_of
+from autotune.plugins.conv.problems import Conv
+
+
+class Tiling(NamedTuple):
+    """A config, as it is resolved for one problem."""
+
+    height: int
+    width: int
+    tile_n: int
+    vector: int
+    tiles_per_block: int
+
+
+def costs(conv: Conv, tiling: Tiling, occupancy: Occupancy) -> Costs:
+    geometry, tf32x3 = geometry_of(conv), conv.dtype == "float32"
+    m, n, tiles = tiling.height * tiling.width, tiling.tile_n, tiling.tiles_per_block
+    pixel_bytes = 4 * ceil_div(conv.group_inputs * geometry.itemsize, 4)
+    k_bytes = conv.taps * pixel_bytes
+    mma = m * n * k_bytes * (0.00051 if tf32x3 else 0.00017)
+    fragments = (m + n * occupancy.warps) * k_bytes * (0.0039 if tf32x3 else 0.0013)
+    patch_bytes = geometry.patch_pixels(tiling.height, tiling.width) * pixel_bytes
+    tile = mma + fragments + 0.024 * m * n + 0.018 * patch_bytes
+    # Copies of single 16-bit elements are synchronous, so the threads wait for them.
+    synchronous = (tiling.vector * geometry.itemsize < 4) / occupancy.warps
+    stalls = tiles * (310 + 0.44 * k_bytes + 0.83 * synchronous * patch_bytes)
+    return Costs(
+        occupancy.blocks * tiles * tile * (1 + 1 / (occupancy.resident * occupancy.warps)),
+        occupancy.blocks * (12 * n * k_bytes + tiles * patch_bytes),
+        occupancy.waves * (stalls + 0.22 * synchronous * n * k_bytes),
+        1200,
+    )

@@ -1,0 +1,1 @@
+"""Warp-specialised GEMMs on `wgmma` and the TMA. Configs call them `hopper`."""

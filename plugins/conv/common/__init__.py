@@ -1,0 +1,1 @@
+"""What the algorithms share: geometry, the epilogue, split-K, MMA helpers and cost terms."""

@@ -1,0 +1,116 @@
+// The geometry of a convolution, as every kernel sees it. geometry.py supplies the macros and
+// `Shape`.
+//
+// Images are [batch, *size, channels] and weights [out, *kernel, in / groups]. Channels and windows
+// are compiled in. Batch and image sizes are arguments, so a new size costs no compile.
+#pragma once
+
+#include <autotune/copy.cuh>
+#include <autotune/divide.cuh>
+#include <autotune/numeric.cuh>
+#include <autotune/overlap.cuh>
+#include <autotune/vector.cuh>
+
+using namespace autotune;
+
+using Element = DTYPE;
+using Accumulator = Wide<Element>;
+// An element offset is unsigned: one that points into the padding wraps round, and adding a tap's
+// offset brings it back.
+using Index = INDEX;
+
+enum class Pass { forward, data_gradient, weight_gradient };
+constexpr Pass pass = Pass::PASS;
+
+constexpr int axes = RANK;
+constexpr int groups = GROUPS;
+constexpr int in_channels = IN_CHANNELS, group_inputs = in_channels / groups;
+constexpr int out_channels = OUT_CHANNELS, group_outputs = out_channels / groups;
+
+struct Window {
+  int kernel, stride, padding, dilation;
+  int gcd;  // the greatest common divisor of stride and dilation
+};
+
+__host__ __device__ constexpr Window window(int axis) {
+  constexpr Window windows[] = WINDOWS;
+  return windows[axis];
+}
+
+constexpr int taps = window(0).kernel * window(1).kernel * (axes > 2 ? window(axes - 1).kernel : 1);
+
+struct Shape {
+  int in_size[axes], out_size[axes];
+  Divisor grid[axes];  // the output's size, or for the data gradient the input's size / stride
+  Index pixels;        // the product of `grid` and the batch
+  unsigned a_prefetch_bytes, b_prefetch_bytes;  // for `await_operands`
+};
+
+// The output tiles of a kernel that tiles images along two axes.
+struct Tiles {
+  Divisor along_y, along_x;
+  Index count;  // in the whole batch
+};
+
+struct Operands {
+  // A and B are x and weight in the forward pass, grad and weight in the data gradient, and grad
+  // and x in the weight gradient.
+  const Element *a, *b;
+  const Element *bias, *residual;
+  Element* out;
+};
+
+__device__ __forceinline__ bool within(int coordinate, int size) {
+  return unsigned(coordinate) < unsigned(size);
+}
+
+// Hides from the compiler how `value` was computed. A constant that is added later then becomes a
+// load's immediate offset, where the compiler would otherwise fold it in and repeat the arithmetic.
+template <class Integer>
+__device__ __forceinline__ Integer opaque(Integer value) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(Integer) == 4) asm volatile("" : "+r"(value));
+  if constexpr (sizeof(Integer) == 8) asm volatile("" : "+l"(value));
+#endif
+  return value;
+}
+
+template <class Value>
+__device__ __forceinline__ Value* shared_at(unsigned byte) {
+  extern __shared__ uint4 shared[];
+  return reinterpret_cast<Value*>(reinterpret_cast<char*>(shared) + byte);
+}
+
+// Spreads a grid of items over the block's threads. Each thread keeps one column and steps down it.
+// `start(row, column)` returns a function, which is called with each row offset from `row`.
+template <int rows, int columns, int threads, class Start>
+__device__ __forceinline__ void for_each_in_block(Start start) {
+  constexpr int rows_per_pass = threads > columns ? threads / columns : 1;
+#pragma unroll
+  for (int first = 0; first < columns; first += threads) {
+    const unsigned item = first + threadIdx.x;
+    if (item >= rows_per_pass * columns) continue;
+    const int row = rows_per_pass > 1 ? item / columns : 0;
+    const auto visit = start(row, item - row * columns);
+#pragma unroll
+    for (int offset = 0; offset < rows; offset += rows_per_pass) {
+      if (offset + rows_per_pass <= rows || row + offset < rows) visit(offset);
+    }
+  }
+}
+
+// Prefetches the start of A and B into the L2, then waits for the previous kernel to finish.
+__device__ __forceinline__ void await_operands(const Operands& operands, const Shape& shape) {
+  constexpr unsigned max_blocks = 128;  // so few blocks all run in the first wave
+  const unsigned block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+  if (block < max_blocks && threadIdx.x == 0) {
+    const unsigned blocks = max(min(gridDim.x * gridDim.y * gridDim.z, max_blocks), 1u);
+    const auto prefetch_part = [&](const Element* operand, unsigned bytes) {
+      const unsigned part = (bytes / blocks + 128) / 128 * 128, first = min(block * part, bytes);
+      prefetch(reinterpret_cast<const char*>(operand) + first, min(part, bytes - first));
+    };
+    prefetch_part(operands.a, shape.a_prefetch_bytes);
+    prefetch_part(operands.b, shape.b_prefetch_bytes);
+  }
+  await_previous_kernel();
+}

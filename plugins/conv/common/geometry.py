@@ -1,0 +1,124 @@
+"""A problem as the kernels see it: its GEMM, its macros and its arguments. See geometry.cuh."""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from autotune import Device, Divisor, Kernel, Source, ctype, require
+from autotune.plugins.conv.problems import Conv, DataGradient, Forward
+
+INDEX32_LIMIT = 2**31 - 2**24  # leaves room for a tile or a K-split that runs past the end
+
+_LARGE_MULTIPLY_ADDS = 2**28  # for each multiprocessor
+# Every block needs the weights at once, but only the first blocks' images are worth prefetching.
+_PREFETCH_BYTES = {"weight": 16 << 20, "x": 4 << 20, "grad": 4 << 20}
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def require_tensor_cores(conv: Conv, device: Device) -> None:
+    require(device.capability >= 80, "the device has no tensor cores of this kind")
+    require(conv.dtype != "float64", "tensor cores are not used for float64")
+    emulation_is_slow = not device.is_gpu and geometry_of(conv).is_large(device)
+    require(not emulation_is_slow, "the CPU back end emulates tensor cores too slowly")
+
+
+class Geometry:
+    """A problem as the GEMMs of gemm_view.cuh. One axis is treated as two, with a height of one."""
+
+    def __init__(self, conv: Conv) -> None:
+        def at_least_2d(sizes: tuple[int, ...], fill: int = 1) -> tuple[int, ...]:
+            return sizes if len(sizes) > 1 else (fill, *sizes)
+
+        self.itemsize = conv.input.itemsize
+        self.in_size, self.out_size = at_least_2d(conv.size), at_least_2d(conv.out_size)
+        self.kernel_size, self.stride = at_least_2d(conv.kernel_size), at_least_2d(conv.stride)
+        self.dilation, self.extent = at_least_2d(conv.dilation), at_least_2d(conv.extent)
+        self.padding = at_least_2d(conv.padding, 0)
+        self.gcd = tuple(map(math.gcd, self.stride, self.dilation))
+
+        backward = isinstance(conv, DataGradient)
+        grid = tuple(map(ceil_div, self.in_size, self.stride)) if backward else self.out_size
+        phases = tuple(map(min, self.in_size, self.stride)) if backward else (1,) * len(grid)
+        pixels = conv.batch * math.prod(grid)
+        self.phases = math.prod(phases)
+        self.gemms = conv.groups * self.phases
+        """The number of GEMMs. Each is at most `m` by `n` by `k`."""
+        self.m, self.n, self.k = self._gemm_shape(conv, pixels)
+
+        signature = conv.tensors()
+        ((output, written),) = signature.outputs.items()
+        self.outputs = written.size
+        self.accumulator_dtype = "float64" if conv.dtype == "float64" else "float32"
+        a, b, *rest = signature.inputs
+        optional = (name if name in rest else None for name in ("bias", "residual"))
+        self.operands: tuple[Any, ...] = (a, b, *optional, output)
+
+        sizes = (tensor.size for tensor in signature.tensors.values())
+        wide = max(*sizes, self.gemms * self.m * self.n) >= INDEX32_LIMIT
+        self.index = np.uint64 if wide else np.uint32
+        prefetched = (min(signature.inputs[name].nbytes, _PREFETCH_BYTES[name]) for name in (a, b))
+        divisors = tuple(map(Divisor, grid))
+        self.shape = (self.in_size, self.out_size, divisors, self.index(pixels), *prefetched)
+
+        windows = self.kernel_size, self.stride, self.padding, self.dilation, self.gcd
+        clipped = any(conv.padding + conv.end_padding)
+        self.pointwise = conv.taps == 1 and not clipped and max(conv.stride) == 1
+        self._defines: dict[str, Any] = {
+            "DTYPE": ctype(conv.stored_dtype),
+            "INDEX": ctype("uint64" if wide else "uint32"),
+            "BIAS": "bias" in rest,
+            "RESIDUAL": "residual" in rest,
+            "ACTIVATION": getattr(conv, "activation", None) or "none",
+            "PASS": conv.name,
+            "RANK": len(grid),
+            "GROUPS": conv.groups,
+            "IN_CHANNELS": conv.in_channels,
+            "OUT_CHANNELS": conv.out_channels,
+            "WINDOWS": tuple(zip(*windows, strict=True)),
+            "PHASES": phases,
+            "PHASE_COUNT": self.phases,
+            "CLIPPED": clipped,
+            "POINTWISE": self.pointwise,
+        }
+
+    def is_large(self, device: Device) -> bool:
+        """Whether the problem has so much arithmetic that a poor config is not worth trying."""
+        return self.outputs * self.k > _LARGE_MULTIPLY_ADDS * device.multiprocessors
+
+    def inputs_under(self, tile: tuple[int, ...]) -> tuple[int, ...]:
+        """The size of the input that a tile of outputs reads."""
+        axes = zip(tile, self.stride, self.extent, strict=True)
+        return tuple((outputs - 1) * stride + extent for outputs, stride, extent in axes)
+
+    def patch_pixels(self, height: int, width: int) -> int:
+        """The input pixels under a tile of outputs, if the window had no dilation."""
+        axes = zip((height, width), self.stride, self.kernel_size, strict=True)
+        return math.prod((outputs - 1) * stride + kernel for outputs, stride, kernel in axes)
+
+    def vector(self, channels: int, device: Device, max_bytes: int = 16) -> int:
+        """The widest access, in elements, that divides `channels` and suits the alignment."""
+        return math.gcd(channels, max(min(max_bytes, device.alignment) // self.itemsize, 1))
+
+    def kernel(self, source: Source, name: str, **defines: int) -> Kernel:
+        return source.kernel(name, **self._defines, **defines)
+
+    def tiles(self, batch: int, along_y: int, along_x: int) -> tuple[Divisor, Divisor, np.generic]:
+        """The `Tiles` argument of geometry.cuh."""
+        return Divisor(along_y), Divisor(along_x), self.index(batch * along_y * along_x)
+
+    def _gemm_shape(self, conv: Conv, pixels: int) -> tuple[int, int, int]:
+        if isinstance(conv, Forward):
+            return pixels, conv.group_outputs, conv.filter_size
+        if isinstance(conv, DataGradient):
+            periods = (stride // gcd for stride, gcd in zip(self.stride, self.gcd, strict=True))
+            taps = math.prod(map(ceil_div, self.kernel_size, periods))
+            return pixels, conv.group_inputs, taps * conv.group_outputs
+        return conv.group_outputs, conv.filter_size, pixels
+
+
+geometry_of = lru_cache(maxsize=64)(Geometry)  # a search plans thousands of configs for one problem

@@ -1,0 +1,41 @@
+"""Split-K through a workspace: when it is needed, and its second kernel. See split_k.cuh."""
+
+from pathlib import Path
+from typing import Any
+
+from autotune import Device, Launch, Plan, Source, Tensor
+from autotune.plugins.conv.common.geometry import Geometry, ceil_div
+
+MAX_ACCUMULATED = 2**14
+"""Tensor cores round toward zero, so an accumulator that takes more terms drifts too far."""
+
+_SOURCE = Source(Path(__file__).with_name("split_k_reduce.cu"))
+_THREADS = 128
+
+
+def min_splits(geometry: Geometry, existing: int) -> int:
+    """The least factor on top of an `existing` K-split that keeps within `MAX_ACCUMULATED`."""
+    return max(ceil_div(geometry.k, existing * MAX_ACCUMULATED), 1)
+
+
+def kernel_args(geometry: Geometry, splits: int) -> tuple[Any, ...]:
+    """The `Operands`, `Shape` and `Partials` of a kernel whose workspace has `splits` parts."""
+    partials = "partials" if splits > 1 else None, geometry.index(geometry.outputs)
+    return geometry.operands, geometry.shape, partials
+
+
+def with_reduction(geometry: Geometry, device: Device, launch: Launch, splits: int) -> Plan:
+    """`launch`, followed by the kernel that adds up its workspace if that has several parts."""
+    if splits == 1:
+        return Plan([launch])
+    vector = min(geometry.vector(geometry.n, device), 4)
+    threads_k = 1 if splits <= 16 else 4 if splits <= 64 else 16
+    threads_x = _THREADS // threads_k
+    kernel = geometry.kernel(
+        _SOURCE, "conv_split_k_reduce", VECTOR=vector, THREADS_X=threads_x, THREADS_K=threads_k
+    )
+    args = geometry.operands, ("partials", geometry.index(geometry.outputs)), splits
+    blocks = ceil_div(geometry.outputs // vector, threads_x)
+    reduce = Launch(kernel, blocks, (threads_x, threads_k), args, overlap=True)
+    partials = Tensor((splits, geometry.outputs), geometry.accumulator_dtype)
+    return Plan([launch, reduce], {"partials": partials})

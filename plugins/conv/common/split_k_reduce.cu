@@ -1,0 +1,30 @@
+// The second kernel of split-K: adds the partial accumulators in a fixed order, then runs the
+// epilogue.
+//
+// The workspace is [splits, outputs], with the outputs in the order of the output tensor.
+//
+//   VECTOR     consecutive outputs for each thread
+//   THREADS_X  threads along the outputs
+//   THREADS_K  threads that divide the splits of one vector among them
+#include "split_k.cuh"
+
+extern "C" __global__ void __launch_bounds__(THREADS_X* THREADS_K)
+    conv_split_k_reduce(Operands operands, Partials partials, int splits) {
+  const Index offset = (Index(blockIdx.x) * THREADS_X + threadIdx.x) * VECTOR;
+  const bool wanted = offset < partials.outputs;
+  await_previous_kernel();
+  Vector<Accumulator, VECTOR> acc = {};
+#pragma unroll 8
+  for (int split = wanted ? threadIdx.y : splits; split < splits; split += THREADS_K) {
+    add_to(acc, load<VECTOR>(partials.values + size_t(split) * partials.outputs + offset));
+  }
+  if constexpr (THREADS_K > 1) {
+    __shared__ Vector<Accumulator, VECTOR> subtotals[THREADS_K][THREADS_X];
+    subtotals[threadIdx.y][threadIdx.x] = acc;
+    __syncthreads();
+    if (threadIdx.y > 0) return;
+#pragma unroll
+    for (int row = 1; row < THREADS_K; ++row) add_to(acc, subtotals[row][threadIdx.x]);
+  }
+  if (wanted) Epilogue<VECTOR>(operands, offset % out_channels).write(offset, acc);
+}

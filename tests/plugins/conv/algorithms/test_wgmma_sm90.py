@@ -1,0 +1,287 @@
+"""The wgmma kernels. The CPU back end lacks them, so without sm_90 they are only compiled."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from autotune import Config, Device
+from autotune.backends.binaries import build
+from autotune.backends.program import Program
+from autotune.contract import Rejected
+from autotune.measure.checker import Checker
+from autotune.measure.compare import Comparer
+from autotune.measure.fixture import make_fixture
+from autotune.plugins import conv
+from autotune.plugins.conv import ops
+from autotune.plugins.conv.algorithms.wgmma_sm90 import forward, weight_gradient
+from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient
+
+H100 = Device("H100", "sm_90", 132, 90, 227 << 10, 50 << 20)
+OP = dataclasses.replace(ops.FORWARD, algorithms={"hopper": forward.ALGORITHM})
+
+BASE = Forward(
+    batch=3,
+    size=(13, 10),
+    in_channels=64,
+    out_channels=96,
+    kernel_size=3,
+    padding=1,
+    dtype="float16",
+)
+CASES = {
+    "halo": ({}, {"halo": True}),
+    "fused": (
+        {"bias": True, "residual": True, "activation": "gelu", "dtype": "bfloat16"},
+        {"halo": True, "bands": 2, "tile_n": 128},
+    ),
+    "streamed_weights": (
+        {"in_channels": 192, "dtype": "tf32"},
+        {"halo": True, "resident": 2, "stages": 2},
+    ),
+    "dilated": (
+        {"kernel_size": (3, 2), "dilation": (2, 3), "padding": (2, 1), "end_padding": (0, 1)},
+        {"halo": True, "teams": 3},
+    ),
+    "unpadded": ({"in_channels": 16, "padding": 0}, {"halo": True, "teams": 1, "tile_n": 32}),
+    "several_copies": ({"size": (5, 200), "in_channels": 32}, {"halo": True, "teams": 4}),
+    "one_axis": (
+        {
+            "size": (301,),
+            "kernel_size": 5,
+            "padding": 2,
+            "stride": 1,
+            "dilation": 1,
+            "end_padding": 0,
+        },
+        {"halo": True},
+    ),
+    "strided": ({"stride": (3, 2), "padding": (2, 0), "in_channels": 48}, {"teams": 1}),
+    "widely_padded": ({"kernel_size": 1, "padding": 2}, {"stages": 6}),
+    "3xtf32": ({"dtype": "float32"}, {"halo": True, "teams": 3, "stages": 2}),
+    "3xtf32_fused": (
+        {"dtype": "float32", "bias": True, "residual": True, "activation": "relu", "stride": 2},
+        {"bands": 2, "teams": 1},
+    ),
+    "3xtf32_of_16_channels": (
+        {"dtype": "float32", "in_channels": 16, "out_channels": 48},
+        {"halo": True, "tile_n": 32},
+    ),
+    "3xtf32_of_8_channels": ({"dtype": "float32", "in_channels": 8}, {"teams": 1}),
+    "one_pixel": ({"batch": 1, "size": (1, 1), "out_channels": 32}, {"teams": 1, "tile_n": 32}),
+}
+
+WEIGHTS_OP = dataclasses.replace(
+    ops.WEIGHT_GRADIENT, algorithms={"hopper": weight_gradient.ALGORITHM}
+)
+WEIGHTS_BASE = WeightGradient(
+    batch=5,
+    size=(13, 10),
+    in_channels=64,
+    out_channels=128,
+    kernel_size=3,
+    padding=1,
+    dtype="float16",
+)
+WEIGHTS_CASES = {
+    "halo": ({}, {"halo": True, "across": 3}),
+    "no_halo": ({"dtype": "bfloat16"}, {"down": 2, "cluster": 1}),
+    "dilated": (
+        {"kernel_size": (2, 3), "stride": (2, 1), "dilation": (1, 2), "end_padding": (0, 1)},
+        {"halo": True, "pixels": 128, "cluster": 1},
+    ),
+    "strided": (
+        {"stride": (3, 2), "padding": (2, 0), "in_channels": 128},
+        {"pieces": 2, "cluster": 1},
+    ),
+    "narrow": ({"in_channels": 16, "out_channels": 96}, {"halo": True, "across": 3}),
+    "narrower": ({"in_channels": 32, "out_channels": 48}, {"cluster": 1}),
+    "pointwise": ({"kernel_size": 1, "padding": 0, "out_channels": 256}, {"pieces": 1, "down": 4}),
+    "one_pixel": ({"batch": 1, "size": (1, 1)}, {"halo": True, "cluster": 1}),
+}
+
+
+@pytest.fixture
+def sm_90(gpu):
+    if gpu.device.capability != 90:
+        pytest.skip("wgmma needs sm_90")
+
+
+def planned(name, device):
+    changes, params = CASES[name]
+    problem = dataclasses.replace(BASE, **changes)
+    return problem, OP.plan(problem, device, Config("hopper", **params))
+
+
+def planned_weights(name, device):
+    changes, params = WEIGHTS_CASES[name]
+    problem = dataclasses.replace(WEIGHTS_BASE, **changes)
+    return problem, WEIGHTS_OP.plan(problem, device, Config("hopper", **params))
+
+
+def assert_right_twice(gpu, op, problem, plan):
+    fixture = make_fixture(op, problem, seed=0)
+    program = Program(gpu, plan, fixture.signature)
+    # The second checker has other buffers, which the tensor maps must follow.
+    first, second = (Checker(gpu, Comparer(gpu), fixture) for _ in range(2))
+    assert first.check(program, plan).digest == second.check(program, plan).digest
+
+
+def widening(dtype, device):
+    """Problems and plans whose halos leave less and less room for weights."""
+    config = Config("hopper", halo=True, tile_n=128 if dtype == "float16" else 64)
+    for width in (10, 40, 70, 100, 130):
+        problem = dataclasses.replace(BASE, size=(3, width), in_channels=192, dtype=dtype)
+        yield problem, OP.plan(problem, device, config)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_one_kernel_serves_every_length_of_the_b_pipeline(dtype):
+    launches = [plan.launches[0] for _, plan in widening(dtype, H100)]
+    assert len({launch.args[-1][-1] for launch in launches}) >= 3
+    assert len({launch.kernel for launch in launches}) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_every_length_of_the_b_pipeline_matches_the_reference(gpu, sm_90, dtype):
+    for problem, plan in widening(dtype, dataclasses.replace(gpu.device, multiprocessors=2)):
+        assert_right_twice(gpu, OP, problem, plan)
+
+
+@pytest.mark.parametrize("multiprocessors", [132, 2], ids=["one_tile_each", "many_tiles_each"])
+@pytest.mark.parametrize("name", CASES)
+def test_it_matches_the_reference(gpu, sm_90, name, multiprocessors):
+    problem, plan = planned(name, dataclasses.replace(gpu.device, multiprocessors=multiprocessors))
+    assert_right_twice(gpu, OP, problem, plan)
+
+
+@pytest.mark.parametrize("halo", [True, False])
+@pytest.mark.parametrize(
+    ("dtype", "padding"), [("float16", (2, 1)), ("tf32", (1, 0)), ("float32", (1, 1))]
+)
+def test_the_data_gradient_matches_the_reference(gpu, sm_90, dtype, padding, halo):
+    op = dataclasses.replace(
+        ops.DATA_GRADIENT, algorithms={"hopper": ops.DATA_GRADIENT.algorithms["hopper"]}
+    )
+    problem = DataGradient(
+        batch=3,
+        size=(13, 10),
+        in_channels=96,
+        out_channels=48,
+        kernel_size=(3, 2),
+        dilation=(2, 1),
+        padding=padding,
+        dtype=dtype,
+    )
+    plan = op.plan(problem, gpu.device, Config("hopper", halo=halo))
+    fixture = make_fixture(op, problem, seed=0)
+    checked = Checker(gpu, Comparer(gpu), fixture).check(
+        Program(gpu, plan, fixture.signature), plan
+    )
+    assert checked.error < 1e-3
+
+
+@pytest.mark.parametrize("multiprocessors", [132, 12], ids=["merged", "long_shares"])
+@pytest.mark.parametrize("name", WEIGHTS_CASES)
+def test_the_weight_gradient_matches_the_reference(gpu, sm_90, name, multiprocessors):
+    device = dataclasses.replace(gpu.device, multiprocessors=multiprocessors)
+    problem, plan = planned_weights(name, device)
+    assert_right_twice(gpu, WEIGHTS_OP, problem, plan)
+
+
+def test_3xtf32_keep_the_bits_that_tf32_drops(gpu, sm_90, force):
+    import cupy
+
+    ones, identity = cupy.ones((2, 9, 8, 64), "float32"), cupy.eye(64, dtype="float32")
+    identity, fine = identity.reshape(64, 1, 1, 64), np.float32(1 + 2**-11 + 2**-12)
+    force(Config("hopper"))
+    for x, weight in ((fine * ones, identity), (ones, fine * identity)):
+        np.testing.assert_array_equal(conv.conv2d(x, weight).get(), fine)
+
+
+@pytest.mark.parametrize("params", [{"halo": True}, {}, {"split": 3}], ids=str)
+def test_3xtf32_keep_an_infinity(gpu, sm_90, force, params):
+    import cupy
+
+    x, weight = cupy.ones((2, 9, 8, 32), "float32"), cupy.ones((64, 3, 3, 32), "float32")
+    x[1, 4, 0, 7] = np.inf
+    force(Config("hopper", **params))
+    expected = np.full((2, 7, 6, 64), 288 + 1, np.float32)
+    expected[1, 2:5, 0] = np.inf
+    np.testing.assert_array_equal(conv.conv2d(x, weight, cupy.ones(64, "float32")).get(), expected)
+
+
+@pytest.mark.parametrize("halo", [True, False])
+def test_an_infinity_reaches_only_the_weights_that_meet_it(gpu, sm_90, force, halo):
+    import cupy
+
+    x, grad = cupy.ones((4, 9, 10, 32), "float16"), cupy.ones((4, 7, 8, 64), "float16")
+    x[1, 4, 9, 7] = np.inf
+    force(Config("hopper", halo=halo))
+    expected = np.full((64, 3, 3, 32), 4 * 7 * 8, np.float16)
+    expected[:, :, 2, 7] = np.inf
+    np.testing.assert_array_equal(conv.conv2d_backward_weight(x, grad, 3).get(), expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "params"),
+    [
+        ("float32", {"split": 3, "teams": 3}),
+        ("float32", {"split": 4, "halo": True, "bands": 2, "tile_n": 32}),
+        ("float16", {"split": 2, "halo": True, "tile_n": 128}),
+        ("tf32", {"split": 4, "teams": 1}),
+    ],
+)
+def test_a_cluster_splits_k(gpu, sm_90, dtype, params):
+    fused = {"bias": True, "residual": True, "activation": "silu"}
+    problem = dataclasses.replace(BASE, in_channels=128, dtype=dtype, **fused)
+    plan = OP.plan(problem, gpu.device, Config("hopper", **params))
+    assert_right_twice(gpu, OP, problem, plan)
+
+
+@pytest.mark.parametrize(
+    ("plan_of", "name"),
+    [
+        *((planned, name) for name in ("halo", "fused", "streamed_weights", "strided")),
+        *((planned, name) for name in ("3xtf32", "3xtf32_fused")),
+        *((planned_weights, name) for name in ("halo", "no_halo", "narrow")),
+    ],
+)
+def test_it_compiles_without_spills_and_takes_the_plans_arguments(plan_of, name):
+    pytest.importorskip("cuda.bindings")
+    from autotune.backends.arguments import ArgumentBlock
+    from autotune.backends.cuda.nvrtc import Nvrtc
+
+    problem, plan = plan_of(name, H100)
+    launch = plan.launches[0]
+    binary = build(Nvrtc(90), launch.kernel)
+    assert binary.registers > 0
+    assert binary.spilled_bytes == 0
+    block = ArgumentBlock(launch.args, {**problem.tensors().tensors, **plan.workspace}, {})
+    assert list(binary.parameter_bytes) == block.sizes
+
+
+@pytest.mark.parametrize("change", [{"capability": 80}, {"capability": 120}, {"alignment": 8}])
+def test_other_devices_and_unaligned_tensors_are_refused(change):
+    with pytest.raises(Rejected):
+        planned("halo", dataclasses.replace(H100, **change))
+
+
+def test_an_empty_batch_has_no_tensor_map():
+    with pytest.raises(Rejected, match="empty"):
+        WEIGHTS_OP.plan(
+            dataclasses.replace(WEIGHTS_BASE, batch=0), H100, Config("hopper", cluster=1)
+        )
+
+
+def test_the_barriers_of_many_resident_k_tiles_count_against_shared_memory():
+    problem = Forward(
+        batch=16,
+        size=(128, 128),
+        in_channels=24,
+        out_channels=64,
+        kernel_size=(3, 5),
+        padding=(1, 2),
+    )
+    with pytest.raises(Rejected, match="barriers"):
+        OP.plan(problem, H100, Config("hopper", halo=True, teams=3))
