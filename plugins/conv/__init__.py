@@ -1,4 +1,4 @@
-"""Convolution with a fused epilogue, and its gradients. See docs/conv.md."""
+"""Convolution and its transpose with a fused epilogue, and the gradients. See docs/conv.md."""
 
 from pathlib import Path
 
@@ -15,6 +15,9 @@ __all__ = [
     "conv3d",
     "conv3d_backward_data",
     "conv3d_backward_weight",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
 ]
 
 conv1d = api.forward(1)
@@ -26,6 +29,9 @@ conv3d_backward_data = api.backward_data(3)
 conv1d_backward_weight = api.backward_weight(1)
 conv2d_backward_weight = api.backward_weight(2)
 conv3d_backward_weight = api.backward_weight(3)
+conv_transpose1d = api.transposed(1)
+conv_transpose2d = api.transposed(2)
+conv_transpose3d = api.transposed(3)
 
 
 @autotune.hookimpl

@@ -1,16 +1,21 @@
 """From a call's arrays and options to its problem, for any number of spatial axes."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from autotune import FLOATS, Tensor, dispatcher, per_axis
 from autotune.plugins.conv import ops
-from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient
+from autotune.plugins.conv.problems import NORM_TENSORS, DataGradient, Forward, WeightGradient
+from autotune.plugins.conv.transposed import Transposed
+
+Problem = TypeVar("Problem", Forward, Transposed)
 
 _HINT = "; PyTorch's order would fit, so move axis 1 of {} to the end"
+_ARRAYS = "x", "weight", "bias", "residual"
 
 
-@dispatcher(ops.FORWARD, "x", "weight", "bias", "residual")
-def forward(
+def _forward(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
@@ -39,6 +44,72 @@ def forward(
         activation=activation,
         **_window(x, kernel_size, *options),
     )
+
+
+def _transposed(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    rank: int,
+    activation: str | None,
+    groups: int,
+    output_padding: Any,
+    stride: Any,
+    padding: Any,
+    *options: Any,
+) -> Transposed:
+    batch, size, channels = _image("x", x, rank)
+    form = f"(in, {_axes(rank)}, out / groups)"
+    in_channels, kernel_size, group_outputs = _parts("weight", weight, rank, form)
+    (groups,) = per_axis("groups", groups, 1)
+    if channels != in_channels:
+        raise ValueError(
+            f"x has {channels} channels, but weight of shape {weight.shape} takes {in_channels}"
+            + (_HINT.format("x") if x.shape[1] == in_channels else "")
+        )
+    return Transposed(
+        batch=batch,
+        size=size,
+        in_channels=channels,
+        out_channels=group_outputs * groups,
+        output_padding=output_padding,
+        groups=groups,
+        bias=bias is not None,
+        residual=residual is not None,
+        activation=activation,
+        **_window(x, kernel_size, stride, per_axis("padding", padding, rank, 0), *options),
+    )
+
+
+def _with_batch_norm(describe: Callable[..., Problem]) -> Callable[..., Problem]:
+    """`describe`, with the tensors of a batch norm ahead of its arguments."""
+
+    def describe_all(
+        mean: Tensor | None,
+        _: Tensor | None,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        *rest: Any,
+    ) -> Problem:
+        return replace(
+            describe(*rest),
+            batch_norm=True,
+            norm_weight=weight is not None,
+            norm_bias=bias is not None,
+            norm_float32=mean is not None and mean.dtype == "float32",
+        )
+
+    return describe_all
+
+
+# A call without a batch norm has a dispatcher of its own, which inspects four arrays fewer.
+forward = dispatcher(ops.FORWARD, *_ARRAYS)(_forward)
+forward_with_norm = dispatcher(ops.FORWARD, *NORM_TENSORS, *_ARRAYS)(_with_batch_norm(_forward))
+transposed = dispatcher(ops.TRANSPOSED, *_ARRAYS)(_transposed)
+transposed_with_norm = dispatcher(ops.TRANSPOSED, *NORM_TENSORS, *_ARRAYS)(
+    _with_batch_norm(_transposed)
+)
 
 
 @dispatcher(ops.DATA_GRADIENT, "grad", "weight")

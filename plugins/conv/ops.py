@@ -1,10 +1,10 @@
-"""The family's three ops: the forward pass and its two gradients."""
+"""The family's ops: the forward pass, its two gradients, and transposed convolution."""
 
 import math
 from typing import Any
 
 from autotune import Config, Device, Op, Plan, Tolerance, Work
-from autotune.plugins.conv import peers, reference, samples
+from autotune.plugins.conv import peers, reference, samples, transposed
 from autotune.plugins.conv.algorithms.depthwise import forward as depthwise
 from autotune.plugins.conv.algorithms.depthwise import weight_gradient as depthwise_weights
 from autotune.plugins.conv.algorithms.direct import plan as direct
@@ -23,13 +23,13 @@ _TOLERANCES = {
 
 
 def _plan(conv: Conv, device: Device, config: Config) -> Plan:
-    return _OPS[type(conv)].plan(conv, device, config)
+    return _OPS[conv.name].plan(conv, device, config)
 
 
 _HEURISTIC = Heuristic(_plan)
 
 
-def _check(conv: Conv) -> Tolerance:
+def _check(conv: Conv | transposed.Transposed) -> Tolerance:
     return _TOLERANCES.get(conv.dtype, Tolerance())
 
 
@@ -54,7 +54,7 @@ FORWARD = Op(
     },
     default=_HEURISTIC.defaults,
     borrows=_HEURISTIC.borrows,
-    inputs=reference.scaled_weights,
+    inputs=reference.inputs,
     check=_check,
     work=_work,
     samples=samples.FORWARD,
@@ -97,6 +97,20 @@ WEIGHT_GRADIENT = Op(
     samples=samples.WEIGHT_GRADIENT,
     peers=peers.peers,
 )
+TRANSPOSED = Op(
+    "conv_transpose",
+    transposed.Transposed,
+    transposed.Transposed.tensors,
+    reference.transposed,
+    {name: transposed.algorithm(each) for name, each in DATA_GRADIENT.algorithms.items()},
+    default=lambda conv, device: _HEURISTIC.defaults(conv.gradient, device),
+    borrows=lambda conv, device, plan: _HEURISTIC.borrows(conv.gradient, device, plan),
+    inputs=reference.inputs,
+    check=_check,
+    work=lambda conv: _work(conv.gradient),
+    samples=samples.TRANSPOSED,
+    peers=peers.peers,
+)
 
-ALL: tuple[Op[Any], ...] = (FORWARD, DATA_GRADIENT, WEIGHT_GRADIENT)
-_OPS = {op.problem: op for op in ALL}
+ALL: tuple[Op[Any], ...] = (FORWARD, DATA_GRADIENT, WEIGHT_GRADIENT, TRANSPOSED)
+_OPS = {op.problem.name: op for op in ALL if op is not TRANSPOSED}

@@ -5,10 +5,11 @@ from functools import partial
 from typing import Any
 
 from autotune import Peer
-from autotune.plugins.conv.problems import Conv, DataGradient, Forward
+from autotune.plugins.conv.problems import Conv, DataGradient, Epilogue
+from autotune.plugins.conv.transposed import Transposed
 
 
-def peers(conv: Conv) -> dict[str, Peer]:
+def peers(conv: Conv | Transposed) -> dict[str, Peer]:
     return {
         "PyTorch NHWC": partial(_call, conv, _channels_last),
         "PyTorch NCHW": partial(_call, conv, _channels_first),
@@ -26,26 +27,36 @@ def _channels_first(tensor: Any) -> Any:
     return tensor.movedim(-1, 1).clone(memory_format=torch.contiguous_format)
 
 
-def _call(conv: Conv, arranged: Callable[[Any], Any], **inputs: Any) -> Callable[[], object]:
+def _call(
+    conv: Conv | Transposed, arranged: Callable[[Any], Any], **inputs: Any
+) -> Callable[[], object]:
     import torch
     from torch.nn import functional
 
-    tensors = {name: x if name == "bias" else arranged(x) for name, x in inputs.items()}
-    # A gradient takes the operand that it is the gradient of, for its shape and layout.
-    for name, tensor in (("x", conv.input), ("weight", conv.weight)):
-        if name not in tensors:
-            tensors[name] = arranged(inputs["grad"].new_empty(tensor.shape))
+    tensors = {name: x if x.ndim == 1 else arranged(x) for name, x in inputs.items()}
+    if isinstance(conv, Transposed):
+        mode = True, conv.output_padding
+    else:
+        mode = False, (0,) * len(conv.size)
+        # A gradient takes the operand that it is the gradient of, for its shape and layout.
+        for name, tensor in (("x", conv.input), ("weight", conv.weight)):
+            if name not in tensors:
+                tensors[name] = arranged(inputs["grad"].new_empty(tensor.shape))
+        if any(conv.end_padding):
+            ends = [size for more in conv.end_padding[::-1] for size in (0, more)]
+            tensors["x"] = functional.pad(tensors["x"], ends)
     x, weight = tensors["x"], tensors["weight"]
-    if any(conv.end_padding):
-        x = functional.pad(x, [size for more in conv.end_padding[::-1] for size in (0, more)])
-    window = conv.stride, conv.padding, conv.dilation, False, [0] * len(conv.size), conv.groups
+    window = conv.stride, conv.padding, conv.dilation, *mode, conv.groups
 
     def compute() -> object:
-        if not isinstance(conv, Forward):
+        if not isinstance(conv, Epilogue):
             wanted = [isinstance(conv, DataGradient), not isinstance(conv, DataGradient), False]
             backward = torch.ops.aten.convolution_backward
             return backward(tensors["grad"], x, weight, None, *window, wanted)
         y = torch.convolution(x, weight, tensors.get("bias"), *window)
+        if conv.batch_norm:
+            affine = tensors.get("norm_weight"), tensors.get("norm_bias")
+            y = functional.batch_norm(y, tensors["norm_mean"], tensors["norm_var"], *affine)
         if conv.residual:
             y += tensors["residual"]
         return getattr(functional, conv.activation)(y) if conv.activation else y

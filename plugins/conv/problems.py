@@ -1,15 +1,39 @@
 """The convolution problems: one geometry, and a class for each of its three passes."""
 
+import itertools
 import math
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+import numpy as np
 
 from autotune import FLOATS, Signature, Tensor, per_axis
 
-ACTIVATIONS = ("relu", "relu6", "silu", "gelu")
+ACTIVATIONS = ("relu", "relu6", "silu", "gelu", "hardswish", "leaky_relu", "mish", "sigmoid")
+NORM_TENSORS = ("norm_mean", "norm_var", "norm_weight", "norm_bias")
 DTYPES = (*FLOATS, "tf32")
 
 _INT_LIMIT = 2**31
+
+
+def normalise_geometry(conv: Any, extra_padding: str) -> None:
+    """Check a new problem's fields, and give each size one value for each axis.
+
+    Equal problems then have equal keys in the cache.
+    """
+    if conv.dtype not in DTYPES:
+        raise TypeError(f"dtype must be one of {', '.join(DTYPES)}, not {conv.dtype}")
+    if not 1 <= len(conv.size) <= 3:
+        raise ValueError(f"size must have 1 to 3 axes, not {len(conv.size)}")
+    for name in ("batch", "groups", "in_channels", "out_channels"):
+        (count,) = per_axis(name, getattr(conv, name), 1, least=int(name != "batch"))
+        object.__setattr__(conv, name, count)
+    for name in ("size", "kernel_size", "stride", "padding", extra_padding, "dilation"):
+        sizes = per_axis(name, getattr(conv, name), len(conv.size), int("padding" not in name))
+        object.__setattr__(conv, name, sizes)
+    for channels, which in ((conv.in_channels, "input"), (conv.out_channels, "output")):
+        if channels % conv.groups:
+            raise ValueError(f"groups={conv.groups} does not divide {channels} {which} channels")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,28 +57,15 @@ class Conv:
     name: ClassVar[str]
 
     def __post_init__(self) -> None:
-        if self.dtype not in DTYPES:
-            raise TypeError(f"dtype must be one of {', '.join(DTYPES)}, not {self.dtype}")
-        if not 1 <= len(self.size) <= 3:
-            raise ValueError(f"size must have 1 to 3 axes, not {len(self.size)}")
-        for name in ("batch", "groups", "in_channels", "out_channels"):
-            (count,) = per_axis(name, getattr(self, name), 1, least=int(name != "batch"))
-            object.__setattr__(self, name, count)
-        # One value for each axis, so that equal problems have equal keys.
-        for name in ("size", "kernel_size", "stride", "padding", "end_padding", "dilation"):
-            sizes = per_axis(name, getattr(self, name), len(self.size), int("padding" not in name))
-            object.__setattr__(self, name, sizes)
-
-        for channels, which in ((self.in_channels, "input"), (self.out_channels, "output")):
-            if channels % self.groups:
-                raise ValueError(
-                    f"groups={self.groups} does not divide {channels} {which} channels"
-                )
+        normalise_geometry(self, "end_padding")
         if min(self.out_size) < 1:
             raise ValueError(
                 f"kernel_size {self.kernel_size} with dilation {self.dilation} is larger than "
                 f"an input of {self.size} with padding {self.padding}"
             )
+        self.require_limits()
+
+    def require_limits(self) -> None:
         if max(map(sum, zip(self.padded_size, self.stride, strict=True))) >= _INT_LIMIT:
             raise ValueError("size, padding and stride must total less than 2^31")
         if self.filter_size >= _INT_LIMIT:
@@ -117,17 +128,27 @@ class Conv:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Forward(Conv):
-    """`activation(conv(x, weight) + bias + residual)`."""
+class Epilogue:
+    """`activation(batch_norm(result + bias) + residual)`, where each step is optional.
+
+    The norm's `eps` and leaky ReLU's `negative_slope` are run-time scalars.
+    """
 
     bias: bool = False
     residual: bool = False
     activation: str | None = None
+    batch_norm: bool = False
+    norm_weight: bool = True
+    norm_bias: bool = True
+    norm_float32: bool = False
+    """Whether the norm's tensors are float32 although the others are 16-bit floats."""
 
-    name: ClassVar[str] = "forward"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def normalise_epilogue(self, dtype: str) -> None:
+        if not self.batch_norm:
+            object.__setattr__(self, "norm_weight", True)
+            object.__setattr__(self, "norm_bias", True)
+        if not (self.batch_norm and dtype in ("float16", "bfloat16")):
+            object.__setattr__(self, "norm_float32", False)
         if self.activation is None:
             return
         if not isinstance(self.activation, str) or self.activation.lower() not in ACTIVATIONS:
@@ -136,13 +157,38 @@ class Forward(Conv):
             )
         object.__setattr__(self, "activation", self.activation.lower())
 
-    def tensors(self) -> Signature:
-        inputs = {"x": self.input, "weight": self.weight}
+    @property
+    def epilogue_fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(Epilogue)}
+
+    def signature(self, x: Tensor, weight: Tensor, y: Tensor) -> Signature:
+        inputs = {"x": x, "weight": weight}
+        scalars: dict[str, np.generic] = {}
+        real = np.float64 if y.dtype == "float64" else np.float32
         if self.bias:
-            inputs["bias"] = Tensor((self.out_channels,), self.stored_dtype)
+            inputs["bias"] = Tensor(y.shape[-1:], y.dtype)
         if self.residual:
-            inputs["residual"] = self.output
-        return Signature(inputs, {"y": self.output})
+            inputs["residual"] = y
+        if self.batch_norm:
+            per_channel = Tensor(y.shape[-1:], "float32" if self.norm_float32 else y.dtype)
+            present = True, True, self.norm_weight, self.norm_bias
+            inputs |= dict.fromkeys(itertools.compress(NORM_TENSORS, present), per_channel)
+            scalars["eps"] = real(1e-5)
+        if self.activation == "leaky_relu":
+            scalars["negative_slope"] = real(0.01)
+        return Signature(inputs, {"y": y}, scalars)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forward(Epilogue, Conv):
+    name: ClassVar[str] = "forward"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.normalise_epilogue(self.dtype)
+
+    def tensors(self) -> Signature:
+        return self.signature(self.input, self.weight, self.output)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from autotune.plugins.conv.problems import Conv, DataGradient, Forward, WeightGradient
+from autotune.plugins.conv.transposed import Transposed
 
 Values = NDArray[Any]
 
@@ -17,11 +19,7 @@ _PIECE = 1 << 21  # elements of unrolled windows
 
 
 def forward(
-    conv: Forward,
-    x: Values,
-    weight: Values,
-    bias: Values | None = None,
-    residual: Values | None = None,
+    conv: Forward, x: Values, weight: Values, bias: Values | None = None, **epilogue: Any
 ) -> Values:
     windows, filters = _windows(conv, _padded(conv, x)), _filters(conv, weight)
     by_tap = np.ascontiguousarray(filters[:, 0].T)
@@ -34,15 +32,19 @@ def forward(
         else:
             sums = _unrolled(conv, windows[piece]) @ filters.mT
             y[piece] = sums.swapaxes(0, 1).reshape(y[piece].shape)
-    for addend in (bias, residual):
-        if addend is not None:
-            y += addend.astype(np.float64)
-    return _activated(y, conv.activation)
+    return _epilogue(y, conv.activation, bias, **epilogue)
+
+
+def transposed(conv: Transposed, x: Values, weight: Values, **epilogue: Any) -> Values:
+    y = data_gradient(conv.gradient, x, weight)
+    return _epilogue(y, conv.activation, **epilogue)
 
 
 def data_gradient(conv: DataGradient, grad: Values, weight: Values) -> Values:
-    padded = np.zeros((conv.batch, *conv.padded_size, conv.in_channels))
-    windows, filters = _windows(conv, padded), _filters(conv, weight)
+    size = map(max, conv.padded_size, map(operator.add, conv.size, conv.padding))
+    padded = np.zeros((conv.batch, *size, conv.in_channels))
+    windows = _windows(conv, padded)[(slice(None), *map(slice, conv.out_size))]
+    filters = _filters(conv, weight)
     for piece in _pieces(conv):
         target = windows[piece]
         parts = (_by_group(conv, grad[piece]) @ filters).reshape(
@@ -64,9 +66,14 @@ def weight_gradient(conv: WeightGradient, grad: Values, x: Values) -> Values:
     return total.reshape(conv.weight.shape)
 
 
-def scaled_weights(conv: Conv, rng: np.random.Generator) -> dict[str, Values]:
-    """Weights that keep outputs near one, as a network's do, so that activations bend them."""
-    return {"weight": rng.standard_normal(conv.weight.shape) / math.sqrt(conv.filter_size)}
+def inputs(conv: Forward | Transposed, rng: np.random.Generator) -> dict[str, Values]:
+    """Weights that keep outputs near one, so that activations bend them, and positive variances."""
+    tensors = conv.tensors().inputs
+    fan_in = tensors["weight"].size // conv.out_channels
+    values = {"weight": rng.standard_normal(tensors["weight"].shape) / math.sqrt(fan_in)}
+    if conv.batch_norm:
+        values["norm_var"] = rng.uniform(0.5, 2, conv.out_channels)
+    return values
 
 
 def _interior(conv: Conv) -> tuple[slice, ...]:
@@ -115,7 +122,21 @@ def _by_group(conv: Conv, grad: Values) -> Values:
     return grad.reshape(-1, conv.groups, conv.group_outputs).swapaxes(0, 1).astype(np.float64, "C")
 
 
-def _activated(y: Values, activation: str | None) -> Values:
+def _epilogue(
+    y: Values, activation: str | None, bias: Values | None = None, **given: Any
+) -> Values:
+    values = {name: np.asarray(value, np.float64) for name, value in given.items()}
+    if bias is not None:
+        y += bias.astype(np.float64)
+    if "norm_mean" in values:
+        y = (y - values["norm_mean"]) / np.sqrt(values["norm_var"] + values["eps"])
+        y = y * values.get("norm_weight", 1) + values.get("norm_bias", 0)
+    if "residual" in values:
+        y += values["residual"]
+    return _activated(y, activation, values.get("negative_slope"))
+
+
+def _activated(y: Values, activation: str | None, negative_slope: Any) -> Values:
     match activation:
         case "relu":
             return np.asarray(np.maximum(y, 0))
@@ -123,6 +144,14 @@ def _activated(y: Values, activation: str | None) -> Values:
             return np.clip(y, 0, 6)
         case "silu":
             return np.asarray(y * np.exp(-np.logaddexp(0, -y)))
+        case "hardswish":
+            return np.asarray(y * np.clip(y + 3, 0, 6) / 6)
+        case "leaky_relu":
+            return np.where(y < 0, y * negative_slope, y)
+        case "mish":
+            return np.asarray(y * np.tanh(np.logaddexp(0, y)))
+        case "sigmoid":
+            return np.asarray(np.exp(-np.logaddexp(0, -y)))
         case "gelu":
             return np.asarray(y * np.vectorize(math.erfc, [float])(-y / math.sqrt(2)) / 2)
     return y

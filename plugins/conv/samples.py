@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient
+from autotune.plugins.conv.transposed import Transposed
 
 _GROUPED: dict[str, Any] = {
     "batch": 2,
@@ -47,17 +48,24 @@ _WIDE: dict[str, Any] = {
 }
 
 _POINTWISE: dict[str, Any] = {"size": (24, 23), "kernel_size": (1,)}
+_NORM: dict[str, Any] = {"batch_norm": True, "norm_float32": True}
 
 FORWARD = (
     Forward(**_GROUPED, bias=True, residual=True, activation="silu"),
     Forward(**_ODD),
     Forward(**_DEPTHWISE, stride=(1, 2), bias=True, activation="relu6"),
     Forward(**_WIDE),
+    replace(Forward(**_WIDE), dtype="float16", **_NORM, residual=True, activation="hardswish"),
     Forward(**_POINTWISE, in_channels=256, out_channels=48, residual=True),
 )
 DATA_GRADIENT = (
     *(DataGradient(**fields) for fields in (_GROUPED, _ODD, _DEPTHWISE, _WIDE)),
     replace(DataGradient(**_WIDE), in_channels=80, out_channels=32, dtype="float32"),
+)
+TRANSPOSED = (
+    Transposed(**_GROUPED, output_padding=(1, 1), bias=True, activation="leaky_relu"),
+    Transposed(**_DEPTHWISE, **_NORM, norm_weight=False, activation="sigmoid"),
+    replace(Transposed(**_WIDE), in_channels=32, residual=True, activation="mish"),
 )
 WEIGHT_GRADIENT = (
     *(WeightGradient(**fields) for fields in (_GROUPED, _ODD, _DEPTHWISE)),

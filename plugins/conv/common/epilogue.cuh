@@ -1,18 +1,40 @@
-// The epilogue: `activation(accumulator + bias + residual)`, rounded once to the output's dtype.
+// The epilogue: `activation(batch_norm(accumulator + bias) + residual)`, rounded once to the
+// output's dtype.
 #pragma once
 
 #include "geometry.cuh"
 
-enum class Activation { none, relu, relu6, silu, gelu };
+enum class Activation { none, relu, relu6, silu, gelu, hardswish, leaky_relu, mish, sigmoid };
+
+// The fast intrinsics are off by a few bits of a float, which a 16-bit output does not keep.
+__device__ __forceinline__ Accumulator exponential(Accumulator x) {
+  if constexpr (sizeof(Element) == 2) return __expf(x);
+  return exp(x);
+}
+
+__device__ __forceinline__ Accumulator quotient(Accumulator dividend, Accumulator divisor) {
+  if constexpr (sizeof(Element) == 2) return __fdividef(dividend, divisor);
+  return dividend / divisor;
+}
 
 // The activation's comparisons are written so that a NaN stays a NaN.
-__device__ __forceinline__ Accumulator activate(Accumulator x) {
+__device__ __forceinline__ Accumulator activate(Accumulator x, Accumulator negative_slope) {
   constexpr Activation activation = Activation::ACTIVATION;
   if constexpr (activation == Activation::relu) return x < 0 ? 0 : x;
   if constexpr (activation == Activation::relu6) return x < 0 ? 0 : x > 6 ? 6 : x;
-  if constexpr (activation == Activation::silu) return x / (1 + exp(-x));
+  if constexpr (activation == Activation::leaky_relu) return x < 0 ? x * negative_slope : x;
+  if constexpr (activation == Activation::sigmoid) return quotient(1, 1 + exponential(-x));
+  if constexpr (activation == Activation::silu) return quotient(x, 1 + exponential(-x));
   if constexpr (activation == Activation::gelu) {
     return Accumulator(0.5) * x * (1 + erf(x * Accumulator(0.70710678118654752440)));
+  }
+  if constexpr (activation == Activation::hardswish) {
+    return x * (x < -3 ? 0 : x > 3 ? 1 : (x + 3) * Accumulator(1.0 / 6));
+  }
+  if constexpr (activation == Activation::mish) {
+    // With n = e^x (e^x + 2), tanh(softplus(x)) is n / (n + 2). From x = 20 on it rounds to 1.
+    const Accumulator power = exponential(x), n = power * (power + 2);
+    return x > 20 ? x : x * quotient(n, n + 2);
   }
   return x;
 }
@@ -24,26 +46,94 @@ __device__ __forceinline__ void add_to(Vector<Accumulator, count>& acc,
   for (int i = 0; i < count; ++i) acc[i] += more[i];
 }
 
-// The outputs for accumulators that already include the bias and the residual.
 template <int count>
-__device__ __forceinline__ Vector<Element, count> activate_and_round(
-    Vector<Accumulator, count> acc) {
+__device__ __forceinline__ Vector<Element, count> activate_and_round(Vector<Accumulator, count> acc,
+                                                                     Accumulator negative_slope) {
 #pragma unroll
-  for (int i = 0; i < count; ++i) acc[i] = activate(acc[i]);
+  for (int i = 0; i < count; ++i) acc[i] = activate(acc[i], negative_slope);
   return convert<Element>(acc);
 }
+
+// The bias and the batch norm of `count` consecutive channels, as `accumulator * scale + shift`.
+template <int count>
+struct Affine {
+  Vector<Accumulator, count> scale, shift;
+
+  static __device__ __forceinline__ Affine of(const Operands& operands, int channel) {
+    Affine affine = {};
+    if (BIAS) affine.shift = convert<Accumulator>(load<count>(operands.bias + channel));
+#if BATCH_NORM
+    // The norm's tensors may be wider than the output, and so not aligned for its vectors.
+    const BatchNorm& norm = operands.norm;
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      const auto of_channel = [&](const NORM_DTYPE* values) {
+        return Accumulator(values[channel + i]);
+      };
+      affine.scale[i] = rsqrt(of_channel(norm.var) + norm.eps);
+      if (NORM_WEIGHT) affine.scale[i] *= of_channel(norm.weight);
+      affine.shift[i] = (affine.shift[i] - of_channel(norm.mean)) * affine.scale[i];
+      if (NORM_BIAS) affine.shift[i] += of_channel(norm.bias);
+    }
+#endif
+    return affine;
+  }
+
+  __device__ __forceinline__ void apply(Vector<Accumulator, count>& acc) const {
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      if (BATCH_NORM) acc[i] = acc[i] * scale[i] + shift[i];
+      if (!BATCH_NORM && BIAS) acc[i] += shift[i];
+    }
+  }
+};
+
+// The `Affine` of a persistent block's channels. With a batch norm it is computed once, into shared
+// memory, and a barrier must separate `fill` from `at`.
+template <int channels>
+struct AffineTable {
+  const Operands& operands;
+  int first, end;  // the block's first channel, and the end of those that it may read
+
+  static __device__ __forceinline__ Affine<channels>& table() {
+    __shared__ Affine<channels> values;
+    return values;
+  }
+
+  // The block's first `threads` threads must call this.
+  __device__ __forceinline__ void fill(int threads) const {
+    if constexpr (BATCH_NORM) {
+      for (int i = threadIdx.x; i < channels; i += threads) {
+        const auto affine = Affine<1>::of(operands, min(first + i, end - 1));
+        table().scale[i] = affine.scale[0], table().shift[i] = affine.shift[0];
+      }
+    }
+  }
+
+  template <int count>
+  __device__ __forceinline__ Affine<count> at(int channel) const {
+    if constexpr (!BATCH_NORM) return Affine<count>::of(operands, channel);
+    return {load<count>(&table().scale[channel - first]),
+            load<count>(&table().shift[channel - first])};
+  }
+};
 
 // Writes vectors of `count` outputs that all start at the same channel.
 template <int count>
 struct Epilogue {
   Element* out;
   const Element* residual;
-  Vector<Accumulator, count> bias;
+  Affine<count> affine;
+  Accumulator negative_slope;
+
+  __device__ __forceinline__ Epilogue(const Operands& operands, const Affine<count>& affine)
+      : out(operands.out),
+        residual(operands.residual),
+        affine(affine),
+        negative_slope(operands.negative_slope) {}
 
   __device__ __forceinline__ Epilogue(const Operands& operands, int channel)
-      : out(operands.out), residual(operands.residual), bias() {
-    if (BIAS) bias = convert<Accumulator>(load<count>(operands.bias + channel));
-  }
+      : Epilogue(operands, Affine<count>::of(operands, channel)) {}
 
   // A copy whose offsets count from `offset`, so that constant offsets cost no arithmetic.
   __device__ __forceinline__ Epilogue moved(Index offset) const {
@@ -55,9 +145,9 @@ struct Epilogue {
 
   __device__ __forceinline__ void write(Index offset, Vector<Accumulator, count> acc,
                                         bool wanted = true) const {
-    if (BIAS) add_to(acc, bias);
+    affine.apply(acc);
     if (RESIDUAL && wanted) add_to(acc, convert<Accumulator>(load<count>(residual + offset)));
-    const auto rounded = activate_and_round(acc);
+    const auto rounded = activate_and_round(acc, negative_slope);
     if (wanted) store(out + offset, rounded);
   }
 };

@@ -11,7 +11,7 @@ from autotune.plugins.conv.common.geometry import (
     ceil_div,
     geometry_of,
 )
-from autotune.plugins.conv.problems import DataGradient, Forward
+from autotune.plugins.conv.problems import DataGradient, Epilogue, Forward
 
 _FLIP = Source(Path(__file__).with_name("flip.cu"))
 _SIDE, _ROWS = 32, 8
@@ -25,7 +25,8 @@ def algorithm(forward: Algorithm) -> Algorithm:
             _has_forward_twin(conv), "it is no forward pass: see the stride, padding and groups"
         )
         twin = _forward_twin(conv)
-        operands = "grad", "flipped", None, None, "grad_x"
+        operands = geometry_of(conv).operands
+        operands = operands[0], "flipped", *operands[2:]
         main = forward.plan(twin, device, **params, operands=operands)
         assert isinstance(main, CostedPlan)
         launches = [flip(conv), *main.launches]
@@ -62,4 +63,5 @@ def _forward_twin(conv: DataGradient) -> Forward:
         padding=tuple(extent - 1 - padding for extent, padding in pairs),
         dilation=conv.dilation,
         dtype=conv.dtype,
+        **(conv.epilogue_fields if isinstance(conv, Epilogue) else {}),
     )

@@ -26,6 +26,8 @@ constexpr int axes = RANK;
 constexpr int groups = GROUPS;
 constexpr int in_channels = IN_CHANNELS, group_inputs = in_channels / groups;
 constexpr int out_channels = OUT_CHANNELS, group_outputs = out_channels / groups;
+// The channels of the image that a forward pass or a data gradient writes.
+constexpr int result_channels = pass == Pass::data_gradient ? in_channels : out_channels;
 
 struct Window {
   int kernel, stride, padding, dilation;
@@ -52,12 +54,26 @@ struct Tiles {
   Index count;  // in the whole batch
 };
 
+// An inference batch norm, with one value for each channel of the result.
+struct BatchNorm {
+  const NORM_DTYPE *mean, *var, *weight, *bias;
+  Accumulator eps;
+};
+
 struct Operands {
   // A and B are x and weight in the forward pass, grad and weight in the data gradient, and grad
   // and x in the weight gradient.
   const Element *a, *b;
   const Element *bias, *residual;
   Element* out;
+#if BATCH_NORM
+  BatchNorm norm;
+#endif
+#if LEAKY
+  Accumulator negative_slope;
+#else
+  static constexpr Accumulator negative_slope = 0;
+#endif
 };
 
 __device__ __forceinline__ bool within(int coordinate, int size) {

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from autotune import Device, Divisor, Kernel, Source, ctype, require
-from autotune.plugins.conv.problems import Conv, DataGradient, Forward
+from autotune import Device, Divisor, Kernel, Signature, Source, ctype, require
+from autotune.plugins.conv.problems import NORM_TENSORS, Conv, DataGradient, Forward
 
 INDEX32_LIMIT = 2**31 - 2**24  # leaves room for a tile or a K-split that runs past the end
 
@@ -51,12 +51,12 @@ class Geometry:
         self.m, self.n, self.k = self._gemm_shape(conv, pixels)
 
         signature = conv.tensors()
-        ((output, written),) = signature.outputs.items()
+        (written,) = signature.outputs.values()
         self.outputs = written.size
         self.accumulator_dtype = "float64" if conv.dtype == "float64" else "float32"
         a, b, *rest = signature.inputs
-        optional = (name if name in rest else None for name in ("bias", "residual"))
-        self.operands: tuple[Any, ...] = (a, b, *optional, output)
+        self.batch_norm, self.residual = "norm_mean" in rest, "residual" in rest
+        self.operands = _operands(signature)
 
         sizes = (tensor.size for tensor in signature.tensors.values())
         wide = max(*sizes, self.gemms * self.m * self.n) >= INDEX32_LIMIT
@@ -72,8 +72,13 @@ class Geometry:
             "DTYPE": ctype(conv.stored_dtype),
             "INDEX": ctype("uint64" if wide else "uint32"),
             "BIAS": "bias" in rest,
-            "RESIDUAL": "residual" in rest,
+            "RESIDUAL": self.residual,
             "ACTIVATION": getattr(conv, "activation", None) or "none",
+            "LEAKY": "negative_slope" in signature.scalars,
+            "BATCH_NORM": self.batch_norm,
+            "NORM_WEIGHT": "norm_weight" in rest,
+            "NORM_BIAS": "norm_bias" in rest,
+            "NORM_DTYPE": ctype(signature.inputs.get("norm_mean", written).dtype),
             "PASS": conv.name,
             "RANK": len(grid),
             "GROUPS": conv.groups,
@@ -104,6 +109,10 @@ class Geometry:
         """The widest access, in elements, that divides `channels` and suits the alignment."""
         return math.gcd(channels, max(min(max_bytes, device.alignment) // self.itemsize, 1))
 
+    def affine_table_bytes(self, channels: int) -> int:
+        """The static shared memory that epilogue.cuh's `AffineTable` takes."""
+        return 8 * channels * self.batch_norm
+
     def kernel(self, source: Source, name: str, **defines: int) -> Kernel:
         return source.kernel(name, **self._defines, **defines)
 
@@ -119,6 +128,18 @@ class Geometry:
             taps = math.prod(map(ceil_div, self.kernel_size, periods))
             return pixels, conv.group_inputs, taps * conv.group_outputs
         return conv.group_outputs, conv.filter_size, pixels
+
+
+def _operands(signature: Signature) -> tuple[Any, ...]:
+    """The `Operands` argument of geometry.cuh."""
+
+    def optional(*names: str) -> tuple[str | None, ...]:
+        return tuple(name if name in signature.inputs else None for name in names)
+
+    a, b, *_ = signature.inputs
+    norm = [(*optional(*NORM_TENSORS), "eps")] if "eps" in signature.scalars else []
+    slope = signature.scalars.keys() & {"negative_slope"}
+    return a, b, *optional("bias", "residual"), *signature.outputs, *norm, *slope
 
 
 geometry_of = lru_cache(maxsize=64)(Geometry)  # a search plans thousands of configs for one problem

@@ -26,5 +26,5 @@ extern "C" __global__ void __launch_bounds__(THREADS_X* THREADS_K)
 #pragma unroll
     for (int row = 1; row < THREADS_K; ++row) add_to(acc, subtotals[row][threadIdx.x]);
   }
-  if (wanted) Epilogue<VECTOR>(operands, offset % out_channels).write(offset, acc);
+  if (wanted) Epilogue<VECTOR>(operands, offset % result_channels).write(offset, acc);
 }

@@ -12,16 +12,18 @@ from autotune.contract import Rejected
 from autotune.measure.fixture import make_inputs
 from autotune.plugins import conv
 from autotune.plugins.conv import ops, reference
-from autotune.plugins.conv.problems import ACTIVATIONS, DTYPES, Forward
+from autotune.plugins.conv.problems import ACTIVATIONS, DTYPES, NORM_TENSORS, Epilogue
 
 torch = pytest.importorskip("torch")
 
-OPS = {op.name: op for op in (ops.FORWARD, ops.DATA_GRADIENT, ops.WEIGHT_GRADIENT)}
+OPS = {op.name: op for op in ops.ALL}
+FUSED = (ops.FORWARD, ops.TRANSPOSED)
 ALGORITHMS = [(op.name, name) for op in OPS.values() for name in op.algorithms]
 ROUNDING = {"float64": 1e-12, "float32": 1e-5, "tf32": 3e-3, "float16": 2**-10, "bfloat16": 2**-7}
 CHANNELS = (1, 3, 4, 7, 8, 17, 32, 45, 90)
 WHOLE_ROWS = (16, 32, 48, 64, 96, 128)
 SEEDS = 5
+EPS, SLOPE = 0.25, -1.5
 
 
 def draw_problem(op, rng, dtype, algorithm=None):
@@ -49,7 +51,13 @@ def draw_problem(op, rng, dtype, algorithm=None):
         "dilation": sizes(1, 1, 2, 3),
         "dtype": dtype,
     }
-    if op is ops.FORWARD:
+    if op is ops.TRANSPOSED:
+        limits = map(max, fields["stride"], fields["dilation"])
+        fields["output_padding"] = tuple(map(rng.randrange, limits))
+        fields["size"] = tuple(-(-size // 2) for size in fields["size"])
+    if op in FUSED:
+        for flag in ("batch_norm", "norm_weight", "norm_bias", "norm_float32"):
+            fields[flag] = rng.random() < 0.6
         fields["bias"], fields["residual"] = rng.random() < 0.5, rng.random() < 0.5
         fields["activation"] = rng.choice((None, *ACTIVATIONS))
     try:
@@ -76,41 +84,55 @@ def draw_case(op, algorithm, device, seed):
             return problem, config
 
 
-def by_pytorch(op, problem, inputs):
-    operands = {"x": np.zeros(problem.input.shape), "weight": np.zeros(problem.weight.shape)}
+def by_pytorch(op, problem, inputs, eps=EPS, negative_slope=SLOPE):
+    functional, rank = torch.nn.functional, len(problem.size)
+    if op not in FUSED:
+        inputs = {
+            "x": np.zeros(problem.input.shape),
+            "weight": np.zeros(problem.weight.shape),
+        } | inputs
     tensors = {
-        name: torch.tensor(array.astype(np.float64), requires_grad=True)
-        for name, array in (operands | inputs).items()
+        name: torch.tensor(array.astype(np.float64), requires_grad=op not in FUSED)
+        for name, array in inputs.items()
     }
-    x, weight = tensors["x"].movedim(-1, 1), tensors["weight"].movedim(-1, 1)
-    function = getattr(torch.nn.functional, f"conv{len(problem.size)}d")
-    window = problem.stride, problem.padding, problem.dilation, problem.groups
-    y = function(x, weight, tensors.get("bias"), *window).movedim(1, -1)
-    if op is ops.FORWARD:
-        y = y + tensors.get("residual", 0)
-        y = getattr(torch.nn.functional, problem.activation)(y) if problem.activation else y
-        return y.detach().numpy()
-    y.backward(tensors["grad"])
-    return tensors["x" if op is ops.DATA_GRADIENT else "weight"].grad.numpy()
+    operands = tensors["x"].movedim(-1, 1), tensors["weight"].movedim(-1, 1), tensors.get("bias")
+    function = getattr(functional, f"{op.name if op in FUSED else 'conv'}{rank}d")
+    y = function(*operands, **window_of(problem))
+    if op not in FUSED:
+        y.movedim(1, -1).backward(tensors["grad"])
+        return tensors["x" if op is ops.DATA_GRADIENT else "weight"].grad.numpy()
+    if problem.batch_norm:
+        y = functional.batch_norm(y, *map(tensors.get, NORM_TENSORS), eps=eps)
+    y = y.movedim(1, -1) + tensors.get("residual", 0)
+    if problem.activation == "leaky_relu":
+        return functional.leaky_relu(y, negative_slope).numpy()
+    return (getattr(functional, problem.activation)(y) if problem.activation else y).numpy()
+
+
+def window_of(problem):
+    names = ("stride", "padding", "output_padding", "dilation", "groups")
+    return {name: getattr(problem, name) for name in names if hasattr(problem, name)}
 
 
 def by_autotune(op, problem, inputs):
-    function = getattr(conv, op.name.replace("conv", f"conv{len(problem.size)}d"))
-    options = {name: getattr(problem, name) for name in ("stride", "padding", "dilation", "groups")}
-    if op is ops.FORWARD:
-        options["activation"] = problem.activation
+    rank, options = len(problem.size), window_of(problem)
+    name = f"{op.name}{rank}d" if op in FUSED else op.name.replace("conv", f"conv{rank}d")
+    if op in FUSED:
+        options |= {"activation": problem.activation, "negative_slope": SLOPE}
+        if problem.batch_norm:
+            options["batch_norm"] = *(inputs.pop(name, None) for name in NORM_TENSORS), EPS
     elif op is ops.DATA_GRADIENT:
         options["input_size"] = problem.size
     else:
         options["kernel_size"] = problem.kernel_size
-    return function(**inputs, **options, allow_tf32=problem.dtype == "tf32")
+    return getattr(conv, name)(**inputs, **options, allow_tf32=problem.dtype == "tf32")
 
 
 def assert_agrees(op, problem, arrays, seed=0):
     inputs = make_inputs(op, problem, seed)
     expected = by_pytorch(op, problem, inputs)
     got = arrays.get(by_autotune(op, problem, {n: arrays.put(x) for n, x in inputs.items()}))
-    assert got.dtype == numpy_dtype(problem.stored_dtype)
+    assert got.dtype == numpy_dtype(problem.dtype.replace("tf", "float"))
     rounding = ROUNDING[problem.dtype]
     floor = (rounding if got.itemsize > 2 else 1e-5) * np.abs(expected).max() + 1e-7 * rounding
     assert_allclose(got.astype(np.float64), expected, rounding, floor, err_msg=str(problem))
@@ -133,7 +155,8 @@ def test_the_references_agree_with_pytorch(name, monkeypatch):
     for seed in range(60):
         problem = draw_problem(op, rng, "float64")
         inputs = make_inputs(op, problem, seed)
-        assert_allclose(op.reference(problem, **inputs), by_pytorch(op, problem, inputs), 0, 1e-11)
+        got = op.reference(problem, **inputs, **op.tensors(problem).scalars)
+        assert_allclose(got, by_pytorch(op, problem, inputs, 1e-5, 0.01), 0, 1e-11)
 
 
 @pytest.mark.parametrize("name", OPS)
@@ -142,11 +165,11 @@ def test_the_peers_compute_the_same_thing(name):
     for sample in op.samples:
         problem = dataclasses.replace(sample, dtype="float64")
         inputs = make_inputs(op, problem, seed=0)
-        expected = op.reference(problem, **inputs)
+        expected = op.reference(problem, **inputs, **op.tensors(problem).scalars)
         for label, peer in op.peers(problem).items():
             assert "cuDNN" not in label  # it does not run on the CPU
             got = peer(**{name: torch.from_numpy(x) for name, x in inputs.items()})()
-            got = got if isinstance(problem, Forward) else got[op is ops.WEIGHT_GRADIENT]
+            got = got if isinstance(problem, Epilogue) else got[op is ops.WEIGHT_GRADIENT]
             # A peer pads the end of its input by hand, and has a gradient there too.
             got = got.movedim(1, -1).numpy()[tuple(map(slice, expected.shape))]
             assert_allclose(got, expected, 0, 1e-11)

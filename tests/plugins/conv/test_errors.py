@@ -11,6 +11,7 @@ def zeros(*shape, dtype=np.float32):
 
 
 X, WEIGHT, GRAD = zeros(1, 8, 8, 6), zeros(4, 3, 3, 6), zeros(1, 6, 6, 4)
+STAT = zeros(4)
 
 
 @pytest.mark.parametrize(
@@ -37,6 +38,13 @@ X, WEIGHT, GRAD = zeros(1, 8, 8, 6), zeros(4, 3, 3, 6), zeros(1, 6, 6, 4)
         ({"weight": None}, TypeError, "weight must be"),
         ({"x": X.astype(np.int32)}, TypeError, "x must have dtype float32, "),
         ({"weight": WEIGHT.astype(np.float16)}, TypeError, "weight must have dtype float32, not"),
+        ({"batch_norm": (STAT, STAT)}, TypeError, r"must be \(mean, var, weight, bias, eps\)"),
+        ({"batch_norm": (None, STAT, None, None, 0.1)}, TypeError, "norm_mean must be an array"),
+        ({"batch_norm": (STAT, zeros(5), None, None, 0.1)}, ValueError, "norm_var must have shape"),
+        ({"batch_norm": (STAT, STAT, STAT.astype("e"), None, 1)}, TypeError, "norm_weight must"),
+        ({"batch_norm": (STAT, STAT, None, None, -1)}, ValueError, "eps must be at least 0"),
+        ({"batch_norm": (STAT, STAT, None, None, None)}, TypeError, "eps must be a number"),
+        ({"activation": "leaky_relu", "negative_slope": "1"}, TypeError, "slope must be a number"),
         ({"bias": zeros(5)}, ValueError, r"bias must have shape \(4,\)"),
         ({"residual": X}, ValueError, r"residual must have shape \(1, 6, 6, 4\)"),
     ],
@@ -44,6 +52,25 @@ X, WEIGHT, GRAD = zeros(1, 8, 8, 6), zeros(4, 3, 3, 6), zeros(1, 6, 6, 4)
 def test_a_bad_argument_is_named(changes, error, message):
     with pytest.raises(error, match=message):
         conv.conv2d(**{"x": X, "weight": WEIGHT} | changes)
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"x": X}, ValueError, r"x has 6 channels, but weight .* takes 4$"),
+        ({"x": zeros(1, 4, 6, 6)}, ValueError, "move axis 1 of x to the end"),
+        ({"weight": zeros(4, 3, 6)}, ValueError, r"weight must have shape \(in, height"),
+        ({"groups": 3}, ValueError, "groups=3 does not divide 4 input channels"),
+        ({"output_padding": 1}, ValueError, "must be smaller than the stride"),
+        ({"padding": 4}, ValueError, r"leaves an output of size \(0, 0\)"),
+        ({"padding": "same"}, TypeError, "padding must be"),
+        ({"stride": 2**30}, ValueError, r"below 2\^31"),
+        ({"bias": zeros(4)}, ValueError, r"bias must have shape \(6,\)"),
+    ],
+)
+def test_a_bad_argument_of_a_transposed_convolution_is_named(changes, error, message):
+    with pytest.raises(error, match=message):
+        conv.conv_transpose2d(**{"x": GRAD, "weight": WEIGHT} | changes)
 
 
 def test_a_gradient_of_another_size_is_refused():

@@ -91,7 +91,7 @@ def test_the_smallest_problems_have_a_default_on_hopper(op, dtype):
     ],
     ids=["stride", "dilation"],
 )
-@pytest.mark.parametrize("op", FAMILY.ops, ids=lambda op: op.name)
+@pytest.mark.parametrize("op", FAMILY.ops[:3], ids=lambda op: op.name)
 def test_a_huge_window_has_a_default(op, fields):
     problem = op.problem(**fields, dtype="float16")
     assert op.plan(problem, H100, op.default_config(problem, H100)).launches

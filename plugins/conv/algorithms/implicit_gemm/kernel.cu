@@ -176,14 +176,19 @@ __device__ __forceinline__ Vector<float, OUT_VECTOR> reduce_k_splits(const float
   return total;
 }
 
+// A thread writes the same columns of the tile in each of its rows.
+constexpr int threads_n = TILE_N / OUT_VECTOR;
+__device__ __forceinline__ int first_tile_column() { return threadIdx.x % threads_n * OUT_VECTOR; }
+
 // Each block of a cluster writes an equal share of the tile's rows.
 __device__ __forceinline__ void epilogue(const Operands& operands, const Partials& partials,
                                          const Gemm& gemm, Index first_row, Index first_column,
-                                         Range k_range, const float* acc) {
+                                         Range k_range, const float* acc,
+                                         const Affine<OUT_VECTOR>& affine) {
   constexpr bool partial = SPLIT_K && CLUSTER == 1;
-  constexpr int threads_n = TILE_N / OUT_VECTOR, rows_per_pass = threads / threads_n;
+  constexpr int rows_per_pass = threads / threads_n;
   constexpr int rows = TILE_M / CLUSTER;
-  const int tile_column = threadIdx.x % threads_n * OUT_VECTOR;
+  const int tile_column = first_tile_column();
   const int tile_row = (CLUSTER > 1 ? blockIdx.z * rows : 0) + threadIdx.x / threads_n;
   const Index column = first_column + tile_column;
   if (column >= Gemm::n || threadIdx.x / threads_n >= rows) return;
@@ -195,7 +200,11 @@ __device__ __forceinline__ void epilogue(const Operands& operands, const Partial
     Index offset;
     if (!gemm.locate_row(first_row + tile_row + below, offset)) continue;
     const auto total = reduce_k_splits(acc + (tile_row + below) * acc_pitch + tile_column);
-    write_result<partial>(operands, partials, offset + column, channel, total);
+    if (BATCH_NORM && !partial) {
+      Epilogue<OUT_VECTOR>(operands, affine).write(offset + column, total);
+    } else {
+      write_result<partial>(operands, partials, offset + column, channel, total);
+    }
 #pragma unroll
     for (int i = 0; i < OUT_VECTOR; ++i) checksum += total[i];
   }
@@ -237,6 +246,13 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
 #pragma unroll
   for (int k_tile = 0; k_tile < STAGES - 1; ++k_tile) load_k_tile(k_tile, k_tile);
 
+  // A batch norm is computed here, where its loads overlap those of the first K-tiles.
+  Affine<OUT_VECTOR> affine;
+  if (BATCH_NORM) {
+    const Index first = min(column + first_tile_column(), Gemm::n - OUT_VECTOR);
+    affine = Affine<OUT_VECTOR>::of(operands, gemm.group * Gemm::n + first);
+  }
+
   const Warp warp;
   Tile tile;
 #pragma unroll 1
@@ -253,6 +269,6 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
   __syncthreads();
   warp.store_to_shared(tile, acc);
   CLUSTER > 1 ? sync_cluster() : __syncthreads();
-  epilogue(operands, partials, gemm, row, column, k_range, acc);
+  epilogue(operands, partials, gemm, row, column, k_range, acc, affine);
   if (CLUSTER > 1) leave_cluster();
 }

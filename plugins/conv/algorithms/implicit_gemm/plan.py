@@ -86,7 +86,7 @@ def plan(
     require(warps_k == 1 or blocks <= _room(device, 8), "the device is full without K-split warps")
 
     forward, weights = isinstance(conv, Forward), isinstance(conv, WeightGradient)
-    if weights:  # a cluster needs a power of two
+    if weights or not tf32x3:  # a cluster needs a power of two
         split = max(split, 2 ** math.ceil(math.log2(split_k.min_splits(geometry, warps_k))))
 
     threads = 32 * warps

@@ -191,7 +191,7 @@ __device__ __forceinline__ void mainloop(Tile& tile, unsigned patch) {
 
 __device__ __forceinline__ void write_tile(const Operands& operands, const Shape& shape,
                                            const TileOrigin& origin, int group, int first_channel,
-                                           const Tile& tile) {
+                                           const Tile& tile, const AffineTable<TILE_N>& affine) {
   const int first_pixel = threadIdx.x / 32 * warp_pixels + lane_index() / 4;
   const auto channel_of = [&](int accumulator) {
     return first_channel +
@@ -205,7 +205,7 @@ __device__ __forceinline__ void write_tile(const Operands& operands, const Shape
   for (int first = 0; first < row_accumulators; first += OUT_VECTOR) {
     const int channel = channel_of(first);
     if (group_outputs % TILE_N != 0 && channel >= group_outputs) continue;
-    const Epilogue<OUT_VECTOR> epilogue(operands, base + channel);
+    const Epilogue<OUT_VECTOR> epilogue(operands, affine.at<OUT_VECTOR>(base + channel));
 #pragma unroll
     for (int row = 0; row < rows; ++row) {
       Vector<float, OUT_VECTOR> acc;
@@ -244,6 +244,9 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
   await_operands(operands, shape);
   load_patch(patches, x, shape, TileOrigin(tiles, blockIdx.x));
   load_filters(operands.b + group * group_outputs * filter_size, first_channel);
+  const AffineTable<TILE_N> affine{operands, group * group_outputs + first_channel,
+                                   (group + 1) * group_outputs};
+  affine.fill(threads);
 
   int current = 0;
 #pragma unroll 1
@@ -257,6 +260,6 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
     }
     Tile tile;
     mainloop(tile, patches + current * patch_words);
-    write_tile(operands, shape, TileOrigin(tiles, index), group, first_channel, tile);
+    write_tile(operands, shape, TileOrigin(tiles, index), group, first_channel, tile, affine);
   }
 }

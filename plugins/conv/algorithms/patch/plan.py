@@ -48,6 +48,8 @@ def plan(
     channel_tiles = conv.groups * ceil_div(conv.group_outputs, tile_n)
     blocks = min(tiles, ceil_div(waves * device.multiprocessors, channel_tiles))
     shared_bytes = 4 * (filter_words + patch_words * (1 if blocks == tiles else 2))
+    table_bytes = geometry.affine_table_bytes(tile_n)
+    require(shared_bytes + table_bytes <= device.shared_bytes, "the patches exceed shared memory")
     vector = geometry.vector(conv.group_inputs, device)
     resident = (16 if accumulators <= 32 else 12 if accumulators <= 64 else 8) // warps
     kernel = geometry.kernel(

@@ -25,6 +25,8 @@
 //               warps split B in shared memory.
 //   K_SPLITS    the blocks of a cluster that divide one tile's K among them
 //   RESIDENT    the blocks that must fit on a multiprocessor
+//   HOLD_RESIDUAL
+//               whether a residual that follows a batch norm is loaded early, into spare registers
 #include "forward_epilogue.cuh"
 #include "forward_producer.cuh"
 
@@ -44,8 +46,9 @@ extern "C" __global__ void __launch_bounds__(32 * (4 * CONSUMERS + 2 + tf32_spli
 
   if (producer < 0) {
     Consumer consumer{operands, shape, tiling};
+    consumer.prepare_batch_norm();
     for_each_tile(tiling, [&](unsigned first_pixel) {
-      if (RESIDUAL || TF32X3) consumer.preload_residual(first_pixel);
+      consumer.begin_tile(first_pixel);
       TF32X3 ? consumer.mainloop_tf32x3() : consumer.mainloop();
       if (K_SPLITS > 1) consumer.reduce_k_splits();
       consumer.epilogue(first_pixel);

@@ -13,15 +13,17 @@ from autotune.plugins.conv.algorithms.wgmma_sm90.cost import (
 )
 from autotune.plugins.conv.algorithms.wgmma_sm90.limits import (
     SWIZZLE_PERIOD,
-    require_registers,
+    registers_per_thread,
     require_wgmma,
     room_for_stages,
     swizzled_bytes,
 )
 from autotune.plugins.conv.algorithms.wgmma_sm90.pixels import MAX_COPY_PIXELS, PixelGrid, row_bytes
+from autotune.plugins.conv.common import split_k
 from autotune.plugins.conv.common.cost import CostedPlan, Occupancy
 from autotune.plugins.conv.common.geometry import (
     INDEX32_LIMIT,
+    Geometry,
     ceil_div,
     geometry_of,
 )
@@ -31,6 +33,7 @@ _SOURCE = Source(Path(__file__).with_name("forward.cu"))
 _B_STAGES = (12, 8, 6, 5, 4, 3)
 _MAX_RESIDENT_K_TILES = 49
 _MAX_HALO_TAPS = 49
+_MAX_CLUSTER = 8
 
 
 def plan(
@@ -56,7 +59,12 @@ def plan(
     tf32x3, row = conv.dtype == "float32", row_bytes(conv, conv.in_channels)
     warps = 4 * teams + (4 if tf32x3 else 2)
     other_registers = tile_n // 2 + row // 4 + 32 if tf32x3 else 36
-    require_registers(bands * tile_n // 2 + other_registers, warps * resident)
+    spare_registers = (
+        min(registers_per_thread(warps * resident), 255) - bands * tile_n // 2 - other_registers
+    )
+    require(spare_registers >= 0, "the accumulators do not fit in registers")
+    residual_registers = bands * tile_n * geometry.itemsize // 8
+    late_residual = conv.residual and conv.batch_norm
 
     pixel_grid, tile_m = PixelGrid.over(conv, 2 if halo else 0), 64 * teams * bands
     n_tiles = ceil_div(conv.out_channels, tile_n)
@@ -70,16 +78,21 @@ def plan(
     copy_pixels = 8 * ceil_div(a_rows, 8 * copies)
     require(copies <= 32, "the halo is too large")
     a_stage_bytes = swizzled_bytes(copies * copy_pixels, row)
-    k_tiles, uneven = divmod(conv.filter_size * geometry.itemsize // row, split)
-    a_loads, cut = divmod(k_tiles, conv.taps if halo else 1)
-    require(not uneven and not cut, "the K-split does not divide K")
+    all_a_loads = conv.filter_size * geometry.itemsize // row // (conv.taps if halo else 1)
+    require(all_a_loads % split == 0, "the K-split does not divide K")
     room = resident * device.multiprocessors
     require(split == 1 or tiles * split <= room, "the device is full without split-K")
+    if not tf32x3:
+        split = _split_without_drift(geometry, all_a_loads, split)
+    a_loads = all_a_loads // split
+    k_tiles = a_loads * (conv.taps if halo else 1)
     if split > 1:  # a block then has one tile, and needs no more stages than it has loads
         stages = min(stages, a_loads)
     other_bytes = stages * a_stage_bytes + (tile_m * tile_n * 4 if split > 1 else 0)
     b_stage_bytes = tile_n * row * (2 if tf32x3 else 1)
-    fitting = min((room_for_stages(device, resident) - other_bytes) // b_stage_bytes, k_tiles)
+    table_bytes = geometry.affine_table_bytes(tile_n)
+    b_room = room_for_stages(device, resident) - other_bytes - table_bytes
+    fitting = min(b_room // b_stage_bytes, k_tiles)
     choices = (k_tiles, *_B_STAGES) if k_tiles <= _MAX_RESIDENT_K_TILES else _B_STAGES
     b_stages = next((count for count in choices if count <= fitting), 0)
     require(b_stages, "the stages do not fit in shared memory")
@@ -101,13 +114,14 @@ def plan(
         HALO=halo,
         TF32X3=tf32x3,
         K_SPLITS=split,
+        HOLD_RESIDUAL=late_residual and residual_registers + 8 <= spare_registers,
     )
     maps = pixel_grid.inputs(operands[0], copy_pixels), _b_map(operands[1], conv, row, tile_n)
     tiling = (*pixel_grid.argument, tiles, copies, copy_pixels * row, a_stage_bytes, b_stages)
     args = *maps, operands, geometry.shape, tiling
-    blocks = min(tiles, max(room // n_tiles, 1) * n_tiles)
+    blocks = tiles if split > 1 else min(tiles, max(room // n_tiles, 1) * n_tiles)
     shared_bytes = SWIZZLE_PERIOD + other_bytes + b_stages * b_stage_bytes
-    barrier_bytes = 16 * stages + (24 if tf32x3 else 16) * max_b_stages
+    barrier_bytes = 16 * stages + (24 if tf32x3 else 16) * max_b_stages + table_bytes
     require(shared_bytes + barrier_bytes <= device.shared_bytes, "the barriers do not fit as well")
     grid, cluster = (blocks, split), (1, split)
     launch = Launch(kernel, grid, 32 * warps, args, shared_bytes, overlap=True, cluster=cluster)
@@ -126,6 +140,14 @@ def plan(
     )
     occupancy = Occupancy.of(launch, device, resident)
     return CostedPlan.of(Plan([launch]), forward_costs(conv, resolved, occupancy))
+
+
+def _split_without_drift(geometry: Geometry, a_loads: int, split: int) -> int:
+    """The smallest K-split from `split` on that divides K and keeps the accumulators accurate."""
+    least = max(split, split_k.min_splits(geometry, 1))
+    splits = [count for count in range(least, _MAX_CLUSTER + 1) if a_loads % count == 0]
+    require(splits, "K is too long for a cluster's accumulators")
+    return splits[0]
 
 
 def _b_map(name: str, conv: Forward, row: int, tile_n: int) -> TensorMap:

@@ -10,6 +10,18 @@
 #include "forward_mainloop.cuh"
 
 struct Consumer : Mainloop {
+  Vector<Element, out_vector> held_residual[2 * M_BLOCKS][TILE_N / quad_channels];
+
+  __device__ __forceinline__ AffineTable<TILE_N> affine() const {
+    return {operands, first_channel(), out_channels};
+  }
+
+  __device__ __forceinline__ void prepare_batch_norm() const {
+    if (!BATCH_NORM) return;
+    affine().fill(128 * CONSUMERS);
+    sync_consumers<128 * CONSUMERS>();
+  }
+
   // Finds the output pixel of one of the thread's rows. Returns false for a row that has none.
   __device__ __forceinline__ bool locate_pixel(unsigned first_pixel, int row, Index& pixel) const {
     const unsigned number =
@@ -31,9 +43,12 @@ struct Consumer : Mainloop {
     return acc[row / 2][column / 2 + i / 2 * 4 + row % 2 * 2 + i % 2];
   }
 
-  // Starts the accumulators as the residual, or as zero. Here, before the mainloop, no store or
-  // branch separates the residual's loads, so they overlap.
-  __device__ __forceinline__ void preload_residual(unsigned first_pixel) {
+  // Loads the residual, into the accumulators or into `held_residual`. Here, before the mainloop,
+  // no store or branch separates those loads, so they overlap. 3xTF32 needs its accumulators
+  // zeroed.
+  __device__ __forceinline__ void begin_tile(unsigned first_pixel) {
+    constexpr bool sets_accumulators = starts_as_residual || TF32X3;
+    if (!sets_accumulators && !HOLD_RESIDUAL) return;
 #pragma unroll
     for (int row = 0; row < 2 * M_BLOCKS; ++row) {
       Index pixel;
@@ -43,14 +58,17 @@ struct Consumer : Mainloop {
         int channel;
         if (!locate_channel(column, channel)) channel = 0;
         Vector<Element, out_vector> residual = {};
-        if (RESIDUAL && k_split_index() == 0) {
+        if (HOLD_RESIDUAL || starts_as_residual && k_split_index() == 0) {
           residual = load<out_vector>(operands.residual + Index(pixel * out_channels + channel));
         }
+        if (HOLD_RESIDUAL) held_residual[row][column / quad_channels] = residual;
+        if (!sets_accumulators) continue;
 #pragma unroll
-        for (int i = 0; i < out_vector; ++i) at(row, column, i) = residual[i];
+        for (int i = 0; i < out_vector; ++i)
+          at(row, column, i) = HOLD_RESIDUAL ? 0.f : float(residual[i]);
       }
     }
-    if (!TF32X3) fence_registers(acc);
+    if (sets_accumulators && !TF32X3) fence_registers(acc);
   }
 
   // The blocks of a K-split take turns at a thread's vectors. Each reduces and writes its own.
@@ -100,8 +118,14 @@ struct Consumer : Mainloop {
         Vector<float, out_vector> values;
 #pragma unroll
         for (int i = 0; i < out_vector; ++i) checksum += values[i] = at(row, column, i);
-        if (BIAS) add_to(values, convert<Accumulator>(load<out_vector>(operands.bias + channel)));
-        store(operands.out + Index(pixel * out_channels + channel), activate_and_round(values));
+        affine().at<out_vector>(channel).apply(values);
+        const Index offset = pixel * out_channels + channel;
+        if (RESIDUAL && !starts_as_residual) {
+          const auto& held = held_residual[row][column / quad_channels];
+          add_to(values, convert<float>(
+                             HOLD_RESIDUAL ? held : load<out_vector>(operands.residual + offset)));
+        }
+        store(operands.out + offset, activate_and_round(values, operands.negative_slope));
       }
     }
     if (needs_recompute(checksum)) recompute(first_pixel);

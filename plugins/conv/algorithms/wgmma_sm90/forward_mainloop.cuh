@@ -22,7 +22,7 @@ struct Mainloop : ConsumerState {
       for (int tap = 0; tap < taps_per_a_load; ++tap) {
         const bool has_previous = load > 0 || tap > 0;
         b_pipeline.consumer_wait(b_state);
-        issue_k_tile(a_rows(tap), has_previous || RESIDUAL);
+        issue_k_tile(a_rows(tap), has_previous || starts_as_residual);
         if (tap == 0 || !B_RESIDENT) warpgroup_wait<1>();
         if (has_previous && tap == 0) a_pipeline.consumer_release(previous_a);
         if (has_previous && !B_RESIDENT) b_pipeline.consumer_release(previous_b);

@@ -31,6 +31,9 @@ __device__ __forceinline__ unsigned a_stage(const Tiling& tiling, unsigned stage
 // consecutive ones, and a quad of lanes covers `quad_channels`.
 constexpr int out_vector = 16 / sizeof(Element), quad_channels = 4 * out_vector;
 
+// The accumulators start as the residual, unless a batch norm would then scale it.
+constexpr bool starts_as_residual = RESIDUAL && !BATCH_NORM;
+
 // The state of a consumer thread. `Mainloop` and then `Consumer` add the code that works on it.
 struct ConsumerState {
   const Operands& operands;

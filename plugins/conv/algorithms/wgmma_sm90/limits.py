@@ -19,10 +19,9 @@ def require_wgmma(conv: Conv, device: Device) -> None:
     require(reach < 128 and max(conv.stride) <= 8, "the window is too large for a tensor map")
 
 
-def require_registers(wanted: int, warps: int) -> None:
-    """Reject a config whose threads need more registers than `warps` resident warps leave each."""
-    registers = _REGISTERS_PER_LANE // ceil_div(warps, 4)
-    require(wanted <= registers, "the accumulators do not fit in registers")
+def registers_per_thread(warps: int) -> int:
+    """The registers that each thread can have while a multiprocessor holds that many warps."""
+    return _REGISTERS_PER_LANE // ceil_div(warps, 4)
 
 
 def room_for_stages(device: Device, resident: int = 1) -> int:

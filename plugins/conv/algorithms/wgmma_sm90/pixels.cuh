@@ -51,5 +51,11 @@ __device__ __forceinline__ Value* shared_pointer(unsigned offset) {
   return static_cast<Value*>(__cvta_shared_to_generic(offset));
 }
 
+// A barrier over the block's first `threads` threads, which leaves the producers out.
+template <int threads>
+__device__ __forceinline__ void sync_consumers() {
+  asm volatile("bar.sync 1, %0;" ::"n"(threads) : "memory");
+}
+
 // Equals `threadIdx.x / 32`, but the compiler knows that it is the same in all lanes.
 __device__ __forceinline__ int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }

@@ -9,7 +9,7 @@ from autotune.plugins.conv.algorithms.wgmma_sm90.cost import (
 )
 from autotune.plugins.conv.algorithms.wgmma_sm90.limits import (
     SWIZZLE_PERIOD,
-    require_registers,
+    registers_per_thread,
     require_wgmma,
     room_for_stages,
     swizzled_bytes,
@@ -60,7 +60,8 @@ def plan(
     consumers, consumer_m, consumer_n = down * across, a_row // 2, pieces * row // 2
     require(consumer_n in _MMA_WIDTHS, "there is no MMA of that width")
     require(consumers <= 4, "there are too many consumer warpgroups")
-    require_registers(consumer_n // 2 + 28, 4 * consumers + 1)
+    registers = registers_per_thread(4 * consumers + 1)
+    require(consumer_n // 2 + 28 <= registers, "the accumulators do not fit in registers")
     require(not halo or 1 < pieces == conv.kernel_size[-1], "a halo is for a row of taps")
     m_tiles, m_left = divmod(conv.out_channels, down * consumer_m)
     n_tiles, n_left = divmod(conv.filter_size, across * consumer_n)

@@ -29,12 +29,17 @@ BASE = Forward(
     padding=1,
     dtype="float16",
 )
+NORM = {"batch_norm": True, "norm_float32": True}
 CASES = {
     "halo": ({}, {"halo": True}),
     "fused": (
         {"bias": True, "residual": True, "activation": "gelu", "dtype": "bfloat16"},
         {"halo": True, "bands": 2, "tile_n": 128},
     ),
+    "norm": ({**NORM, "activation": "leaky_relu"}, {"halo": True}),
+    "norm_held_residual": ({**NORM, "residual": True, "bias": True}, {"tile_n": 128}),
+    "norm_late_residual": ({**NORM, "residual": True}, {"tile_n": 128, "teams": 4}),
+    "norm_3xtf32": ({**NORM, "residual": True, "dtype": "float32"}, {}),
     "streamed_weights": (
         {"in_channels": 192, "dtype": "tf32"},
         {"halo": True, "resident": 2, "stages": 2},
@@ -233,7 +238,7 @@ def test_an_infinity_reaches_only_the_weights_that_meet_it(gpu, sm_90, force, ha
     ],
 )
 def test_a_cluster_splits_k(gpu, sm_90, dtype, params):
-    fused = {"bias": True, "residual": True, "activation": "silu"}
+    fused = {"bias": True, "residual": True, "activation": "silu", "batch_norm": dtype != "tf32"}
     problem = dataclasses.replace(BASE, in_channels=128, dtype=dtype, **fused)
     plan = OP.plan(problem, gpu.device, Config("hopper", **params))
     assert_right_twice(gpu, OP, problem, plan)
