@@ -1,38 +1,39 @@
 """A plugin-based CUDA autotuner. docs/api.md says what is public; all else is internal."""
 
+import importlib
 from typing import TYPE_CHECKING
-
-from autotune.contract import (
-    FLOATS,
-    Algorithm,
-    Array,
-    AutotuneError,
-    Config,
-    Device,
-    Divisor,
-    Family,
-    Kernel,
-    Launch,
-    Op,
-    Peer,
-    Plan,
-    Signature,
-    Source,
-    Tensor,
-    TensorMap,
-    Tolerance,
-    Work,
-    ctype,
-    hookimpl,
-    numpy_dtype,
-    per_axis,
-    require,
-    require_contract,
-)
-from autotune.dispatch import Choice, State, dispatcher, explain, record
 
 if TYPE_CHECKING:
     from autotune.api import tune
+    from autotune.contract import (
+        FLOATS,
+        Algorithm,
+        Array,
+        AutotuneError,
+        Config,
+        Device,
+        Divisor,
+        Family,
+        Kernel,
+        Launch,
+        Op,
+        Peer,
+        Plan,
+        Signature,
+        Source,
+        Tensor,
+        TensorMap,
+        Tolerance,
+        Work,
+        ctype,
+        hookimpl,
+        numpy_dtype,
+        per_axis,
+        require,
+        require_contract,
+    )
+    from autotune.dispatch import Choice, State, record
+    from autotune.dispatch.dispatcher import dispatcher, explain
 
 __version__ = "0.1.0"
 
@@ -72,8 +73,12 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name == "tune":  # on demand, so that a program that only dispatches never imports the tuner
-        from autotune.api import tune
-
-        return tune
+    """Import on demand, so that the command starts at once, and dispatch never loads the tuner."""
+    for module in ("contract", "dispatch", "api") if name in __all__ else ():
+        if value := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
+            return globals().setdefault(name, value)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

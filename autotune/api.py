@@ -3,13 +3,14 @@
 import numbers
 import os
 from collections.abc import Sequence
+from time import monotonic
 
 from autotune.backends import choose_backend
-from autotune.cluster import LocalFleet, Spread, local_backends, means_all
+from autotune.cluster import local_backends, local_executor, means_all
 from autotune.contract import AutotuneError, UsageError, per_axis
 from autotune.dispatch import Choice, choose, forget_choices
 from autotune.paths import user_path
-from autotune.tuning.run import tune_cases
+from autotune.tuning.scheduler import Scheduler
 from autotune.tuning.selection import select_cases
 from autotune.tuning.settings import Settings
 
@@ -32,6 +33,7 @@ def tune(
     still tuned and stored, and then `AutotuneError` says what failed. With `device="all"`, the
     choices are those for the first GPU.
     """
+    start = monotonic()
     for family in families:
         if not isinstance(family, str) or family.lower().endswith(".toml"):
             raise UsageError(f"{family!r} is no family's name; pass a file as catalog=")
@@ -48,14 +50,11 @@ def tune(
     patterns = [problem] if isinstance(problem, str) else problem
     cases = select_cases(families, path, patterns, dtype, batch)
 
-    every = local_backends() if means_all(str(device)) else []
-    backend = every[0] if every else choose_backend(str(device))[0]
+    backends = local_backends() if means_all(str(device)) else [choose_backend(str(device))[0]]
     settings = Settings(trials=trials, time=time, seed=seed, force=force)
-    if len(every) > 1:
-        results = [tuned for _, tuned in Spread(LocalFleet(), "all", cases, settings).tune()]
-    else:
-        results = list(tune_cases(backend, cases, settings))
-    forget_choices()  # another process may have tuned what was skipped here
+    scheduler = Scheduler(local_executor(backends, settings), cases, settings, start)
+    results = [result for _, result in scheduler.run()]
+    forget_choices()  # Another process may have tuned what was skipped here.
     if failures := [f"{tuned.case.id}: {tuned.failure}" for tuned in results if not tuned.entry]:
         raise AutotuneError("\n".join(failures))
-    return [choose(case.op, case.problem, backend.device) for case in cases]
+    return [choose(case.op, case.problem, backends[0].device) for case in cases]

@@ -152,7 +152,7 @@ def _field_types(op: Op[Any]) -> dict[str, Any]:
     try:
         hints = typing.get_type_hints(op.problem, include_extras=True)
         types = {f.name: hints[f.name] for f in dataclasses.fields(op.problem) if f.init}
-        msgspec.inspect.multi_type_info(types.values())  # raises for one that it cannot convert to
+        msgspec.inspect.multi_type_info(types.values())  # This raises for an unsupported type.
     except (NameError, TypeError) as error:
         raise UsageError(
             f"the field types of {op.problem.__name__} are unusable: {error}"

@@ -72,7 +72,7 @@ def load_registry(files: Iterable[str | Path] = ()) -> Registry:
                 claimed = _claimed(owners, declared, label)
                 ops = _ops([*families, *declared])
                 for family in declared:
-                    read_catalogue(family.catalog, ops)  # so that a bad one stops only this plugin
+                    read_catalogue(family.catalog, ops)  # A bad one stops only this plugin.
                 owners = claimed
                 families += declared
         except (Exception, SystemExit) as error:
@@ -118,13 +118,13 @@ def _import_file(path: Path) -> object:
     if not path.is_file():
         raise AutotuneError("there is no such file")
     if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # it may import its neighbours, as a script can
+        sys.path.append(str(path.parent))  # Like a script, it may import its neighbours.
     loader = importlib.machinery.SourceFileLoader(name, str(path))
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
-        # Not through the bytecode cache, which misses an edit made within the same second.
+        # The bytecode cache is bypassed, since it misses an edit made within the same second.
         exec(loader.source_to_code(path.read_bytes(), path), vars(module))
     except BaseException:
         del sys.modules[name]

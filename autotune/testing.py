@@ -22,10 +22,10 @@ def check(
 
     `plugins` are files to load beside the installed plugins.
     """
-    __tracebackhide__ = True  # pytest then shows the caller's line
+    __tracebackhide__ = True  # pytest then shows the caller's line.
     registry = load_registry([plugins] if isinstance(plugins, str | Path) else plugins)
     families = registry.select([family])
-    with ConformanceRunner(choose_backend(device)[0], seed, registry.files) as exam:
-        failed = [report for report in exam.reports(families, Filter(op)) if report.failures]
+    with ConformanceRunner(choose_backend(device)[0], seed, registry.files) as runner:
+        failed = [report for report in runner.reports(families, Filter(op)) if report.failures]
     if failed:
         raise AssertionError("\n\n".join(map(str, failed)))

@@ -11,7 +11,7 @@ import cupy
 import torch
 from torch.nn import functional
 
-CALLS = 500  # few enough to fit in the launch queue, so that no call waits for the GPU
+CALLS = 500  # These fit in the launch queue, so no call waits for the GPU.
 ROUNDS = 31
 
 

@@ -27,12 +27,13 @@ from autotune.measure.fixture import make_fixture
 from autotune.search import Sampler
 from autotune.store import Store
 from autotune.studies.recorded import write_recording
-from autotune.tuning.problem import ProblemTuner
+from autotune.tuning.problem import ProblemSearch
 from autotune.tuning.selection import select_cases
 from autotune.tuning.settings import Settings
+from autotune.tuning.task import Task, TaskResult
 
 ALLOWED = 1.02
-RACES = 3
+REPEATS = 3
 
 
 def optimum(
@@ -40,7 +41,7 @@ def optimum(
 ) -> Iterator[float]:
     """Sweep each problem in full, and search it cold at the default budget."""
     for case in cases:
-        evaluator.begin(make_fixture(case.op, case.problem, 0), same_bits=False)
+        evaluator.load(make_fixture(case.op, case.problem, 0))
         winners = {}
         for seed in range(options.seeds):
             winners[f"seed {seed}"] = tune(evaluator, case, Settings(seed=seed, force=True))
@@ -59,7 +60,7 @@ def agreement(
         entries = {name: results.find(case.op, case.problem) for name, results in runs.items()}
         winners = {name: Config.from_dict(e.config) for name, e in entries.items() if e}
         if len(winners) == len(runs):
-            evaluator.begin(make_fixture(case.op, case.problem, 0), same_bits=False)
+            evaluator.load(make_fixture(case.op, case.problem, 0))
             yield side_by_side(evaluator, case, winners)
 
 
@@ -67,26 +68,30 @@ def tune(
     evaluator: Evaluator, case: Case, settings: Settings, spaces: Path | None = None
 ) -> Config:
     start = time.monotonic()
-    tuner = ProblemTuner(evaluator, case, settings, lambda trial: None)
-    if not (entry := tuner.tune(math.inf)):
-        raise AutotuneError(f"no candidate of {case.id} passed")
-    tried = f"{len(tuner.trials)} of {len(tuner.candidates)} candidates"
+    task, result = Task(settings, paths.cache_dir() / "study.log"), TaskResult()
+    ProblemSearch(evaluator, case, task, result).run(math.inf)
+    if not (entry := result.entry):
+        raise AutotuneError(f"{case.id}: {result.failure}")
+    tried = f"{len(result.trials)} candidates"
     print(f"{case.id}: {settings.sampler}, {tried} in {time.monotonic() - start:.1f} s", flush=True)
     if spaces:
-        write_recording(spaces / f"{case.id}.csv.gz", tuner.trials.values())
+        write_recording(spaces / f"{case.id}.csv.gz", result.trials)
     return Config.from_dict(entry.config)
 
 
 def side_by_side(evaluator: Evaluator, case: Case, winners: dict[str, Config]) -> float:
     """Print fresh times of the winners, and return the slowest over the fastest."""
     plans = {c: case.op.plan(case.problem, evaluator.backend.device, c) for c in winners.values()}
-    entrants = []
-    for trial in evaluator.try_all(plans):
+    finalists = []
+    for trial in evaluator.evaluate(plans):
         if not trial.timing:
             raise AutotuneError(f"{case.id}: {trial.config} {trial.outcome}: {trial.reason}")
-        entrants.append((plans[trial.config], trial.timing.time_us))
-    races = [[timing.time_us for timing in evaluator.race(entrants)] for _ in range(RACES)]
-    times = dict(zip(plans, map(statistics.median, zip(*races, strict=True)), strict=True))
+        finalists.append((plans[trial.config], trial.timing.time_us))
+    repeats = [
+        [timing.time_us for timing in evaluator.time_side_by_side(finalists)]
+        for _ in range(REPEATS)
+    ]
+    times = dict(zip(plans, map(statistics.median, zip(*repeats, strict=True)), strict=True))
     fastest = min(times.values())
     for name, config in winners.items():
         behind = times[config] / fastest - 1
@@ -96,13 +101,12 @@ def side_by_side(evaluator: Evaluator, case: Case, winners: dict[str, Config]) -
 
 @contextmanager
 def cold_cache() -> Iterator[None]:
-    """An empty cache and no shipped results, but the binaries that are already compiled."""
+    """An empty cache, but for the binaries that are already compiled."""
     binaries = paths.binaries_dir().absolute()
     binaries.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / binaries.name).symlink_to(binaries)
         os.environ["AUTOTUNE_CACHE_DIR"] = folder
-        paths.SHIPPED_RESULTS = Path(folder) / "shipped"
         yield
 
 

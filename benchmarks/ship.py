@@ -8,8 +8,8 @@ import sys
 
 from autotune.backends import choose_backend
 from autotune.cli.options import seconds
+from autotune.cluster import tune_cases
 from autotune.store import shipped_store, user_store, write_results
-from autotune.tuning.run import tune_cases
 from autotune.tuning.selection import select_cases
 from autotune.tuning.settings import Settings, busy_jobs
 
@@ -34,15 +34,15 @@ def ship(backend, cases, settings, again=False):
     results = store.read(device, strict=True)
     results.entries = [entry for case in cases if (entry := results.find(case.op, case.problem))]
 
-    def is_owed(case):
+    def is_missing_or_stale(case):
         entry = results.find(case.op, case.problem)
         return not (entry and entry.is_current(case.op, case.problem, device))
 
-    wanted = [case for case in cases if again or is_owed(case)]
+    wanted = [case for case in cases if again or is_missing_or_stale(case)]
     for count, tuned in enumerate(tune_cases(backend, wanted, settings), start=1):
         news = tuned.failure
         if tuned.entry:
-            results.put(tuned.entry)
+            results.replace(tuned.case.op, tuned.case.problem, tuned.entry)
             results.peaks = user_store().read(device).peaks or results.peaks
             write_results(store.path(device), results)
             passed = sum(bool(trial.timing) for trial in tuned.trials)
@@ -50,7 +50,7 @@ def ship(backend, cases, settings, again=False):
         problem = tuned.case.problem
         variant = " ".join(str(getattr(problem, name, "")) for name in ("dtype", "batch"))
         print(f"{count}/{len(wanted)} {tuned.case.id} {variant}: {news}", flush=True)
-    return sum(map(is_owed, cases))
+    return sum(map(is_missing_or_stale, cases))
 
 
 if __name__ == "__main__":
@@ -59,11 +59,15 @@ if __name__ == "__main__":
     parser.add_argument("--time", type=seconds, help="for the whole run: 90, 5m or 1h")
     parser.add_argument("--jobs", type=int, default=busy_jobs())
     parser.add_argument("--again", action="store_true", help="search on from current entries too")
+    parser.add_argument(
+        "--refresh", action="store_true", help="check and time the stale winners, with no search"
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cuda")
     options = parser.parse_args()
     backend, _ = choose_backend(options.device)
-    settings = Settings(options.trials, options.seed, time=options.time, jobs=options.jobs)
+    trials = 0 if options.refresh else options.trials
+    settings = Settings(trials, options.seed, time=options.time, jobs=options.jobs)
     left = ship(backend, shipped_cases(), settings, options.again)
     print(f"{shipped_store().path(backend.device).resolve()}: {left} problems are left")
     sys.exit(bool(left))

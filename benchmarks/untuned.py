@@ -18,6 +18,7 @@ from autotune.backends import choose_backend
 from autotune.backends.binaries import build
 from autotune.backends.program import Program
 from autotune.catalogue import Case
+from autotune.cluster import tune_cases
 from autotune.contract import Config
 from autotune.dispatch import choose, dispatched_ops
 from autotune.measure.buffers import RotatingBuffers, uploaded
@@ -25,7 +26,6 @@ from autotune.measure.fixture import make_inputs
 from autotune.plugins import conv, pool
 from autotune.runtime.gpu_lock import gpu_lock
 from autotune.tuning.bench import side_by_side
-from autotune.tuning.run import tune_cases
 from autotune.tuning.settings import Settings, busy_jobs
 
 MOST_ELEMENTS = 2**24
@@ -92,7 +92,7 @@ def compare(backend, untuned, tuned):
     """Print one shape, and return the share of the tuned speed that it had before."""
     case, winner = tuned.case, Config.from_dict(tuned.entry.config)
     before_us, after_us = race(backend, case, [untuned.config, winner])
-    share = min(after_us / before_us, 1.0)  # a search that falls short must not flatter the mean
+    share = min(after_us / before_us, 1.0)  # A search that falls short must not raise the mean.
     print(f"{share:4.0%} {case.op.name} {case.problem}")
     print(f"  {before_us:8.2f} µs  {untuned.config}  {untuned.reason}")
     print(f"  {after_us:8.2f} µs  {winner}  The best of {len(tuned.trials)}.")

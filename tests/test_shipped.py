@@ -28,7 +28,7 @@ from autotune.store import (
     write_results,
 )
 from autotune.tuning.settings import Settings
-from autotune.tuning.status import standing
+from autotune.tuning.status import entry_status
 from tests.faulty.harness import case, skip_peaks
 
 ROOT = Path(__file__).parent.parent
@@ -54,7 +54,9 @@ def faults(results):
 
 def stale_ids(results):
     ops = load_registry().ops
-    return [entry.id for entry in results.entries if standing(entry, ops, results.device).reason]
+    return [
+        entry.id for entry in results.entries if entry_status(entry, ops, results.device).reason
+    ]
 
 
 @pytest.fixture(scope="module")

@@ -50,7 +50,7 @@ app.command("doctor")(one_document(doctor.doctor))
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # JSON is UTF-8, and any id may be in a table
+    if isinstance(sys.stdout, io.TextIOWrapper):  # JSON is UTF-8, and a table may hold any id.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings.showwarning = lambda message, *where, **more: tell(f"warning: {message}")
     try:
@@ -58,8 +58,8 @@ def main() -> None:
     except AutotuneError as error:
         complain(error)
         sys.exit(2 if isinstance(error, UsageError) else 1)
-    except OSError as error:  # such as a full disk under redirected output
+    except OSError as error:  # Redirected output may have filled the disk.
         complain(error)
         with contextlib.suppress(OSError):
-            sys.stdout.close()  # or Python would fail to flush it once more
+            sys.stdout.close()  # Otherwise Python fails to flush it once more.
         sys.exit(1)

@@ -1,6 +1,5 @@
 """`autotune cache`."""
 
-import shutil
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,14 +20,13 @@ from autotune.store import (
     Results,
     StoreError,
     entry_document,
+    maintenance,
     read_results,
     user_store,
-    write_results,
     writing,
 )
-from autotune.store.peers import drop_comparisons
 from autotune.tuning.settings import Settings
-from autotune.tuning.status import EntryStatus, Status, standing, verify
+from autotune.tuning.status import EntryStatus, Status, entry_status, verify
 
 app = typer.Typer(help="Look at or change the stored results.", no_args_is_help=True)
 
@@ -47,7 +45,7 @@ def show_entries(
     registry, model = load_registry(), options.open_device(device).device
     results, path = user_store().read(model), user_store().path(model)
     ops = registry.ops
-    found = [standing(entry, ops, model) for entry in _chosen(results, registry, families)]
+    found = [entry_status(entry, ops, model) for entry in _chosen(results, registry, families)]
     if json:
         rows = [_row(one) for one in found]
         show_json({"device": model, "path": str(path), "peaks": results.peaks, "results": rows})
@@ -92,9 +90,7 @@ def verify_entries(
         show(table([*_LABELS, "stored µs", "µs now"], lines, len(_LABELS)))
     tell(", ".join([_entries(len(found)), *(f"{n} {status}" for status, n in counts.items())]))
     if counts[Status.FAILED]:
-        tell(
-            "Dispatch still uses a failed entry: `run --force` replaces it, `cache clear` drops it."
-        )
+        tell("`run --force` replaces a failed entry, and `cache clear` drops it.")
         raise typer.Exit(1)
 
 
@@ -112,10 +108,7 @@ def export_entries(
     registry, model = load_registry(), options.open_device(device).device
     ours = user_store().read(model, strict=True)
     ours.entries = _chosen(ours, registry, families)
-    with writing(file):
-        target = _export_target(file, model)
-    _merge(target, ours, registry)
-    write_results(file, target)
+    maintenance.export(user_store(), ours, file, _currency(registry))
     show(f"Exported {_entries(len(ours.entries))} to {file}")
 
 
@@ -126,9 +119,9 @@ def import_entries(
 ) -> None:
     """Merge results into the cache, each file under the device that it was measured on."""
     registry, store = load_registry(), user_store()
-    for file, theirs in [(file, _read(file)) for file in files]:  # all are read before any is used
+    for file, theirs in [(file, _read(file)) for file in files]:  # All are read before any is used.
         with store.update(theirs.device) as ours:
-            taken = _merge(ours, theirs, registry)
+            taken = maintenance.merge(ours, theirs, _currency(registry))
         counts = f"{taken} of {_entries(len(theirs.entries))}"
         show(f"Imported {counts} from {file} into {store.path(theirs.device)}")
 
@@ -145,50 +138,21 @@ def clear(
 ) -> None:
     """Forget the device's results, studies and peers' times, or those of some families."""
     registry, model, store = load_registry(), options.open_device(device).device, user_store()
-    ops = _op_names(registry, families)
-    with store.update(model) as results:
-        before = len(results.entries)
-        results.entries = [entry for entry in results.entries if families and entry.op not in ops]
-        results.peaks = results.peaks if families else None
-    drop_comparisons(store, model, ops if families else None)
-    for op in ops if families else [None]:
-        _delete(store.studies(model, op))
+    removed = maintenance.clear(store, model, _op_names(registry, families) if families else None)
     if binaries:
         with writing(binaries_dir()):
             delete_binaries()
-    show(f"Removed {_entries(before - len(results.entries))} from {store.path(model)}")
+    show(f"Removed {_entries(removed)} from {store.path(model)}")
 
 
-def _merge(ours: Results, theirs: Results, registry: Registry) -> int:
-    """Take the entries that we lack or that are better, and say how many those are."""
-    ops, held = registry.ops, {entry.key: entry for entry in ours.entries}
+def _currency(registry: Registry) -> maintenance.IsCurrent:
+    ops = registry.ops
 
-    def rank(entry: Entry) -> tuple[bool, float]:
-        return standing(entry, ops, ours.device).status != Status.CURRENT, entry.time_us
+    def is_current(entry: Entry, device: Device) -> bool | None:
+        status = entry_status(entry, ops, device).status
+        return None if status == Status.NO_PLUGIN else status == Status.CURRENT
 
-    def beats(entry: Entry, own: Entry) -> bool:
-        # Without the plugin, nothing tells which of two sources is today's.
-        return (entry.op in ops or entry.source == own.source) and rank(entry) < rank(own)
-
-    taken = [e for e in theirs.entries if e.key not in held or beats(e, held[e.key])]
-    ours.put(*taken)
-    ours.peaks = ours.peaks or theirs.peaks
-    ours.unknown = theirs.unknown | ours.unknown
-    return len(taken)
-
-
-def _export_target(file: Path, device: Device) -> Results:
-    if file.exists() and not file.is_file():
-        raise UsageError(f"{file} is not a regular file")
-    if not file.exists() or not file.stat().st_size:
-        return Results(device=device)
-    try:
-        earlier = read_results(file)
-    except StoreError as error:
-        raise UsageError(f"{file} exists, and is not an export to merge into") from error
-    if user_store().path(earlier.device) != user_store().path(device):
-        raise UsageError(f"{file} holds results for another device, {earlier.device.name}")
-    return earlier
+    return is_current
 
 
 def _read(file: Path) -> Results:
@@ -196,14 +160,6 @@ def _read(file: Path) -> Results:
         return read_results(file)
     except StoreError as error:
         raise UsageError(str(error)) from error
-
-
-def _delete(folder: Path) -> None:
-    try:
-        if folder.exists():
-            shutil.rmtree(folder)
-    except OSError as error:
-        raise StoreError(f"cannot delete {folder}: {error.strerror or error}") from error
 
 
 def _op_names(registry: Registry, families: Sequence[str] | None) -> set[str]:

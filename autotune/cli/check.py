@@ -37,8 +37,8 @@ def check(
     chosen = registry.select(families or ())
     backend = options.open_device(device)
     reports = []
-    with ConformanceRunner(backend, seed, registry.files, timeout) as exam:
-        for report in exam.reports(chosen, Filter(op, sample, config, alignment)):
+    with ConformanceRunner(backend, seed, registry.files, timeout) as runner:
+        for report in runner.reports(chosen, Filter(op, sample, config, alignment)):
             reports.append(report)
             for line in str(report).splitlines():
                 (tell if json else show)(line)

@@ -16,7 +16,7 @@ from autotune.reports.figures import FORMAT
 from autotune.reports.tables import plain
 from autotune.store.records import builtin
 
-_PIPED_WIDTH = 200  # so that a table in a log file keeps one row a line
+_PIPED_WIDTH = 200  # At this width, a table in a log file keeps each row on one line.
 
 _documents: list[dict[str, object]] = []
 

@@ -29,7 +29,7 @@ def replay(
 
     The score is the optimum time over the best that the search finds.
     """
-    from autotune.studies.recorded import read_recording  # Optuna is slow to import
+    from autotune.studies.recorded import read_recording  # Optuna is slow to import.
 
     recordings = [(path, read_recording(path)) for path in files]
     results, scores, spent, made = [], [], 0.0, 0

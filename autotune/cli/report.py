@@ -29,7 +29,7 @@ def report(
     except ModuleNotFoundError as error:
         extra = 'in a clone of autotune: pip install ".[report]"'
         raise UsageError(f"the report needs {error.name}; {extra}") from None
-    from autotune.reports.page.survey import survey  # Optuna is slow to import
+    from autotune.reports.page.survey import survey  # Optuna is slow to import.
 
     store = user_store()
     surveys = survey(store, load_registry().select(families or ()), only=bool(families))

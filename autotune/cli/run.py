@@ -3,24 +3,28 @@
 import contextlib
 from collections import Counter, defaultdict
 from pathlib import Path
+from time import monotonic
 from typing import Annotated, Any
 
 import typer
-from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from autotune.catalogue import Case
 from autotune.cli import options
-from autotune.cli.output import complain, console, show, show_json, tell
-from autotune.cluster import DaskFleet, Finished, LocalFleet, Spread, local_backends, means_all
+from autotune.cli.devices import device_names
+from autotune.cli.output import complain, show, show_json, tell
+from autotune.cli.progress import RunProgress
+from autotune.cluster import DaskHosts, RemoteExecutor, local_executor
 from autotune.contract import Device, UsageError
 from autotune.reports.figures import tuned_figures
-from autotune.reports.tables import plain, run_table
+from autotune.reports.tables import run_table
 from autotune.search import Sampler
-from autotune.search.trial import Outcome, Trial
+from autotune.search.trial import Outcome
 from autotune.store import user_store
-from autotune.tuning.job import TuneResult
-from autotune.tuning.run import tune_cases
+from autotune.studies.paths import JournalPaths
+from autotune.tuning.executor import Executor
+from autotune.tuning.scheduler import Scheduler
 from autotune.tuning.settings import CPU_TRIALS, GPU_TRIALS, MOST_GPU_TRIALS, Settings
+from autotune.tuning.task import TuneResult
 
 _INTERRUPTED = 130
 _MOST_JOBS = 64
@@ -78,23 +82,26 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Tune problems, and store each winner in its device's cache."""
+    start = monotonic()
     if spaces and sampler != Sampler.GRID:
         raise UsageError("--spaces records whole spaces, so it needs --sampler grid")
     cases = options.select_cases(families, catalog, problem, dtype, batch)
-    settings = Settings(trials, seed, force, timeout, sampler, time, jobs)
-    progress = _Progress(len(cases))
-    models, results = _begin(cases, settings, device, scheduler, progress)
+    settings = Settings(trials, seed, force, timeout, sampler, time, min(jobs, len(cases)))
+    progress = RunProgress(len(cases))
+    executor = _executor(cases, settings, device, scheduler, progress)
+    schedule = Scheduler(executor, cases, settings, start)
     finished: dict[Device, list[TuneResult]] = defaultdict(list)
     interrupted = False
     try:
-        with progress, contextlib.closing(results):
+        with progress, contextlib.closing(schedule.run()) as results:
             for model, tuned in results:
                 finished[model].append(tuned)
-                progress.finish(tuned, model, len(models))
+                progress.finish(tuned, model, len(schedule.models))
                 if spaces and tuned.entry:
-                    _write_space(spaces, tuned.case, model, alone=len(models) == 1)
+                    _write_space(spaces, tuned.case, model, alone=len(schedule.models) == 1)
     except KeyboardInterrupt:
         interrupted = True
+    models = schedule.models
     every = [tuned for model in models for tuned in finished[model]]
     total = len(cases) * max(len(models), 1)
     if interrupted:
@@ -112,22 +119,13 @@ def run(
     raise typer.Exit(int(any(not tuned.entry for tuned in every)))
 
 
-def _begin(
-    cases: list[Case], settings: Settings, device: str, scheduler: str | None, progress: "_Progress"
-) -> tuple[list[Device], Finished]:
-    """The device models, to which a cluster adds as its workers join, and what is tuned on them."""
-    several = scheduler is not None or (means_all(device) and len(local_backends()) > 1)
-    if several and settings.jobs > 1:
-        raise UsageError("--jobs is for one device; several devices take one problem each")
-    if scheduler is not None:
-        spread = Spread(DaskFleet(scheduler), device, cases, settings, progress.say)
-    elif several:
-        spread = Spread(LocalFleet(), device, cases, settings, progress.say)
-    else:
-        backend = options.open_device("auto" if means_all(device) else device)
-        results = tune_cases(backend, cases, settings, progress.count)
-        return [backend.device], ((backend.device, tuned) for tuned in results)
-    return spread.models, spread.tune()
+def _executor(
+    cases: list[Case], settings: Settings, device: str, address: str | None, progress: RunProgress
+) -> Executor:
+    if address is not None:
+        return RemoteExecutor(DaskHosts(address), device, cases, settings, progress.say)
+    backends = [options.open_device(name) for name in device_names(device)]
+    return local_executor(backends, settings, progress.count)
 
 
 def _document(model: Device, finished: list[TuneResult], cases: list[Case]) -> dict[str, Any]:
@@ -149,14 +147,16 @@ def _show(documents: list[dict[str, Any]], json: bool) -> None:
 
 
 def _write_space(folder: Path, case: Case, device: Device, *, alone: bool) -> None:
-    from autotune.studies.journal import Journal
-    from autotune.studies.recorded import write_recording  # Optuna is slow to import
+    from autotune.studies.journal import latest_study
+    from autotune.studies.recorded import write_recording  # Optuna is slow to import.
 
-    if study := Journal(user_store(), device, case).latest():
+    if study := latest_study(JournalPaths(user_store()).path(device, case)):
         folder = folder if alone else folder / user_store().path(device).stem
         path = folder / study.path.with_suffix(".csv.gz").name
         write_recording(path, study.trials)
-        tell(f"{case.id}: {len(study.trials)} of {study.candidates} candidates written to {path}")
+        count = f"{len(study.trials)} of {study.candidates} candidates"
+        sampled = ", which are a sample of the space," if study.sampled else ""
+        tell(f"{case.id}: {count}{sampled} written to {path}")
 
 
 def _tell_outcomes(finished: list[TuneResult], verbose: bool) -> None:
@@ -172,47 +172,3 @@ def _tell_outcomes(finished: list[TuneResult], verbose: bool) -> None:
         tally = ", ".join(f"{counts[outcome]} {outcome}" for outcome in Outcome if counts[outcome])
         hint = " --verbose gives the reasons." if failures and not verbose else ""
         tell(f"Candidates: {tally}.{hint}")
-
-
-class _Progress(Progress):
-    """A live line for the problem in hand, under one line for each that is finished."""
-
-    def __init__(self, problems: int) -> None:
-        errors = console(stderr=True)
-        super().__init__(
-            SpinnerColumn(),
-            MofNCompleteColumn(),
-            TimeElapsedColumn(),
-            TextColumn("{task.description}", markup=False),
-            console=errors,
-            transient=True,
-            disable=not errors.is_terminal,
-            redirect_stdout=False,
-        )
-        self._task = self.add_task("working", total=problems)
-        self._problems = problems
-        self._trials: list[Trial] = []
-
-    def count(self, case: Case, trial: Trial) -> None:
-        self._trials.append(trial)
-        times = [trial.timing.time_us for trial in self._trials if trial.timing]
-        best = f", best {min(times):,.2f} µs" if times else ""
-        line = plain(f"{case.id}: {len(self._trials)} candidates{best}")
-        self.update(self._task, description=line.plain)
-
-    def finish(self, tuned: TuneResult, model: Device, models: int) -> None:
-        if not tuned.entry:
-            news = "failed"
-        elif tuned.skipped:
-            news = "already tuned"
-        else:
-            timing = f"{tuned.entry.time_us:,.2f} ± {tuned.entry.spread_us:,.2f} µs"
-            resumed = f", {tuned.resumed} of them from an earlier run" if tuned.resumed else ""
-            news = f"{timing}, the best of {len(tuned.trials)} candidates{resumed}"
-        where = f" on {model.name}" if models > 1 else ""
-        self.say(f"{tuned.case.id}{where}: {news}")
-        self.update(self._task, advance=1, total=models * self._problems, description="working")
-        self._trials = []
-
-    def say(self, news: str) -> None:
-        self.console.print(plain(news), soft_wrap=True)

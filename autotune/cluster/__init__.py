@@ -1,8 +1,14 @@
-"""Spreads problems over many devices: this machine's, or those of a Dask cluster."""
+"""The scheduler's executors: this process, processes on this machine, or a Dask cluster."""
 
-from autotune.cluster.dask_fleet import DaskFleet
-from autotune.cluster.devices import local_backends, means_all
-from autotune.cluster.fleet import LocalFleet
-from autotune.cluster.spread import Finished, Spread
+from autotune.cluster.dask import DaskHosts
+from autotune.cluster.local import local_backends, local_executor, means_all, tune_cases
+from autotune.cluster.remote import RemoteExecutor
 
-__all__ = ["DaskFleet", "Finished", "LocalFleet", "Spread", "local_backends", "means_all"]
+__all__ = [
+    "DaskHosts",
+    "RemoteExecutor",
+    "local_backends",
+    "local_executor",
+    "means_all",
+    "tune_cases",
+]

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 import random
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,9 +9,11 @@ from typing import Any
 
 from autotune.contract import WIDEST_ALIGNMENT, Config, Device, Op, Plan, Rejected, Value
 from autotune.contract.blame import blame
+from autotune.measure.checker import narrowest_alignment
 
-_DRAWS = 256  # configs planned for each algorithm, sample and alignment
-_FREE_RUNS = 8  # for each of those too, among the configs that need no further compile
+# For each algorithm, sample and alignment, this many configs are planned, and this many are run
+# among those that need no further compile.
+_DRAWS, _FREE_RUNS = 256, 8
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Coverage:
         device = dataclasses.replace(self._device, alignment=alignment)
         try:
             plan = self._op.plan(self._samples[sample], device, config)
-            _kernels(plan)  # reads the source, which may be missing
+            _kernels(plan)  # This reads the source, which may be missing.
         except Rejected:
             return None
         except Exception as error:
@@ -64,7 +65,7 @@ class Coverage:
         """
         accepted = list(self.runs_of(self._drawn(random.Random(seed))))
         for algorithm, name, value in unused_values(self._op, accepted):
-            if self._op.algorithms[algorithm].size > _DRAWS:  # the draws may just have missed it
+            if self._op.algorithms[algorithm].size > _DRAWS:  # The draws may have missed it.
                 wanted = self._having(algorithm, name, value)
                 accepted += itertools.islice(self.runs_of(wanted), 1)
 
@@ -132,6 +133,4 @@ def _kernels(plan: Plan) -> set[str]:
 
 
 def _alignments(op: Op[Any], problem: object) -> list[int]:
-    """The widest, and that of a view one element into a buffer."""
-    itemsizes = (tensor.itemsize for tensor in op.tensors(problem).tensors.values())
-    return [WIDEST_ALIGNMENT, math.gcd(WIDEST_ALIGNMENT // 2, *itemsizes)]
+    return [WIDEST_ALIGNMENT, narrowest_alignment(op.tensors(problem))]

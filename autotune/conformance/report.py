@@ -3,7 +3,7 @@
 import textwrap
 from dataclasses import dataclass, field
 
-_COMMANDS_SHOWN = 3  # for one reason on one sample
+_COMMANDS_SHOWN = 3  # This many are printed for one reason on one sample.
 
 
 @dataclass(frozen=True)
@@ -11,7 +11,7 @@ class Failure:
     outcome: str
     reason: str
     command: str
-    """Reproduces it, in a shell."""
+    """A shell command that reproduces the failure."""
     problem: str = ""
 
 

@@ -5,7 +5,7 @@
 #include <autotune/wgmma.cuh>
 #endif
 
-// Varied bits, because arithmetic draws less power, and can run faster, on constant ones. Each half
+// The bits vary, because arithmetic on constant ones draws less power and can run faster. Each half
 // of the word is a small number in every format.
 __device__ __forceinline__ unsigned noise(unsigned index) {
   return (threadIdx.x * 64 + index + 1) * 0x9e3779b1 & 0x83ff83ff | 0x38003800;

@@ -1,20 +1,21 @@
-"""A problem's buffers on the device."""
+"""The device buffers that candidates are timed on."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
 
 from autotune.backends.program import Program
-from autotune.backends.protocol import Backend, Memory, Timer
-from autotune.contract import DeviceError, Plan, Signature
+from autotune.backends.protocol import Backend, Memory, Reset, Timer
+from autotune.contract import Plan, ResourceError, Signature
 from autotune.measure.fixture import HostArray
-from autotune.measure.timing import REPLAY_US, operand_sets, steady_timer
+from autotune.measure.timing import MOST_CALLS, REPLAY_US, operand_sets, steady_timer
 
-_ALLOCATOR_ALIGNMENT = 512  # that of CuPy's arrays and PyTorch's tensors
+_ALLOCATOR_ALIGNMENT = 512  # CuPy's arrays and PyTorch's tensors are aligned like this.
+_IN_PLACE_L2_MULTIPLE = 16  # This bounds the memory for the copies of in-place operands.
 
 
 def require_room(backend: Backend, nbytes: int) -> None:
     if nbytes > (free := backend.free_bytes()):
-        raise DeviceError(
+        raise ResourceError(
             f"the problem is too large for {backend.device.name}: "
             f"it needs {nbytes / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free"
         )
@@ -27,46 +28,61 @@ def uploaded(backend: Backend, array: HostArray) -> Memory:
 
 
 class RotatingBuffers:
-    """Sets of operands that together exceed the L2, for timing."""
+    """Sets of operands that together exceed the L2, so that no call finds its data cached.
+
+    An operand that works in place has a copy for each call of a sample, and all the copies are
+    restored before each sample. So no call is timed on the output of another.
+    """
 
     def __init__(
         self, backend: Backend, signature: Signature, inputs: Mapping[str, Memory]
     ) -> None:
-        self._backend = backend
-        self._signature = signature
-        self._inputs = inputs
-        count = operand_sets(backend.device, signature.bytes_read + signature.bytes_written)
-        self.sets: list[dict[str, Memory]] = [{} for _ in range(count)]
-        for name, tensor in signature.tensors.items():
-            pitch = tensor.nbytes + -tensor.nbytes % _ALLOCATOR_ALIGNMENT
-            slab = backend.allocate(count * pitch)  # hundreds of allocations would be slow
-            for index, operands in enumerate(self.sets):
-                operands[name] = slab.part(index * pitch, tensor.nbytes)
-        self.restore()
-
-    def restore(self) -> None:
-        for operands in self.sets:
-            for name, pristine in self._inputs.items():
-                self._backend.copy(operands[name], pristine)
+        self._backend, self._signature, self._inputs = backend, signature, inputs
+        self._in_place = inputs.keys() & signature.outputs.keys()
+        self.sets = operand_sets(backend.device, signature.bytes_read + signature.bytes_written)
+        self.most_calls = 2 * MOST_CALLS
+        """How many calls one sample may make."""
+        if nbytes := sum(_pitch(inputs[name].nbytes) for name in self._in_place):
+            room = min(_IN_PLACE_L2_MULTIPLE * backend.device.l2_bytes, backend.free_bytes() // 4)
+            self.most_calls = max(min(room // nbytes, self.most_calls) // self.sets, 1) * self.sets
+        # Each operand's copies share one allocation, since hundreds of them would be slow.
+        self._slabs = {
+            name: backend.allocate(self._copies(name) * _pitch(tensor.nbytes))
+            for name, tensor in signature.tensors.items()
+        }
+        for name in inputs:
+            self._restore(name, self._copies(name))
 
     def caller(self, program: Program, plan: Plan) -> Callable[[int], None]:
-        """A function that launches `program` on the set with a given number."""
+        """A function that launches `program` as the call with a given number."""
         backend, scalars = self._backend, self._signature.scalars
-        if self._inputs.keys() & self._signature.outputs.keys():
-            self.restore()
         workspace = {name: backend.allocate(part.nbytes) for name, part in plan.workspace.items()}
+        rotations = [
+            (name, self._slabs[name].address, _pitch(tensor.nbytes), self._copies(name))
+            for name, tensor in self._signature.tensors.items()
+        ]
 
         def call(index: int) -> None:
-            buffers = self.sets[index % len(self.sets)] | workspace
-            addresses = {name: memory.address for name, memory in buffers.items()}
+            addresses = {name: first + index % n * pitch for name, first, pitch, n in rotations}
+            addresses |= {name: memory.address for name, memory in workspace.items()}
             program.launch({**addresses, **scalars}, backend.stream)
 
         return call
 
+    def resetter(self, calls: int) -> Reset:
+        """What restores the in-place operands for a sample of that many calls, if there are any."""
+
+        def reset() -> None:
+            for name in self._in_place:
+                self._restore(name, calls)
+
+        return reset if self._in_place else None
+
     def rough_us(self, program: Program, plan: Plan, calls: int) -> float:
         """A time from a few calls, which includes some microseconds for starting them."""
-        timer = self._backend.timer(self.caller(program, plan), calls)
-        return min(timer(2 if self._backend.device.is_gpu else 1))  # one may wait for the host
+        timer = self._timer(self.caller(program, plan), min(calls, self.most_calls))
+        # On a GPU, either of two samples may have waited for the host.
+        return min(timer(2 if self._backend.device.is_gpu else 1))
 
     def timer(
         self,
@@ -78,5 +94,24 @@ class RotatingBuffers:
         """A timer for `program`. Pass `call_us` if its rough time is known."""
         if call_us is None:
             call_us = self.rough_us(program, plan, 2 if self._backend.device.is_gpu else 1)
-        make_timer = partial(self._backend.timer, self.caller(program, plan))
-        return steady_timer(make_timer, len(self.sets), call_us, replay_us)
+        make_timer = partial(self._timer, self.caller(program, plan))
+        return steady_timer(make_timer, self.sets, call_us, replay_us, self.most_calls)
+
+    def _timer(self, call: Callable[[int], None], calls: int) -> Timer:
+        return self._backend.timer(call, calls, self.resetter(calls))
+
+    def _copies(self, name: str) -> int:
+        return self.most_calls if name in self._in_place else self.sets
+
+    def _restore(self, name: str, copies: int) -> None:
+        """Fill the first copy from the input, and the rest by doubling what is filled."""
+        slab, pristine = self._slabs[name], self._inputs[name]
+        self._backend.copy(slab, pristine)
+        filled, end = _pitch(pristine.nbytes), copies * _pitch(pristine.nbytes)
+        while (nbytes := min(filled, end - filled)) > 0:
+            self._backend.copy(slab.part(filled, nbytes), slab.part(0, nbytes))
+            filled += nbytes
+
+
+def _pitch(nbytes: int) -> int:
+    return nbytes + -nbytes % _ALLOCATOR_ALIGNMENT

@@ -1,22 +1,31 @@
-"""Runs a program once on guarded buffers, and judges everything that it did."""
+"""Runs a program on guarded buffers, and judges everything that it did."""
 
+import math
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 
 from autotune.backends.program import Program
 from autotune.backends.protocol import Backend, Memory
-from autotune.contract import WIDEST_ALIGNMENT, AutotuneError, Plan, Tensor, numpy_dtype
+from autotune.contract import WIDEST_ALIGNMENT, AutotuneError, Plan, Signature, Tensor, numpy_dtype
 from autotune.measure.buffers import uploaded
 from autotune.measure.compare import Comparer
 from autotune.measure.fixture import Fixture
 
-POISON = 0xFF  # NaN in every float type, and -1 as an index
+_POISON = 0xFF  # These bytes are NaN in every float type, and -1 as an index.
 # A maximum or a minimum ignores NaN. These are huge, hugely negative, and the least unsigned value.
-OTHER_POISONS = (0x5A, 0xDA, 0x00)
-_BAND = 0xFE  # unlike poison, so that copying poison past a buffer shows; huge as a float
+_OTHER_POISONS = (0x5A, 0xDA, 0x00)
+_BAND = 0xFE  # A guard band differs from poison, so that copying poison past a buffer shows.
 _BAND_BYTES = 4096
+
+
+class Strictness(Enum):
+    QUICK = auto()
+    """One launch on poisoned buffers. Every candidate gets this before it is timed."""
+    FULL = auto()
+    """A launch on each poison, all with the same bits. On the CPU, also sanitizers and fences."""
 
 
 class WrongResult(AutotuneError):
@@ -38,9 +47,13 @@ class _Guarded:
     after: Memory
 
 
-class Checker:
-    """Tensors are aligned to exactly `alignment` bytes, or to their items if those are wider."""
+def narrowest_alignment(signature: Signature) -> int:
+    """The alignment of views that start one element into their buffers."""
+    itemsizes = (tensor.itemsize for tensor in signature.tensors.values())
+    return math.gcd(WIDEST_ALIGNMENT // 2, *itemsizes)
 
+
+class Checker:
     def __init__(
         self,
         backend: Backend,
@@ -49,21 +62,41 @@ class Checker:
         alignment: int = WIDEST_ALIGNMENT,
     ) -> None:
         self._backend, self._comparer = backend, comparer
-        self._signature = fixture.signature
+        self._signature, self._repeatable = fixture.signature, fixture.tolerance.repeatable
+        self._poison_could_pass = any(e.resembles_poison for e in fixture.expected.values())
         self._bounds = {
             name: (expected.values.dtype.name, expected.relative, expected.absolute, expected.l2)
             for name, expected in fixture.expected.items()
         }
         self.inputs = {name: uploaded(backend, array) for name, array in fixture.inputs.items()}
         self._expected = {name: uploaded(backend, e.values) for name, e in fixture.expected.items()}
-        self._buffers = {
-            name: self._guarded(tensor, max(alignment, tensor.itemsize))
-            for name, tensor in fixture.signature.tensors.items()
-        }
+        self._buffers: dict[str, _Guarded] = {}
+        self._alignment = 0
+        self.align(alignment)
 
-    def check(self, program: Program, plan: Plan, poison: int = POISON) -> Checked:
+    def align(self, alignment: int) -> None:
+        """Align the tensors to exactly `alignment` bytes, or to their items if those are wider."""
+        if alignment != self._alignment:
+            self._alignment = alignment
+            self._buffers.clear()
+            for name, tensor in self._signature.tensors.items():
+                self._buffers[name] = self._guarded(tensor, max(alignment, tensor.itemsize))
+
+    def check(
+        self, program: Program, plan: Plan, strictness: Strictness = Strictness.QUICK
+    ) -> Checked:
         """Run `program`, and raise `WrongResult` unless it did exactly its job."""
-        # It would take the operand's place, and leave there what the last candidate wrote.
+        first = self._launch_and_check(program, plan, _POISON)
+        if self._poison_could_pass:
+            self._launch_and_check(program, plan, _OTHER_POISONS[0])
+        if strictness is Strictness.FULL:
+            self._check_repeats(program, plan, first)
+            if self._alignment == WIDEST_ALIGNMENT and not self._backend.device.is_gpu:
+                self._launch_against_fences(program, plan)
+        return first
+
+    def _launch_and_check(self, program: Program, plan: Plan, poison: int) -> Checked:
+        # Such a workspace would hide the operand, which holds what the last candidate wrote.
         if taken := plan.workspace.keys() & {*self._buffers, *self._signature.scalars}:
             raise WrongResult(f"its workspace {min(taken)} has the name of an operand")
         workspace = {name: self._guarded(part) for name, part in plan.workspace.items()}
@@ -85,15 +118,28 @@ class Checker:
         outputs = [self._check_output(name, poison) for name in self._expected]
         return Checked(max(o.error for o in outputs), hash(tuple(o.digest for o in outputs)))
 
-    def check_again(self, program: Program, plan: Plan) -> list[Checked]:
-        """Check a program that has passed once, on each of the other poisons."""
+    def _check_repeats(self, program: Program, plan: Plan, first: Checked) -> None:
         try:
-            return [self.check(program, plan, poison) for poison in OTHER_POISONS]
+            others = [self._launch_and_check(program, plan, poison) for poison in _OTHER_POISONS]
         except WrongResult as error:
             raise WrongResult(
                 f"it was right once, but when run again {error}; "
                 "it may lack a barrier, or read an output or a workspace before writing it"
             ) from None
+        if self._repeatable and any(other.digest != first.digest for other in others):
+            raise WrongResult(
+                "its result changes between runs; if it sums floats with atomics, "
+                "declare Tolerance(repeatable=False)"
+            )
+
+    def _launch_against_fences(self, program: Program, plan: Plan) -> None:
+        """Guard bands absorb a stray read. Without them, one past the end of a buffer faults."""
+        tensors = {**self._signature.tensors, **plan.workspace}
+        buffers = {name: self._backend.allocate(tensor.nbytes) for name, tensor in tensors.items()}
+        for name, pristine in self.inputs.items():
+            self._backend.copy(buffers[name], pristine)
+        addresses = {name: memory.address for name, memory in buffers.items()}
+        program.launch({**addresses, **self._signature.scalars}, self._backend.stream)
 
     def _guarded(self, tensor: Tensor, alignment: int = WIDEST_ALIGNMENT) -> _Guarded:
         start = _BAND_BYTES + alignment
@@ -125,7 +171,7 @@ class Checker:
         if verdict.bad:
             got = self._element(actual, tensor.dtype, verdict.first_bad)
             wanted = self._element(expected, dtype, verdict.first_bad)
-            unwritten = poison and set(got.tobytes()) == {poison}  # a zero may have been computed
+            unwritten = poison and set(got.tobytes()) == {poison}  # A zero may have been computed.
             raise WrongResult(
                 f"{name}{_index(verdict.first_bad, tensor)} "
                 f"{'was never written' if unwritten else f'is {got!s}'}, and should be {wanted!s} "

@@ -19,7 +19,7 @@ __device__ __forceinline__ bool agree(double actual, double expected, double rel
          fabs(actual - expected) <= relative * fabs(expected) + absolute;
 }
 
-// Summed over the elements, so it does not depend on the order in which they are visited.
+// The digest is a sum over the elements, so the order of visiting them does not matter.
 __device__ __forceinline__ Count mix(const ACTUAL& value, Count index) {
   Count bits = 0;
   memcpy(&bits, &value, sizeof value);

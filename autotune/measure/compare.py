@@ -70,7 +70,7 @@ class Comparer:
         first_bad, bad, digest, errors, norm = self._backend.download(
             self._verdict, _VERDICT
         ).item()
-        error = math.sqrt(errors / norm) if 0 < norm < math.inf else 0.0  # a cache holds no NaN
+        error = math.sqrt(errors / norm) if 0 < norm < math.inf else 0.0  # A cache holds no NaN.
         return Verdict(first_bad, bad, digest, error)
 
     def identical(self, actual: Memory, expected: Memory) -> Verdict:

@@ -1,4 +1,4 @@
-"""The worker's side of tuning: it holds one problem on the device, and tries candidates on it."""
+"""The evaluator's child process: it holds one problem on the device, and runs candidates on it."""
 
 import time
 from collections.abc import Sequence
@@ -7,28 +7,36 @@ from functools import cached_property
 
 from autotune.backends import open_backend
 from autotune.backends.binaries import Binary
+from autotune.backends.cpu import CpuBackend
 from autotune.backends.program import Program
-from autotune.contract import Plan
+from autotune.backends.protocol import Backend
+from autotune.contract import DeviceError, Plan
 from autotune.measure.buffers import RotatingBuffers, require_room
-from autotune.measure.checker import OTHER_POISONS, Checked, Checker
+from autotune.measure.checker import Checked, Checker, Strictness
 from autotune.measure.compare import Comparer
 from autotune.measure.fixture import Fixture
 from autotune.measure.peaks import measure_peaks
-from autotune.measure.timing import interleave, knockout
+from autotune.measure.timing import interleave, interleave_leaders
 from autotune.search.trial import Timing
 from autotune.store import Peaks
 
 _FIRST_SAMPLES = 2
 _MORE_SAMPLES = 4
-_LAUNCH_US = 100.0  # at most, for a graph of one call
-_SCREENING_US = 500.0  # these replays only rank candidates; stored times come from a race
+_GRAPH_LAUNCH_US = 100.0  # Launching a graph of one call takes no longer than this.
+_SCREENING_US = 500.0  # Short replays only rank candidates. The finalists get longer ones.
 _SECONDS_A_CANDIDATE = 0.1
 
 
 @dataclass(frozen=True)
-class Compiled:
+class CompiledPlan:
     plan: Plan
     binaries: Sequence[Binary]
+
+
+def backend_for(backend: Backend, strictness: Strictness) -> Backend:
+    """On the CPU, a full check builds and launches kernels with the sanitizers."""
+    sanitize = strictness is Strictness.FULL and not backend.device.is_gpu
+    return CpuBackend(sanitize=True) if sanitize else backend
 
 
 class DeviceWorker:
@@ -37,54 +45,66 @@ class DeviceWorker:
 
     @cached_property
     def _comparer(self) -> Comparer:
-        """Made on first use, so that starting a worker disturbs no other job's timing."""
+        """It is made on first use, so that starting a worker disturbs no other job's timing."""
         return Comparer(self._backend)
 
-    def peaks(self) -> Peaks:
+    @cached_property
+    def _buffers(self) -> RotatingBuffers:
+        return RotatingBuffers(self._backend, self._signature, self._checker.inputs)
+
+    def measure_peaks(self) -> Peaks:
         return measure_peaks(self._backend)
 
-    def unload(self) -> None:
-        for part in ("_checker", "_rotation"):
-            vars(self).pop(part, None)
-
     def require_room(self, nbytes: int) -> None:
-        self.unload()
+        self._unload()
         require_room(self._backend, nbytes)
 
     def receive(self, fixture: Fixture) -> None:
         self._fixture, self._signature = fixture, fixture.signature
-        self._check_twice = any(e.resembles_poison for e in fixture.expected.values())
 
     def load(self) -> None:
         """Move the fixture that was last received to the device."""
-        self.unload()
-        fixture = vars(self).pop("_fixture")
-        self._checker = Checker(self._backend, self._comparer, fixture)
-        self._rotation = RotatingBuffers(self._backend, fixture.signature, self._checker.inputs)
+        self._unload()
+        self._checker = Checker(self._backend, self._comparer, vars(self).pop("_fixture"))
 
-    def measure(self, candidate: Compiled, slow_us: float) -> tuple[Checked, Timing]:
-        """Check a candidate and only then time it, briefly if it takes longer than `slow_us`."""
-        program = self._program(candidate)
-        checked = self._checker.check(program, candidate.plan)
-        if self._check_twice:
-            self._checker.check(program, candidate.plan, OTHER_POISONS[0])
-        start = time.perf_counter()
-        rough_us = self._rotation.rough_us(program, candidate.plan, 1)
-        if rough_us > 3 * slow_us + _LAUNCH_US:
-            return checked, Timing.of([rough_us])
-        timer = self._rotation.timer(program, candidate.plan, rough_us, _SCREENING_US)
+    def check_and_time(
+        self, candidate: CompiledPlan, strictness: Strictness, alignment: int, slow_us: float | None
+    ) -> tuple[Checked, Timing | None]:
+        """Check a candidate, and only then time it. Without `slow_us` it is not timed."""
+        program = self._program(candidate, strictness)
+        self._checker.align(alignment)
+        checked = self._checker.check(program, candidate.plan, strictness)
+        return checked, None if slow_us is None else self._screen(program, candidate.plan, slow_us)
+
+    def time_side_by_side(self, candidates: Sequence[tuple[CompiledPlan, float]]) -> list[Timing]:
+        """Time candidates that have passed. Each comes with its rough time."""
+        timers = [self._buffers.timer(self._program(c), c.plan, us) for c, us in candidates]
+        if self._backend.device.is_gpu:
+            return interleave_leaders(timers)
+        return interleave(timers, 2, 1)
+
+    def _screen(self, program: Program, plan: Plan, slow_us: float) -> Timing:
+        """A rough time, from fewer samples if the candidate takes longer than `slow_us`."""
+        buffers, start = self._buffers, time.perf_counter()
+        rough_us = buffers.rough_us(program, plan, 1)
+        if rough_us > 3 * slow_us + _GRAPH_LAUNCH_US:
+            return Timing.of([rough_us])
+        timer = buffers.timer(program, plan, rough_us, _SCREENING_US)
         samples = timer(_FIRST_SAMPLES if self._backend.device.is_gpu else 1)
         if min(samples) < slow_us and time.perf_counter() - start < _SECONDS_A_CANDIDATE:
             samples += timer(_MORE_SAMPLES)
-        return checked, Timing.of(samples)
+        return Timing.of(samples)
 
-    def check_again(self, candidate: Compiled) -> None:
-        self._checker.check_again(self._program(candidate), candidate.plan)
+    def _program(
+        self, candidate: CompiledPlan, strictness: Strictness = Strictness.QUICK
+    ) -> Program:
+        # A failed allocation is the machine's trouble, unless no such machine could meet it.
+        nbytes = sum(tensor.nbytes for tensor in candidate.plan.workspace.values())
+        if nbytes > self._backend.total_bytes():
+            raise DeviceError(f"out of memory: its workspace of {nbytes:,} bytes cannot fit")
+        backend = backend_for(self._backend, strictness)
+        return Program(backend, candidate.plan, self._signature, candidate.binaries)
 
-    def race(self, candidates: Sequence[tuple[Compiled, float]]) -> list[Timing]:
-        """Time checked candidates side by side. Each comes with its rough time."""
-        timers = [self._rotation.timer(self._program(c), c.plan, us) for c, us in candidates]
-        return knockout(timers) if self._backend.device.is_gpu else interleave(timers, 2, 1)
-
-    def _program(self, candidate: Compiled) -> Program:
-        return Program(self._backend, candidate.plan, self._signature, candidate.binaries)
+    def _unload(self) -> None:
+        for part in ("_checker", "_buffers"):
+            vars(self).pop(part, None)

@@ -1,53 +1,65 @@
-"""The parent's side of tuning on one device: it compiles candidates, and has a worker try them."""
+"""Compiles, checks and times candidates. `run`, `check`, `bench` and `verify` all go through it.
+
+Kernels run in a `DeviceWorker`, a child process that is replaced when one of them crashes or hangs.
+"""
 
 import contextlib
+import dataclasses
 import math
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
+from autotune.backends.binaries import Binary
 from autotune.backends.protocol import Backend
+from autotune.catalogue import Case
 from autotune.contract import (
+    WIDEST_ALIGNMENT,
     AutotuneError,
     CompileError,
     Config,
     Plan,
+    Rejected,
+    ResourceError,
     Signature,
     UsageError,
 )
-from autotune.measure.checker import OTHER_POISONS, WrongResult
-from autotune.measure.device_worker import Compiled, DeviceWorker
-from autotune.measure.fixture import Fixture
+from autotune.measure.checker import Checked, Strictness, WrongResult, narrowest_alignment
+from autotune.measure.device_worker import CompiledPlan, DeviceWorker, backend_for
+from autotune.measure.fixture import Fixture, make_fixture
 from autotune.runtime.compile_pool import CompilePool
 from autotune.runtime.gpu_lock import gpu_lock
-from autotune.runtime.worker import Worker, WorkerTimeout
+from autotune.runtime.plugin_errors import OutOfTime, plugin_code, reference_code
+from autotune.runtime.worker import SETUP_SECONDS, Worker, WorkerTimeout
 from autotune.search.trial import Outcome, Timing, Trial
 from autotune.store import Peaks
 
-_COPIES = 4  # pristine or expected, checked, timed, and room for a workspace
-
-
-def outcome_of(error: AutotuneError) -> Outcome:
-    """What became of a candidate whose run in a worker ended with `error`."""
-    if isinstance(error, WrongResult):
-        return Outcome.WRONG
-    return Outcome.TIMED_OUT if isinstance(error, WorkerTimeout) else Outcome.CRASHED
+_COPIES = 4  # The operands are held pristine or expected, checked, and timed, beside a workspace.
+_RECHECK_TIMEOUTS = 10  # A full check makes five launches, and the sanitizers slow each down.
 
 
 class Evaluator:
-    """Compiles, checks and times candidates, allowing each step `timeout` seconds."""
+    """Allows each compile and each run `timeout` seconds, and shares the machine among `jobs`.
+
+    What a candidate does wrong becomes its `Trial`. Trouble with the machine is no verdict on the
+    candidate, and is raised as `ResourceError`.
+    """
 
     def __init__(self, backend: Backend, timeout: float, jobs: int = 1) -> None:
         if not timeout > 0:
             raise UsageError(f"timeout must be a positive number of seconds, not {timeout}")
-        self.backend = backend
-        self.compilers = CompilePool(backend.compiler, timeout, jobs)
-        self.timeout = timeout
+        self.backend, self.timeout = backend, timeout
+        self.compilers = CompilePool(timeout, jobs)
+        self.cutoff = math.inf
+        """The time at which even the step in hand is abandoned, with `OutOfTime`."""
+        self._compiler = {level: backend_for(backend, level).compiler for level in Strictness}
         self._worker = Worker(DeviceWorker, backend.name)
         self._fixture: Fixture | None = None
         self._loaded = False
-        self._same_bits = False
-        self._digest: int | None = None
+        self._first_bits: WeakKeyDictionary[Fixture, dict[object, tuple[int, Config]]]
+        self._first_bits = WeakKeyDictionary()
 
     @contextlib.contextmanager
     def starting(self) -> Iterator[None]:
@@ -57,89 +69,138 @@ class Evaluator:
             yield
 
     def measure_peaks(self) -> Peaks:
-        peaks: Peaks = self._call("peaks")
+        peaks: Peaks = self._call("measure_peaks")
         return peaks
 
-    def require_room(self, signature: Signature) -> None:
-        """Drop the last problem, and fail if this one cannot fit."""
-        self._make_room(_COPIES * (signature.bytes_read + signature.bytes_written))
+    def unload(self, room_for: Signature | None = None) -> None:
+        """Give the problem's memory back to the device, and fail if the next one cannot fit."""
+        self._fixture, self._loaded = None, False
+        nbytes = room_for.bytes_read + room_for.bytes_written if room_for else 0
+        self._call("require_room", _COPIES * nbytes)
 
-    def end(self) -> None:
-        """Drop the problem, and give its memory back to the device."""
-        self._make_room(0)
+    def load(self, fixture: Fixture) -> None:
+        """Make `fixture` the problem that candidates are run on."""
+        if fixture is not self._fixture:
+            self._fixture, self._loaded = fixture, False
 
-    def begin(self, fixture: Fixture, same_bits: bool) -> None:
-        """Make `fixture` the problem that candidates are tried on."""
-        self._fixture, self._loaded = fixture, False
-        self._same_bits, self._digest = same_bits, None
+    def compile_ahead(
+        self, plans: Iterable[Plan], strictness: Strictness = Strictness.QUICK
+    ) -> list[Future[Binary]]:
+        compiler = self._compiler[strictness]
+        return [self.compilers.submit(compiler, k) for plan in plans for k in plan.kernels]
 
-    def prepare(self, *plans: Plan) -> None:
-        """Start compiling plans that will be tried soon, in place of earlier guesses."""
-        self.compilers.clear_queue()
-        for plan in plans:
-            for kernel in plan.kernels:
-                self.compilers.submit(kernel)
-
-    def try_all(self, plans: dict[Config, Plan], slow_us: float = math.inf) -> Iterator[Trial]:
-        """Compile all at once; check and time one at a time."""
-        futures = [self.compilers.submit(k) for plan in plans.values() for k in plan.kernels]
+    def evaluate(self, plans: Mapping[Config, Plan], slow_us: float = math.inf) -> Iterator[Trial]:
+        """Compile all at once. Then give each the quick check and, if it passes, a rough time."""
+        compiling = self.compile_ahead(plans.values())
         if not self.backend.device.is_gpu:
-            wait(futures)  # compilers would compete with the kernel being timed
+            self._await(compiling)  # Compilers would compete with the kernel being timed.
         for config, plan in plans.items():
-            yield self._try(config, plan, slow_us)
+            yield self._trial(config, plan, Strictness.QUICK, slow_us=slow_us)
 
-    def race(self, finalists: Sequence[tuple[Plan, float]]) -> list[Timing]:
-        """Fresh, interleaved timings of plans that passed, each given with its rough time."""
-        self._load()
-        entrants = [(self._compiled(plan), time_us) for plan, time_us in finalists]
-        timings: list[Timing] = self._call("race", entrants, timeout=self.timeout * len(entrants))
-        return timings
+    def check(self, config: Config, plan: Plan, alignment: int) -> Trial:
+        """Give one plan the full check, on tensors aligned to just `alignment` bytes."""
+        return self._trial(config, plan, Strictness.FULL, alignment)
 
-    def second_look(self, config: Config, plan: Plan) -> Trial | None:
-        """The failure, if any, of a plan that passed, under checks too slow for every candidate."""
-        self._load()
-        timeout = self.timeout * len(OTHER_POISONS)
-        try:
-            self._call("check_again", self._compiled(plan), timeout=timeout)
-        except AutotuneError as error:
-            return self._failure(config, error)
+    def recheck(self, case: Case, config: Config) -> Trial | None:
+        """The failure, if any, of a config under all that `autotune check` asks on a sample."""
+        plans = {}
+        with plugin_code("planning", self.timeout):
+            for alignment in (WIDEST_ALIGNMENT, narrowest_alignment(case.op.tensors(case.problem))):
+                device = dataclasses.replace(self.backend.device, alignment=alignment)
+                with contextlib.suppress(Rejected):  # Dispatch then takes another config.
+                    plans[alignment] = case.op.plan(case.problem, device, config)
+        self.compile_ahead(plans.values(), Strictness.FULL)
+        for alignment, plan in plans.items():
+            trial = self._trial(config, plan, Strictness.FULL, alignment, _RECHECK_TIMEOUTS)
+            if trial.outcome is not Outcome.PASSED:
+                if alignment < WIDEST_ALIGNMENT:
+                    reason = f"on tensors aligned to just {alignment} bytes, {trial.reason}"
+                    return dataclasses.replace(trial, reason=reason)
+                return trial
         return None
 
-    def _try(self, config: Config, plan: Plan, slow_us: float) -> Trial:
+    def verify(self, case: Case, config: Config, plan: Plan) -> Timing:
+        """The rough time of a config that is checked as a winner is, or an error that says why."""
+        with plugin_code("listing the tensors"):
+            self.compile_ahead([plan])
+            self.unload(room_for=case.op.tensors(case.problem))
+        with reference_code(self.timeout):
+            self.load(make_fixture(case.op, case.problem, seed=0))
+        [trial] = self.evaluate({config: plan})
+        if trial.timing:
+            trial = self.recheck(case, config) or trial
+        if not trial.timing:
+            raise AutotuneError(f"{trial.outcome}: {trial.reason}")
+        return trial.timing
+
+    def time_side_by_side(self, finalists: Sequence[tuple[Plan, float]]) -> list[Timing]:
+        """Fresh, interleaved timings of plans that passed, each given with its rough time."""
+        compiled = [(self._compiled(plan, Strictness.QUICK), us) for plan, us in finalists]
+        self._send_fixture()
+        timeout = self.timeout * len(compiled)
+        timings: list[Timing] = self._call("time_side_by_side", compiled, timeout=timeout)
+        return timings
+
+    def _trial(
+        self,
+        config: Config,
+        plan: Plan,
+        strictness: Strictness,
+        alignment: int = WIDEST_ALIGNMENT,
+        timeouts: int = 1,
+        slow_us: float | None = None,
+    ) -> Trial:
+        """Check a plan. With `slow_us` it is timed too, and only briefly if it is that slow."""
         try:
-            compiled = self._compiled(plan)
+            compiled = self._compiled(plan, strictness)
         except CompileError as error:
-            return Trial(config, Outcome.NOT_COMPILED, reason=str(error))
-        self._load()
+            return failed_trial(config, error)
+        self._send_fixture()
         try:
-            checked, timing = self._call("measure", compiled, slow_us, timeout=self.timeout)
+            args = compiled, strictness, alignment, slow_us
+            checked, timing = self._call("check_and_time", *args, timeout=timeouts * self.timeout)
+            self._require_same_bits(config, checked, strictness)
         except AutotuneError as error:
-            return self._failure(config, error)
-        if self._digest is None:
-            self._digest = checked.digest
-        if self._same_bits and checked.digest != self._digest:
-            return Trial(config, Outcome.WRONG, reason="its bits differ from the first config's")
+            return failed_trial(config, error)
         return Trial(config, Outcome.PASSED, timing, checked.error)
 
-    def _failure(self, config: Config, error: AutotuneError) -> Trial:
-        self._loaded = False  # a stray write may have gone anywhere, the reference included
-        return Trial(config, outcome_of(error), reason=str(error))
+    def _require_same_bits(self, config: Config, checked: Checked, strictness: Strictness) -> None:
+        """The first config to pass sets the bits that the others must give, if the op asks so."""
+        if self._fixture and self._fixture.tolerance.same_bits:
+            firsts = self._first_bits.setdefault(self._fixture, {})
+            digest, first = firsts.setdefault(self._compiler[strictness], (checked.digest, config))
+            if checked.digest != digest:
+                raise WrongResult(f"its bits differ from those of {first}")
 
-    def _compiled(self, plan: Plan) -> Compiled:
-        return Compiled(plan, [self.compilers.submit(kernel).result() for kernel in plan.kernels])
+    def _compiled(self, plan: Plan, strictness: Strictness) -> CompiledPlan:
+        self._await(compiling := self.compile_ahead([plan], strictness))
+        return CompiledPlan(plan, [future.result() for future in compiling])
 
-    def _make_room(self, nbytes: int) -> None:
-        self._fixture, self._loaded = None, False
-        self._call("require_room", nbytes)
+    def _await(self, compiling: Sequence[Future[Binary]]) -> None:
+        if wait(compiling, None if self.cutoff == math.inf else self._seconds_left()).not_done:
+            raise OutOfTime
 
-    def _load(self) -> None:
+    def _send_fixture(self) -> None:
         if not (self._loaded and self._worker.running):
-            self._worker.call("receive", self._fixture)  # slow, and the device has no part in it
+            self._worker.call("receive", self._fixture)  # This is slow, and needs no GPU lock.
             self._call("load")
             self._loaded = True
 
-    def _call(self, method: str, *args: object, **limit: float) -> Any:
-        return call_in_turn(self.backend, self._worker, method, *args, **limit)
+    def _call(self, method: str, *args: object, timeout: float = SETUP_SECONDS) -> Any:
+        self._worker.start()  # Its imports take seconds, which other jobs need not wait for.
+        with gpu_lock(self.backend):
+            try:
+                return self._worker.call(method, *args, timeout=min(timeout, self._seconds_left()))
+            except AutotuneError as error:
+                self._loaded = False  # A stray write may have reached the reference.
+                if not isinstance(error, WrongResult):
+                    self._worker.stop()  # After a fault, a CUDA context is of no more use.
+                if isinstance(error, WorkerTimeout) and self._seconds_left() <= 0:
+                    raise OutOfTime from None
+                raise
+
+    def _seconds_left(self) -> float:
+        return self.cutoff - time.monotonic()
 
     def __enter__(self) -> Self:
         return self
@@ -149,15 +210,13 @@ class Evaluator:
         self.compilers.__exit__()
 
 
-def call_in_turn(
-    backend: Backend, worker: Worker, method: str, *args: object, **limit: float
-) -> Any:
-    """Call a worker that uses the device, during this job's turn on it."""
-    worker.start()  # its imports take seconds, which other jobs need not wait for
-    with gpu_lock(backend):
-        try:
-            return worker.call(method, *args, **limit)
-        except AutotuneError as error:
-            if not isinstance(error, WrongResult):
-                worker.stop()  # after a fault, a CUDA context is of no more use
-            raise
+def failed_trial(config: Config, error: AutotuneError) -> Trial:
+    """What became of a candidate that ended with `error`, which is raised if it is no verdict."""
+    if isinstance(error, ResourceError):
+        raise ResourceError(f"{config} could not be tried: {error}") from error
+    outcomes = {
+        WrongResult: Outcome.WRONG,
+        CompileError: Outcome.NOT_COMPILED,
+        WorkerTimeout: Outcome.TIMED_OUT,
+    }
+    return Trial(config, outcomes.get(type(error), Outcome.CRASHED), reason=str(error))

@@ -50,18 +50,19 @@ class Expected:
         return bool((self.values == np.invert(np.zeros((), self.values.dtype))).any())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fixture:
     signature: Signature
     inputs: dict[str, HostArray]
     expected: dict[str, Expected]
+    tolerance: Tolerance
 
 
 def make_inputs(op: Op[Any], problem: object, seed: int) -> dict[str, HostArray]:
     rng = np.random.default_rng(seed)
     special = op.inputs(problem, rng) if op.inputs else {}
     tensors = op.tensors(problem).inputs
-    for name in special.keys() - tensors.keys():  # or the real one would quietly be noise
+    for name in special.keys() - tensors.keys():  # The real one would quietly be noise.
         raise unknown_name("input", name, tensors)
     return {
         name: _conformed(f"input {name}", special[name], tensor, tensor.dtype)
@@ -82,7 +83,7 @@ def make_fixture(op: Op[Any], problem: object, seed: int) -> Fixture:
     require_signature(signature)
     try:
         inputs = make_inputs(op, problem, seed)
-        lent = {name: x.copy() for name, x in inputs.items()}  # a reference may work in place
+        lent = {name: x.copy() for name, x in inputs.items()}  # A reference may work in place.
         answer = op.reference(problem, **lent, **signature.scalars)
     except Exception as error:
         raise AutotuneError(f"the reference raised {blame(error)}") from error
@@ -94,7 +95,7 @@ def make_fixture(op: Op[Any], problem: object, seed: int) -> Fixture:
         name: _expected(name, values, tensor, tolerance)
         for (name, tensor), values in zip(signature.outputs.items(), answers, strict=True)
     }
-    return Fixture(signature, inputs, expected)
+    return Fixture(signature, inputs, expected, tolerance)
 
 
 def _noise(tensor: Tensor, rng: np.random.Generator) -> HostArray:

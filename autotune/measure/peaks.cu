@@ -22,7 +22,7 @@ extern "C" __global__ void write_peak(uint4* words) {
   autotune::await_previous_kernel();
 #pragma unroll
   for (int step = 0; step < DEPTH; ++step) {
-    // Varied bits, because memory draws less power, and can run faster, on constant ones.
+    // The bits vary, because writing constant ones draws less power and can run faster.
     const unsigned bits = unsigned(word_index(step)) * 0x9e3779b1;
     words[word_index(step)] = make_uint4(bits, bits * 3, bits * 5, bits * 7);
   }

@@ -16,6 +16,7 @@ _SOURCE = Source(Path(__file__).with_name("peaks.cu"))
 _ARITHMETIC = Source(Path(__file__).with_name("arithmetic.cu"))
 _WORD_BYTES = 16
 _MMA_DEPTHS = {"tf32": 8, "float16": 16, "bfloat16": 16}
+_UNITS = {"float32", "float64", "tf32x3", *_MMA_DEPTHS}
 
 
 def measure_peaks(backend: Backend) -> Peaks:
@@ -24,6 +25,11 @@ def measure_peaks(backend: Backend) -> Peaks:
     write_gbps = _best_rate(backend, "write_peak", memory)
     read_gbps = _best_rate(backend, "read_peak", memory)
     return Peaks(read_gbps, write_gbps, _arithmetic_peaks(backend, memory))
+
+
+def lacks_peak(peaks: Peaks, work: Work | None) -> bool:
+    """Whether `peaks` predate the measuring of a unit that `work` is counted in."""
+    return bool(work and work.unit in _UNITS and work.unit not in peaks.tflops)
 
 
 def work_of(op: Op[Any], problem: object) -> Work | None:

@@ -1,15 +1,18 @@
 """Times other libraries, through PyTorch, by the method used for our own kernels."""
 
+import itertools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from autotune.backends.protocol import Backend, Timer
+from autotune.backends.protocol import Backend, Reset, Timer
 from autotune.contract import Peer, UsageError
+from autotune.measure.buffers import RotatingBuffers
 from autotune.measure.fixture import HostArray
-from autotune.measure.timing import steady_timer
+from autotune.measure.timing import steady_timer, wall_clock_timer
 
 try:
     import torch
@@ -18,57 +21,73 @@ except ImportError:
 
 
 class PeerBuffers:
-    """Sets of inputs as PyTorch tensors."""
+    """The inputs as PyTorch tensors, which rotate as those of `ours` do."""
 
-    def __init__(self, backend: Backend, inputs: Mapping[str, HostArray], sets: int) -> None:
+    def __init__(
+        self, backend: Backend, inputs: Mapping[str, HostArray], ours: RotatingBuffers
+    ) -> None:
         self._backend: Any = backend
-        self._stream = None
+        self._ours, self._stream = ours, None
         if backend.device.is_gpu:
             self._stream = torch.cuda.ExternalStream(backend.stream, backend.name)
-        if "torch._dynamo" in sys.modules:  # which takes seconds to import
-            torch.compiler.reset()  # each problem gets code compiled for its own shapes
+        if "torch._dynamo" in sys.modules:  # Importing it takes seconds.
+            torch.compiler.reset()  # Each problem gets code compiled for its own shapes.
         with torch.cuda.stream(self._stream):
-            first = {name: _tensor(array).to(backend.name) for name, array in inputs.items()}
-            self._sets = [{name: x.clone() for name, x in first.items()} for _ in range(sets)]
+            self._pristine = {name: _tensor(x).to(backend.name) for name, x in inputs.items()}
+            self._sets = [self._copies(self._pristine) for _ in range(ours.sets)]
 
-    def caller(self, peer: Peer) -> Callable[[int], None]:
-        """A warmed-up function that runs the peer on the set with a given number."""
+    def timer(self, peer: Peer, *, wall_clock: bool = False) -> Timer:
         with torch.cuda.stream(self._stream), torch.no_grad():
-            calls = [peer(**inputs) for inputs in self._sets]
+            trial = self._copies(self._pristine)
+            peer(**trial)()
+            changed = [name for name, x in trial.items() if x._version]
+            # As for our kernels, each call of a sample has its own copy of an in-place operand.
+            count = self._ours.most_calls if changed else len(self._sets)
+            sets = [self._sets[n % len(self._sets)] | self._copies(changed) for n in range(count)]
+            call = self._warmed_up([peer(**inputs) for inputs in sets])
+
+        def reset(calls: int) -> None:
+            with torch.cuda.stream(self._stream):
+                for inputs, name in itertools.product(sets[:calls], changed):
+                    inputs[name].copy_(self._pristine[name])
+
+        def make_timer(calls: int) -> Timer:
+            timer: Callable[..., Timer] = self._graph_timer if self._stream else self._backend.timer
+            return timer(call, calls, partial(reset, calls) if changed else None)
+
+        if wall_clock:
+            return wall_clock_timer(self._backend, call, partial(reset, 1) if changed else None)
+        (call_us,) = make_timer(min(2, self._ours.most_calls))(1)
+        return steady_timer(make_timer, len(self._sets), call_us, most_calls=self._ours.most_calls)
+
+    def _copies(self, names: Iterable[str]) -> dict[str, torch.Tensor]:
+        return {name: self._pristine[name].clone() for name in names}
+
+    def _warmed_up(self, calls: Sequence[Callable[[], object]]) -> Callable[[int], None]:
         # Results are held for a whole rotation, or the allocator would reuse one cached buffer.
-        results: list[object] = [None] * len(calls)
+        results: list[object] = [None] * len(self._sets)
 
         def call(index: int) -> None:
-            slot = index % len(calls)
-            results[slot] = None
+            results[index % len(results)] = None
             with torch.cuda.stream(self._stream), torch.no_grad():
-                results[slot] = calls[slot]()
+                results[index % len(results)] = calls[index % len(calls)]()
 
         for index in range(max(len(calls), 2)):
             call(index)
         self._backend.synchronize()
         return call
 
-    def timer(self, call: Callable[[int], None]) -> Timer:
-        def make_timer(count: int) -> Timer:
-            return (
-                self._graph_timer(call, count) if self._stream else self._backend.timer(call, count)
-            )
-
-        (call_us,) = make_timer(2)(1)
-        return steady_timer(make_timer, len(self._sets), call_us)
-
-    def _graph_timer(self, call: Callable[[int], None], count: int) -> Timer:
+    def _graph_timer(self, call: Callable[[int], None], count: int, reset: Reset) -> Timer:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=self._stream):
             for index in range(count):
                 call(index)
 
-        def replay(operands: object = call) -> None:  # the default keeps the operands alive
+        def replay(operands: object = call) -> None:  # The default keeps the operands alive.
             with torch.cuda.stream(self._stream):
                 graph.replay()
 
-        timer: Timer = self._backend.replay_timer(replay, count)
+        timer: Timer = self._backend.replay_timer(replay, count, reset)
         return timer
 
 

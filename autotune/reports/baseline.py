@@ -1,4 +1,4 @@
-"""An earlier `bench --json`, and whether a fresh timing is slower than it beyond the noise."""
+"""An earlier `bench --json`, to compare fresh timings with."""
 
 import json
 from pathlib import Path
@@ -10,11 +10,9 @@ from autotune.catalogue import Case
 from autotune.contract import Device, UsageError
 from autotune.reports.figures import FORMAT
 from autotune.search.trial import Timing
-from autotune.store import StoreError, problem_fields
+from autotune.store import StoreError, describes
 from autotune.store.codec import require_format
-
-_SPREADS = 2
-_LEAST_NOISE = 0.05  # two runs differ by more than the samples within either do
+from autotune.store.files import read_limited
 
 
 class _Row(msgspec.Struct):
@@ -31,19 +29,18 @@ class Baseline(msgspec.Struct):
     others: list["Baseline"] = []
 
     def timing_of(self, case: Case) -> Timing | None:
-        fields = problem_fields(case.problem)
-        rows = (row for row in self.results if (row.op, row.problem) == (case.op.name, fields))
+        rows = (
+            r for r in self.results if r.op == case.op.name and describes(r.problem, case.problem)
+        )
         return next((Timing(row.time_us, row.spread_us) for row in rows if row.time_us), None)
 
 
 def read_baseline(path: Path, device: Device, clock: str, cases: list[Case]) -> Baseline:
     """The figures in `path`, which must be comparable with those about to be measured."""
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(read_limited(path))
         require_format(content, FORMAT, path)
         document = msgspec.convert(content, Baseline)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except StoreError as error:
         raise UsageError(str(error)) from None
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
@@ -58,15 +55,6 @@ def read_baseline(path: Path, device: Device, clock: str, cases: list[Case]) -> 
     if not any(map(baseline.timing_of, cases)):
         raise UsageError(f"{path} has none of these problems; are --dtype and --batch the same?")
     return baseline
-
-
-def looks_slower(now: Timing, before: Timing) -> bool:
-    return now.time_us > (1 + _LEAST_NOISE) * before.time_us
-
-
-def is_slower(now: Timing, before: Timing) -> bool:
-    noise_us = _SPREADS * (now.spread_us + before.spread_us)
-    return looks_slower(now, before) and now.time_us - before.time_us > noise_us
 
 
 def _model(device: Device) -> str:

@@ -9,10 +9,10 @@ from autotune.measure.peaks import limit_us, work_of
 from autotune.search.trial import Outcome
 from autotune.store import Peaks, problem_fields
 from autotune.tuning.bench import BenchResult
-from autotune.tuning.job import TuneResult
+from autotune.tuning.task import TuneResult
 
 FORMAT = 1
-"""Of every `--json` document. It goes up if a key changes its meaning."""
+"""The format of every `--json` document. It goes up if a key changes its meaning."""
 
 Figures = dict[str, Any]
 
@@ -22,6 +22,7 @@ def tuned_figures(tuned: TuneResult, peaks: Peaks | None) -> Figures:
     figures = _named(tuned.case) | {
         "status": "failed" if not tuned.entry else "current" if tuned.skipped else "tuned",
         "candidates": {str(o): outcomes.count(o) for o in Outcome if o in outcomes},
+        "sampled": tuned.sampled,
     }
     if not (entry := tuned.entry):
         return figures | failed_figures(tuned.case, tuned.failure)

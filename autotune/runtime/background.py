@@ -1,4 +1,4 @@
-"""Calls that may never return, as one to a machine that has gone silent does not."""
+"""Calls that may never return, such as one to a host that has gone silent."""
 
 import contextlib
 import threading
@@ -19,7 +19,7 @@ def in_background(call: Callable[[], Result]) -> Future[Result]:
         except BaseException as error:
             abandon(future, error)
         else:
-            with contextlib.suppress(InvalidStateError):  # it was abandoned
+            with contextlib.suppress(InvalidStateError):  # It may have been abandoned.
                 future.set_result(result)
 
     threading.Thread(target=run, daemon=True).start()

@@ -1,38 +1,63 @@
-"""Makes a machine's jobs take turns on a GPU, so that none disturbs another's timing."""
+"""Gives one job at a time the use of a GPU, so that none disturbs another's timing."""
 
 import contextlib
+import fcntl
+import os
+import threading
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
-
 from autotune.backends.protocol import Backend
-from autotune.contract import DeviceError
+from autotune.contract import ResourceError
 
-_LOCKS = "/tmp"  # not TMPDIR, which batch systems make different for each job
-_POLL_SECONDS = {"next": 0.004, "turn": 0.0005}  # the GPU is idle while the next in line sleeps
+_LOCKS = "/tmp"  # Batch systems give each job its own TMPDIR, so that would not be shared.
 _QUIET_SECONDS = 10.0
+_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 @contextlib.contextmanager
 def gpu_lock(backend: Backend) -> Iterator[None]:
-    """Wait until no other job is using the GPU, and keep them off it."""
+    """Wait until no other job of any user is using the GPU, and keep them off it."""
     with contextlib.ExitStack() as held:
         if backend.device.is_gpu:
             try:
-                # Without a queue, a job that has just had its turn would take the next too.
-                with _acquire(backend, "next"):
-                    held.enter_context(_acquire(backend, "turn"))
+                # Without this queue, the job that has just let go would take the lock again.
+                with _locked(backend, "next"):
+                    held.enter_context(_locked(backend, "turn"))
             except OSError as error:
-                raise DeviceError(f"cannot take a turn on {backend.name}: {error}") from error
+                raise ResourceError(f"cannot lock {backend.name}: {error}") from error
         yield
 
 
-def _acquire(backend: Backend, role: str) -> contextlib.AbstractContextManager[object]:
-    lock = filelock.FileLock(Path(_LOCKS, f"autotune-{backend.serial}.{role}"), mode=0o666)
+@contextlib.contextmanager
+def _locked(backend: Backend, role: str) -> Iterator[None]:
+    """filelock will not do here: it refuses a file that belongs to another user."""
+    descriptor = _open(Path(_LOCKS, f"autotune-{backend.serial}.{role}"))
     try:
-        return lock.acquire(_QUIET_SECONDS, _POLL_SECONDS[role])
-    except filelock.Timeout:
-        warnings.warn(f"waiting for another autotune job's turn on {backend.name}", stacklevel=1)
-    return lock.acquire(poll_interval=_POLL_SECONDS[role])
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            _wait(descriptor, f"waiting for another autotune job to release {backend.name}")
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _wait(descriptor: int, notice: str) -> None:
+    timer = threading.Timer(_QUIET_SECONDS, warnings.warn, [notice])
+    timer.start()
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+    finally:
+        timer.cancel()
+
+
+def _open(path: Path) -> int:
+    # In /tmp, Linux refuses a plain O_CREAT on another user's file, even one that is readable.
+    try:
+        descriptor = os.open(path, _FLAGS | os.O_CREAT | os.O_EXCL)
+    except FileExistsError:
+        return os.open(path, _FLAGS)
+    os.fchmod(descriptor, 0o666)
+    return descriptor

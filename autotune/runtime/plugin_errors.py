@@ -1,18 +1,24 @@
 """Runs a plugin's Python so that its mistakes fail one problem, and not the run."""
 
+import math
 import signal
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 from autotune.contract import AutotuneError
 from autotune.contract.blame import blame
 
-_PATIENCE = 10
+_REFERENCE_TIMEOUTS = 10
 
 
 class PluginTimeout(BaseException):
-    """Not an `Exception`, so that the loop being interrupted does not swallow it."""
+    """Interrupts a plugin's code. It is no `Exception`, so that the code does not swallow it."""
+
+
+class OutOfTime(BaseException):
+    """The run's time is up. The step in hand is abandoned, with no verdict on its candidate."""
 
 
 @contextmanager
@@ -27,9 +33,17 @@ def plugin_code(doing: str, seconds: float | None = None) -> Iterator[None]:
         raise AutotuneError(f"{doing} failed: {blame(error)}") from error
 
 
-def reference_code(timeout: float) -> AbstractContextManager[None]:
+@contextmanager
+def reference_code(timeout: float, cutoff: float = math.inf) -> Iterator[None]:
     """`plugin_code` for a reference, which may take far longer than the `timeout` of a kernel."""
-    return plugin_code("the reference", _PATIENCE * timeout)
+    seconds_left = max(cutoff - time.monotonic(), 1e-3)
+    try:
+        with plugin_code("the reference", min(_REFERENCE_TIMEOUTS * timeout, seconds_left)):
+            yield
+    except AutotuneError:
+        if time.monotonic() < cutoff:
+            raise
+        raise OutOfTime from None
 
 
 @contextmanager

@@ -13,16 +13,16 @@ import time
 from collections.abc import Callable
 from typing import IO, Any, Self, cast
 
-from autotune.contract import AutotuneError
+from autotune.contract import AutotuneError, ResourceError
 
 _BOOT = "from autotune.runtime.worker import serve; serve()"
-# Its input closes however the parent dies. A thread of the worker could not do this job: it would
-# need the interpreter's lock, which a stuck call may hold.
+# The watchdog kills the group when its input closes, however the parent dies. A thread of the
+# worker could not do this: it would need the interpreter's lock, which a stuck call may hold.
 _WATCHDOG = ("/bin/sh", "-c", "read line; kill -s KILL 0")
-_SETUP_SECONDS = 600.0
+SETUP_SECONDS = 600.0
 _LONGEST_WAIT = 3600.0
 _PIPE_BYTES = 1 << 16
-_LAST_WORDS_BYTES = 2000
+_OUTPUT_TAIL_BYTES = 2000
 _SIGNALS: dict[int, str] = {signal.SIGSEGV: "illegal address", signal.SIGBUS: "illegal address"}
 
 
@@ -34,11 +34,15 @@ class WorkerTimeout(WorkerLost):
     """The process did not answer in time, and was killed."""
 
 
+class WorkerKilled(WorkerLost, ResourceError):
+    """The process could not start, or was killed from outside, as for want of memory."""
+
+
 class Worker:
     """Holds `factory(*args)` in a child process. After a loss, the next call starts another."""
 
     def __init__(self, factory: Callable[..., object], *args: object) -> None:
-        self._recipe = factory, args
+        self._constructor = factory, args
         self._child: _Child | None = None
         self._built = False
         self._cancelled = False
@@ -51,10 +55,10 @@ class Worker:
     def start(self) -> None:
         """Start the process and build the object, unless that is done."""
         if not self._built:
-            self._request(self._recipe, _SETUP_SECONDS)
+            self._request(self._constructor, SETUP_SECONDS)
             self._built = True
 
-    def call(self, method: str, *args: object, timeout: float = _SETUP_SECONDS) -> Any:
+    def call(self, method: str, *args: object, timeout: float = SETUP_SECONDS) -> Any:
         """Call a method of the object, and return its result or raise its error."""
         self.start()
         return self._request((method, args), timeout)
@@ -67,7 +71,7 @@ class Worker:
         try:
             return child.request(message, timeout)
         except BaseException:
-            if not self._built or not child.in_step:
+            if not self._built or not child.synchronised:
                 self.stop()
             raise
 
@@ -95,10 +99,10 @@ class _Child:
     """A process group: the worker, whatever it starts, and the watchdog that leads them."""
 
     def __init__(self) -> None:
-        self.in_step = True
+        self.synchronised = True
         self._printed = b""
         try:
-            # In a group of their own, they leave Ctrl-C to the parent.
+            # In a group of their own, these processes leave Ctrl-C to the parent.
             self._watchdog = subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, process_group=0)
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _BOOT],
@@ -113,27 +117,27 @@ class _Child:
                 },
             )
         except OSError as error:
-            raise WorkerLost(f"cannot start a worker: {error.strerror}") from error
+            raise WorkerKilled(f"cannot start a worker: {error.strerror}") from error
         pipes = self._process.stdin, self._process.stdout, self._process.stderr
         self._requests, self._replies, self._log = cast(tuple[IO[bytes], ...], pipes)
         os.set_blocking(self._log.fileno(), False)
 
     def request(self, message: object, timeout: float) -> Any:
-        self.in_step, self._printed = False, b""
+        self.synchronised, self._printed = False, b""
         try:
             pickle.dump(message, self._requests, protocol=5)
             self._requests.flush()
             self._await_reply(timeout)
             succeeded, result = pickle.load(self._replies)
         except (EOFError, OSError, pickle.UnpicklingError):
-            raise WorkerLost(self._last_words()) from None
-        self.in_step = True
+            raise self._cause_of_death() from None
+        self.synchronised = True
         if not succeeded:
             raise result
         return result
 
     def kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):  # all are dead already
+        with contextlib.suppress(ProcessLookupError, PermissionError):  # All may be dead already.
             os.killpg(self._watchdog.pid, signal.SIGKILL)
 
     def close(self) -> None:
@@ -152,35 +156,36 @@ class _Child:
                 left = deadline - time.monotonic()
                 ready = [key.fileobj for key, _ in pipes.select(min(left, _LONGEST_WAIT))]
                 if self._log in ready:
-                    self._listen()
+                    self._read_output()
                 if self._replies in ready:
                     return
                 if left <= 0:
                     raise WorkerTimeout(f"no answer within {timeout:g} s")
 
-    def _listen(self) -> None:
+    def _read_output(self) -> None:
         """Keep only the end of what the worker prints: a kernel may print for ever."""
         with contextlib.suppress(BlockingIOError):
             news = os.read(self._log.fileno(), _PIPE_BYTES)
-            self._printed = (self._printed + news)[-_LAST_WORDS_BYTES:]
+            self._printed = (self._printed + news)[-_OUTPUT_TAIL_BYTES:]
 
-    def _last_words(self) -> str:
+    def _cause_of_death(self) -> WorkerLost:
         self.kill()
         status = self._process.wait()
-        self._listen()
+        self._read_output()
         if status < 0:
             cause = _SIGNALS.get(-status) or str(signal.strsignal(-status)).lower()
         else:
             cause = f"exit status {status}"
         printed = self._printed.decode(errors="replace").strip()
-        return f"{cause}: {printed}" if printed else cause
+        loss = WorkerKilled if -status in (signal.SIGKILL, signal.SIGTERM) else WorkerLost
+        return loss(f"{cause}: {printed}" if printed else cause)
 
 
 def serve() -> None:
     """The child's side: build the object, then answer calls until it is killed."""
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are routine here
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Crashes are routine here.
     replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # a kernel's printf must not land among the replies
+    os.dup2(2, 1)  # A kernel's printf must not land among the replies.
     target = None
     while True:
         action, args = pickle.load(sys.stdin.buffer)
@@ -192,9 +197,11 @@ def serve() -> None:
                 reply = True, getattr(target, action)(*args)
         except AutotuneError as error:
             reply = False, error
+        except MemoryError:
+            reply = False, ResourceError("the host is out of memory")
         except (Exception, SystemExit) as error:
             reply = False, AutotuneError(f"{type(error).__name__}: {error}")
         del args
         pickle.dump(reply, replies, protocol=5)
         replies.flush()
-        del reply  # an error's traceback holds on to device memory
+        del reply  # An error's traceback holds on to device memory.

@@ -1,4 +1,4 @@
-"""The search loop, which real runs and replays share."""
+"""The ask-and-tell loop over an Optuna study, which real runs and replays share."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from autotune.search.sampler import GridSampler, RandomSampler, SpaceSampler, Tp
 from autotune.search.space import Space, to_params
 from autotune.search.trial import Trial
 
-Measure = Callable[[Sequence[Config], Sequence[Config]], Iterable[Trial]]
+Evaluate = Callable[[Sequence[Config], Sequence[Config]], Iterable[Trial]]
 """Tries a batch in order. It is also given the configs that are likely to come next."""
 
 SAMPLERS: dict[Sampler, type[SpaceSampler]] = {
@@ -24,8 +24,8 @@ SAMPLERS: dict[Sampler, type[SpaceSampler]] = {
 }
 
 
-def search(
-    sampler: SpaceSampler, measure: Measure, earlier: Iterable[Trial] = ()
+def run_trials(
+    sampler: SpaceSampler, evaluate: Evaluate, earlier: Iterable[Trial] = ()
 ) -> Iterator[Trial]:
     """Yield new trials until, with the `earlier` ones, they use up the budget or the space."""
     with quiet_optuna():
@@ -35,7 +35,7 @@ def search(
     while left > 0 and (batch := sampler.batch(study)[:left]):
         left -= len(batch)
         asked = [study.ask(sampler.space.distributions(config.algorithm)) for config in batch]
-        for running, trial in zip(asked, measure(batch, sampler.runners_up[:left]), strict=True):
+        for running, trial in zip(asked, evaluate(batch, sampler.runners_up[:left]), strict=True):
             if trial.timing:
                 study.tell(running, trial.timing.time_us)
             else:
@@ -45,6 +45,7 @@ def search(
 
 def frozen_trial(space: Space, trial: Trial) -> FrozenTrial:
     attributes = {"outcome": str(trial.outcome), "reason": trial.reason, "error": trial.error}
+    attributes["source"] = trial.source
     return optuna.trial.create_trial(
         state=TrialState.COMPLETE if trial.timing else TrialState.FAIL,
         value=trial.timing.time_us if trial.timing else None,

@@ -1,4 +1,4 @@
-"""The default sampler, which tries the configs that a surrogate is most hopeful of."""
+"""The default sampler, which tries the configs with the lowest confidence bound on their time."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -7,19 +7,19 @@ import numpy as np
 from optuna import Study
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
-from autotune.search.sampler import FORESIGHT, SpaceSampler
+from autotune.search.sampler import MOST_RANKED, SpaceSampler
 from autotune.search.space import Rows
 from autotune.search.surrogate import Floats, Posterior, Surrogate, is_odd_size
 
 _RANDOM_STARTS = 4
 _EARLY_TRIALS = 48
 _FAR_BEHIND = 5.0
-_ODD_SIZE_ODDS = 0.3  # of a random start, for each value that is not a power of two
-_VIEWS = (0.15, 0.75, 0.35, 1.0)
+_ODD_SIZE_ODDS = 0.3  # Each value that is no power of two scales a random start's odds by this.
+_CAPS = (0.15, 0.75, 0.35, 1.0)
 """Quantiles at which times are capped: a low one tells the best apart, a high one sees trends."""
-_OPTIMISM = (3.0, 2.0)
-"""Standard deviations of hope, at the start of the budget and at its end."""
-_MOST_FORECASTS = 2048
+_BETA = (3.0, 2.0)
+"""The standard deviations in the lower confidence bound, at the budget's start and end."""
+_MOST_PREDICTED = 2048
 _MOST_OBSERVATIONS = 160
 
 
@@ -38,7 +38,7 @@ class ModelSampler(SpaceSampler):
             return self._modelled(untried, rng)
 
     def _worth_trying(self, untried: Rows) -> Rows:
-        """Early on, none of an algorithm that is far behind although it was given a start."""
+        """Early in a study, leave out an algorithm that is far behind despite its warm start."""
         if len(self.times) >= _EARLY_TRIALS:
             return untried
         algorithms = self.space.codes[:, 0]
@@ -46,20 +46,20 @@ class ModelSampler(SpaceSampler):
         for row in sorted(self.times, key=self.times.__getitem__):
             bests.setdefault(algorithms[row], self.times[row])
         started = {algorithms[row] for row in self._first if self.times.get(row, np.inf) < np.inf}
-        hopeless = [code for code in started if bests[code] > _FAR_BEHIND * min(bests.values())]
-        rest = untried[~np.isin(algorithms[untried], hopeless)]
+        behind = [code for code in started if bests[code] > _FAR_BEHIND * min(bests.values())]
+        rest = untried[~np.isin(algorithms[untried], behind)]
         return rest if len(rest) else untried
 
     def _modelled(self, untried: Rows, rng: np.random.Generator) -> Rows:
         rows, times = self._observations(rng)
         codes = self.space.codes
         pool = self._pool(untried, rows[0], rng)
-        forecasts = [
-            Surrogate(self.space.columns, codes[rows], _scores(times, cap)).forecast(codes[pool])
-            for cap in _VIEWS
+        posteriors = [
+            Surrogate(self.space.columns, codes[rows], _scores(times, cap)).posterior(codes[pool])
+            for cap in _CAPS
         ]
-        optimism = float(np.interp(len(self.times), (0, self.budget), _OPTIMISM))
-        return pool[list(_most_hopeful(forecasts, optimism, self.batch_size))]
+        beta = float(np.interp(len(self.times), (0, self.budget), _BETA))
+        return pool[list(_lowest_bounds(posteriors, beta, self.batch_size))]
 
     def _random_starts(self, untried: Rows) -> Rows:
         """Draws that give each algorithm the same chance, and favour powers of two."""
@@ -69,7 +69,7 @@ class ModelSampler(SpaceSampler):
             odds[is_odd_size(column.sizes)[values]] *= _ODD_SIZE_ODDS
         odds /= np.bincount(codes[:, 0], odds)[codes[:, 0]]
         order = np.random.default_rng(self._seed).exponential(size=len(codes)) / odds
-        return untried[np.argsort(order[untried])[:FORESIGHT]]
+        return untried[np.argsort(order[untried])[:MOST_RANKED]]
 
     def _observations(self, rng: np.random.Generator) -> tuple[Rows, Floats]:
         """The rows tried and their times, the best first. A long study is thinned."""
@@ -79,12 +79,12 @@ class ModelSampler(SpaceSampler):
         return rows, np.array([self.times[row] for row in rows])
 
     def _pool(self, untried: Rows, best: int, rng: np.random.Generator) -> Rows:
-        """The configs to forecast: half of them nearest the best, and half from anywhere."""
+        """The configs to predict: half of them nearest the best, and half from anywhere."""
         codes = self.space.codes
         changes = (codes != codes[best]).sum(axis=1)[untried]
         by_distance = untried[np.argsort(changes + rng.random(len(untried)))]
-        near, far = np.split(by_distance, [_MOST_FORECASTS // 2])
-        return np.append(near, rng.permutation(far)[: _MOST_FORECASTS // 2])
+        near, far = np.split(by_distance, [_MOST_PREDICTED // 2])
+        return np.append(near, rng.permutation(far)[: _MOST_PREDICTED // 2])
 
 
 def _scores(times: Floats, cap: float) -> Floats:
@@ -95,14 +95,14 @@ def _scores(times: Floats, cap: float) -> Floats:
     return np.array(np.minimum(logs, max(np.quantile(logs, cap), next_best)))
 
 
-def _most_hopeful(forecasts: list[Posterior], optimism: float, batch: int) -> Iterator[int]:
-    """The views pick in turn. Each pick of a batch lowers the hope for configs that are like it."""
-    free = np.ones(len(forecasts[0].mean), bool)
-    for turn in range(min(FORESIGHT, len(free))):
-        hope = forecasts[turn % len(forecasts)].optimistic(optimism)
-        pick = int(np.where(free, hope, np.inf).argmin())
+def _lowest_bounds(posteriors: list[Posterior], beta: float, batch: int) -> Iterator[int]:
+    """The posteriors pick in turn. Each pick of a batch narrows the bounds of similar configs."""
+    free = np.ones(len(posteriors[0].mean), bool)
+    for turn in range(min(MOST_RANKED, len(free))):
+        bounds = posteriors[turn % len(posteriors)].lower_confidence_bound(beta)
+        pick = int(np.where(free, bounds, np.inf).argmin())
         free[pick] = False
         yield pick
         if turn < batch:
-            for forecast in forecasts:
-                forecast.assume_tried(pick)
+            for posterior in posteriors:
+                posterior.assume_tried(pick)

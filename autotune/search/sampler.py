@@ -16,12 +16,12 @@ from autotune.contract import Config
 from autotune.search.space import Rows, Space, from_params, to_params
 
 BATCH = 4
-"""Proposals made together, before any of their times is known, early in a study."""
+"""Early in a study, this many configs are proposed before any of their times is known."""
 
 _LARGEST_BATCH = 16
 
-FORESIGHT = 32
-"""Proposals and runners-up together: enough to keep a machine's compilers busy."""
+MOST_RANKED = 32
+"""A sampler ranks this many configs, a batch and its runners-up, to keep compilers busy."""
 
 
 class SpaceSampler(BaseSampler):
@@ -30,14 +30,14 @@ class SpaceSampler(BaseSampler):
     def __init__(self, space: Space, first: Iterable[Config], budget: int, seed: int) -> None:
         self.space, self.budget = space, budget
         self.times: dict[int, float] = {}
-        """For each row that has been tried. A failure takes for ever."""
+        """The time of each row that has been tried, which is infinite for a failure."""
         self._first = [space.rows[config] for config in dict.fromkeys(first)]
         self._seed = seed
         self._taken: set[int] = set()
         self._queue: deque[int] = deque()
         self._runners_up: list[int] = []
         self._proposals: dict[int, Config] = {}
-        self._settled = 0
+        self._finished = 0
 
     @abc.abstractmethod
     def rank(self, study: Study, untried: Rows, rng: np.random.Generator) -> Iterable[int]:
@@ -85,9 +85,9 @@ class SpaceSampler(BaseSampler):
         raise LookupError(f"{self._proposals[trial.number]} has no parameter {param_name}")
 
     def _read(self, study: Study) -> None:
-        for trial in study.get_trials(deepcopy=False)[self._settled :]:
+        for trial in study.get_trials(deepcopy=False)[self._finished :]:
             if trial.state.is_finished():
-                self._settled += trial.number == self._settled
+                self._finished += trial.number == self._finished
                 row = self.space.rows[from_params(trial.params)]
                 self._taken.add(row)
                 self.times[row] = math.inf if trial.value is None else trial.value
@@ -110,13 +110,13 @@ class GridSampler(SpaceSampler):
     """Every config, in the order of the space."""
 
     def rank(self, study: Study, untried: Rows, rng: np.random.Generator) -> Iterable[int]:
-        return untried[:FORESIGHT]
+        return untried[:MOST_RANKED]
 
 
 class RandomSampler(SpaceSampler):
     def rank(self, study: Study, untried: Rows, rng: np.random.Generator) -> Iterable[int]:
         order = np.random.default_rng(self._seed).random(len(self.space))
-        return untried[np.argsort(order[untried])[:FORESIGHT]]
+        return untried[np.argsort(order[untried])[:MOST_RANKED]]
 
 
 class TpeSampler(SpaceSampler):
@@ -126,16 +126,18 @@ class TpeSampler(SpaceSampler):
         if not (trials := study.get_trials(deepcopy=False)):
             return rng.permutation(untried)[:BATCH]
         tpe = TPESampler(seed=int(rng.integers(2**32)), constant_liar=False)
-        wishes = [self._wish(tpe, study, trials[-1]) for _ in range(min(BATCH, len(untried)))]
+        suggestions = [
+            self._suggest(tpe, study, trials[-1]) for _ in range(min(BATCH, len(untried)))
+        ]
         codes, ties = self.space.codes[untried], rng.random(len(untried))
         chosen = []
-        for wish in self.space.encode(wishes):
-            nearest = np.argmin((codes != wish).sum(axis=1) + ties)
+        for suggestion in self.space.encode(suggestions):
+            nearest = np.argmin((codes != suggestion).sum(axis=1) + ties)
             ties[nearest] = math.inf
             chosen.append(untried[nearest])
         return chosen
 
-    def _wish(self, tpe: TPESampler, study: Study, trial: FrozenTrial) -> Config:
+    def _suggest(self, tpe: TPESampler, study: Study, trial: FrozenTrial) -> Config:
         algorithms = self.space.distributions(trial.params["algorithm"])["algorithm"]
         algorithm = tpe.sample_independent(study, trial, "algorithm", algorithms)
         params = {"algorithm": algorithm}

@@ -41,3 +41,5 @@ class Trial:
     """Only a candidate that passed is timed."""
     error: float = 0.0
     reason: str = ""
+    source: str = ""
+    """The fingerprint of the plan that was tried."""

@@ -33,6 +33,7 @@ class Results:
         self._by_key: dict[bytes, Entry] = {}
         self._texts: dict[bytes, bytes] = {}
         self._field_names: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+        self._dtypes: dict[str, set[str]] = defaultdict(set)
         self._indices: dict[str, NearestIndex] = {}
         self._unindexed: list[Entry] = []
         self.put(*entries)
@@ -43,12 +44,17 @@ class Results:
             self._by_key[key := entry.key] = entry
             self._texts.pop(key, None)
             self._field_names[entry.op].add(tuple(entry.problem))
+            if type(dtype := entry.problem.get("dtype")) is str:
+                self._dtypes[entry.op].add(dtype)
         self._unindexed += entries
         if len(self._unindexed) > _MOST_UNINDEXED:
             self._indices, self._unindexed = {}, []
 
-    def remove(self, entry: Entry) -> None:
-        del self._by_key[entry.key]
+    def replace(self, op: Op[Any], problem: object, entry: Entry) -> None:
+        """Make `entry` the problem's only one, even if the former has fewer fields."""
+        if former := self.find(op, problem):
+            del self._by_key[former.key]
+        self.put(entry)
 
     def texts(self, encode: Callable[[Entry], bytes]) -> list[bytes]:
         """Each entry's text, in order. A large file that is written again encodes only the new."""
@@ -67,6 +73,9 @@ class Results:
             if entry and describes(entry.problem, problem):
                 return entry
         return None
+
+    def dtypes(self, op: str) -> set[str]:
+        return self._dtypes[op]
 
     def nearest(self, op: str, fields: Fields, count: int) -> list[Entry]:
         """Up to `count` of the op's entries in the problem's dtype, the most alike first."""

@@ -1,179 +1,193 @@
 """Studies on disk: an Optuna journal for each problem, which gains a line as each trial ends."""
 
-import hashlib
-import re
-import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
+import contextlib
+import json
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import filelock
 import msgspec
 import optuna
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal import BaseJournalBackend, JournalFileBackend, JournalStorage
+from optuna.trial import FrozenTrial
 
-from autotune.catalogue import Case
-from autotune.contract import Config, Device
+from autotune.contract import Device
 from autotune.search.loop import frozen_trial, quiet_optuna
 from autotune.search.space import Space, from_params
 from autotune.search.trial import Outcome, Timing, Trial
-from autotune.store import Store, problem_fields, writing
-from autotune.store.files import DamagedFile, set_aside
-
-_DAMAGE = (ValueError, LookupError, TypeError, AssertionError)
+from autotune.store import Fields, Store, StoreError, writing
+from autotune.store.files import DamagedFile, set_aside, warn_unreadable, write_atomically
 
 
-@dataclass(frozen=True)
-class StoredStudy:
-    """What a journal holds of one search."""
+class StudyInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """A study's user attributes."""
 
-    path: Path
-    name: str
     id: str
     op: str
-    problem: dict[str, Any]
+    problem: Fields
     device: Device
-    source: str
-    """A hash of the space, the tolerance, and every candidate's source and launches."""
     candidates: int
+    sampled: bool = False
+    """Whether the candidates are only a sample of a larger space."""
     rejections: dict[str, int]
     """The reasons that plans gave for refusing configs, and how many each refused."""
-    trials: list[Trial]
-    """In the order tried, each config once, with what last became of it."""
+    versions: dict[str, str] | None = None
+    tolerance: str = ""
+    """The fingerprint of the tolerance that the trials were checked by."""
+    inherited: int = 0
+    """How many trials came from the study before. They do not count against the budget."""
     concluded: int = 0
     """How many candidates had been tried when a winner was last chosen."""
     cut_short: bool = False
-    """Whether the clock stopped that search."""
-    versions: dict[str, str] | None = None
+    """Whether the last search ended before its budget did."""
+    source: str
+    """The fingerprint of the space and its plans. It is written last, to mark a whole study."""
+
+
+class StoredStudy(StudyInfo, frozen=True, kw_only=True):
+    path: Path
+    name: str
+    trials: list[Trial]
+    """In the order tried, each config once, with what last became of it."""
 
 
 def load_studies(store: Store) -> list[StoredStudy]:
-    """The latest study of each problem on each device."""
-    paths = sorted((store.folder / "studies").glob("*/*/*.log"))
-    return [study for path in paths for study in _read(path)[-1:]]
+    """The latest study of each problem on each device. A damaged one costs only a warning."""
+    studies = []
+    for path in sorted((store.folder / "studies").glob("*/*/*.log")):
+        try:
+            studies.append(latest_study(path))
+        except StoreError as error:
+            warn_unreadable(error)
+    return [study for study in studies if study]
+
+
+def latest_study(path: Path) -> StoredStudy | None:
+    """The journal's last study, or None if it has none; `DamagedFile` if it cannot be replayed."""
+    try:
+        content = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise StoreError(f"cannot read {path}: {error.strerror}") from error
+    try:
+        if content.strip() and not _whole_lines(content):
+            raise ValueError("it has no whole line")
+        storage = JournalStorage(_InMemory(map(json.loads, _whole_lines(content))))
+        whole = [study for study in storage.get_all_studies() if "source" in study.user_attrs]
+        if not whole:
+            return None
+        study = optuna.load_study(study_name=whole[-1].study_name, storage=storage)
+        info = msgspec.structs.asdict(msgspec.convert(study.user_attrs, StudyInfo))
+        trials = [_trial(t) for t in study.get_trials(deepcopy=False) if "outcome" in t.user_attrs]
+    except Exception as error:  # Optuna raises whatever a garbled record happens to cause.
+        raise DamagedFile(f"the study {path} is damaged: {error}") from error
+    latest = list({trial.config: trial for trial in trials}.values())
+    return StoredStudy(**info, path=path, name=study.study_name, trials=latest)
 
 
 class Journal:
-    """One problem's studies on one device. Several processes may add to it at once."""
+    """Continues the latest study at `path` if it still holds, and otherwise begins one.
 
-    def __init__(self, store: Store, device: Device, case: Case) -> None:
-        self._device, self._case, self._deleted = device, case, False
-        fields = msgspec.json.encode(problem_fields(case.problem), order="sorted")
-        key = hashlib.sha256(fields).hexdigest()[:12]
-        label = re.sub(r"[^\w-]+", "_", case.id, flags=re.ASCII)[:64]
-        folder = store.studies(device, case.op.name)
-        # The id only helps a reader: a problem that is renamed keeps its file.
-        self.path = min(folder.glob(f"*.{key}.log"), default=folder / f"{label}.{key}.log")
+    A new study inherits the trials that `still_holds` accepts. Several processes may add to one
+    journal at once.
+    """
 
-    def latest(self) -> StoredStudy | None:
-        return next(reversed(_read(self.path)), None)
-
-    def open(
+    def __init__(
         self,
-        source: str,
-        candidates: int,
-        rejections: Mapping[str, int],
+        path: Path,
+        space: Space,
+        info: StudyInfo,
+        still_holds: Callable[[Trial], bool] = lambda trial: False,
         *,
-        resume: bool,
-        versions: dict[str, str] | None = None,
-    ) -> list[Trial]:
-        """Continue the latest study, and return its trials, if they still hold; or begin one."""
-        with writing(self.path), quiet_optuna(), _lock(self.path) as lock:
-            if latest := self.latest():
-                _drop_torn_line(self.path)
-            elif self.path.exists():
-                set_aside(self.path, DamagedFile(f"{self.path} is damaged"))
-            storage = JournalStorage(JournalFileBackend(str(self.path), lock))  # type: ignore[arg-type]
-            same = latest and (latest.source, latest.versions) == (source, versions)
-            # Where nothing passed, the fault may have lain in the reference, or in the machine.
-            if resume and latest and same and any(trial.timing for trial in latest.trials):
+        resume: bool = True,
+    ) -> None:
+        self._path, self._space, self._deleted = path, space, False
+        # Optuna's own lock outlives a killed process by half a minute, and this one does not.
+        with writing(path), quiet_optuna(), filelock.FileLock(path.with_suffix(".lock")) as lock:
+            latest = self._repaired()
+            storage = JournalStorage(JournalFileBackend(str(path), lock))  # type: ignore[arg-type]
+            if not (resume and latest and _is_comparable(latest, info)):
+                latest = None
+            if latest and latest.source == info.source:
+                self.earlier, self.inherited = latest.trials, latest.inherited
                 self._study = optuna.load_study(study_name=latest.name, storage=storage)
-                return latest.trials
-            name = f"{self._case.id} #{len(storage.get_all_studies()) + 1}"
-            self._study = optuna.create_study(study_name=name, storage=storage)
-            attributes = {
-                "id": self._case.id,
-                "op": self._case.op.name,
-                "problem": problem_fields(self._case.problem),
-                "device": msgspec.to_builtins(self._device),
-                "candidates": candidates,
-                "rejections": dict(rejections),
-                "versions": versions,
-                "source": source,  # the last, so a study that has it is whole
-            }
-            for key, value in attributes.items():
-                self._study.set_user_attr(key, value)
-        return []
+            else:
+                self.earlier = list(filter(still_holds, latest.trials)) if latest else []
+                self.inherited = len(self.earlier)
+                name = f"{info.id} #{len(storage.get_all_studies()) + 1}"
+                self._study = optuna.create_study(study_name=name, storage=storage)
+                self._study.add_trials(frozen_trial(space, trial) for trial in self.earlier)
+                self._note(
+                    **msgspec.to_builtins(msgspec.structs.replace(info, inherited=self.inherited))
+                )
+            self._note(cut_short=True)  # This stands if the run ends before it concludes.
 
-    def add(self, space: Space, trial: Trial) -> None:
-        with writing(self.path):
+    def add(self, trial: Trial) -> None:
+        with writing(self._path):
             if self._is_kept():
-                self._study.add_trial(frozen_trial(space, trial))
+                self._study.add_trial(frozen_trial(self._space, trial))
 
     def conclude(self, tried: int, *, cut_short: bool) -> None:
-        with writing(self.path):
+        with writing(self._path):
+            self._note(cut_short=cut_short, concluded=tried)
+
+    def _note(self, **attributes: object) -> None:
+        for key, value in attributes.items():
             if self._is_kept():
-                self._study.set_user_attr("cut_short", cut_short)
-                self._study.set_user_attr("concluded", tried)
+                self._study.set_user_attr(key, value)
+
+    def _repaired(self) -> StoredStudy | None:
+        """The latest study, with the file made fit to append to, or else set aside."""
+        try:
+            latest = latest_study(self._path)
+        except DamagedFile as damage:
+            set_aside(self._path, damage)
+            return None
+        with contextlib.suppress(FileNotFoundError):
+            content = self._path.read_bytes()
+            if content != (clean := b"".join(line + b"\n" for line in _whole_lines(content))):
+                write_atomically(self._path, clean)
+        return latest
 
     def _is_kept(self) -> bool:
         """Once `cache clear` has deleted the file, the search goes on without it."""
-        self._deleted = self._deleted or not self.path.exists()
+        self._deleted = self._deleted or not self._path.exists()
         return not self._deleted
 
 
-def _lock(path: Path) -> filelock.BaseFileLock:
-    """Optuna's own lock outlives a killed process by half a minute. This one does not."""
-    return filelock.FileLock(path.with_suffix(".lock"))
+class _InMemory(BaseJournalBackend):
+    def __init__(self, logs: Iterable[dict[str, Any]]) -> None:
+        self._logs = list(logs)
+
+    def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
+        return self._logs[log_number_from:]
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        self._logs += logs
 
 
-def _drop_torn_line(path: Path) -> None:
-    """A full disk or a crash may have cut the last line short, which would spoil the next."""
-    with path.open("r+b") as file:
-        file.truncate(file.read().rfind(b"\n") + 1)
+def _is_comparable(study: StoredStudy, info: StudyInfo) -> bool:
+    # Where nothing passed, the fault may have lain in the reference.
+    alike = (study.versions, study.tolerance) == (info.versions, info.tolerance)
+    return alike and any(trial.timing for trial in study.trials)
 
 
-def _read(path: Path) -> list[StoredStudy]:
-    if not path.exists():
-        return []
-    try:
-        storage = JournalStorage(JournalFileBackend(str(path)))
-        whole = [study for study in storage.get_all_studies() if "source" in study.user_attrs]
-        return [
-            _stored(path, optuna.load_study(study_name=s.study_name, storage=storage))
-            for s in whole
-        ]
-    except (OSError, *_DAMAGE) as error:
-        warnings.warn(
-            f"cannot read the study {path}: {error}; carrying on without it", stacklevel=1
-        )
-        return []
+def _whole_lines(content: bytes) -> list[bytes]:
+    """A full disk or a crash may have cut the last line short, and an editor may add blank ones."""
+    *lines, _ = content.removeprefix(b"\xef\xbb\xbf").split(b"\n")
+    return [line.strip() for line in lines if line.strip()]
 
 
-def _stored(path: Path, study: optuna.Study) -> StoredStudy:
-    trials: dict[Config, Trial] = {}
-    for frozen in study.get_trials(deepcopy=False):
-        if "outcome" in (attributes := frozen.user_attrs):
-            config = from_params(frozen.params)
-            timing = None if frozen.value is None else Timing(frozen.value, attributes["spread_us"])
-            outcome = Outcome(attributes["outcome"])
-            trials[config] = Trial(
-                config, outcome, timing, attributes["error"], attributes["reason"]
-            )
-    attributes = study.user_attrs
-    return StoredStudy(
-        path=path,
-        name=study.study_name,
-        id=attributes["id"],
-        op=attributes["op"],
-        problem=attributes["problem"],
-        device=msgspec.convert(attributes["device"], Device),
-        source=attributes["source"],
-        candidates=attributes["candidates"],
-        rejections=attributes["rejections"],
-        trials=list(trials.values()),
-        concluded=attributes.get("concluded", 0),
-        cut_short=attributes.get("cut_short", False),
-        versions=attributes.get("versions"),
+def _trial(frozen: FrozenTrial) -> Trial:
+    attributes = frozen.user_attrs
+    timing = None if frozen.value is None else Timing(frozen.value, float(attributes["spread_us"]))
+    return Trial(
+        from_params(frozen.params),
+        Outcome(attributes["outcome"]),
+        timing,
+        float(attributes["error"]),
+        str(attributes["reason"]),
+        attributes.get("source", ""),
     )

@@ -7,12 +7,12 @@ import math
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from autotune.contract import Config, UsageError, Value
 from autotune.search import Sampler
-from autotune.search.loop import SAMPLERS, search
+from autotune.search.loop import SAMPLERS, run_trials
 from autotune.search.space import Space
 from autotune.search.trial import Outcome, Timing, Trial
 from autotune.store import writing
@@ -20,6 +20,7 @@ from autotune.store.files import write_atomically
 
 MOST_BYTES = 2**26
 _TIME = "time_ms"
+_FORMULA = ("=", "+", "-", "@", "'")
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,10 @@ class Recording:
         self, sampler: Sampler, trials: int, seed: int, first: Sequence[Config] = ()
     ) -> float:
         """The optimum time over the best that a search finds."""
-        found = search(SAMPLERS[sampler](self.space, first, trials, seed), self._measure)
+        found = run_trials(SAMPLERS[sampler](self.space, first, trials, seed), self._evaluate)
         return min(self.times_ms.values()) / min(self.times_ms[trial.config] for trial in found)
 
-    def _measure(self, batch: Sequence[Config], likely: Sequence[Config]) -> Iterator[Trial]:
+    def _evaluate(self, batch: Sequence[Config], likely: Sequence[Config]) -> Iterator[Trial]:
         for config in batch:
             if math.isinf(time_ms := self.times_ms[config]):
                 yield Trial(config, Outcome.CRASHED)
@@ -70,10 +71,18 @@ def write_recording(path: Path, trials: Iterable[Trial]) -> None:
     names = dict.fromkeys(name for fields, _ in rows for name in fields)
     writer = csv.DictWriter(text, [*names, _TIME], lineterminator="\n")
     writer.writeheader()
-    writer.writerows({**fields, _TIME: time_ms} for fields, time_ms in rows)
+    for fields, time_ms in rows:
+        writer.writerow(
+            {name: _as_text(value) for name, value in fields.items()} | {_TIME: time_ms}
+        )
     content = text.getvalue().encode()
     with writing(path):
         write_atomically(path, gzip.compress(content, mtime=0) if _is_gzip(path) else content)
+
+
+def _as_text(value: Value) -> Value:
+    """After an apostrophe, a spreadsheet shows as text what it would otherwise run as a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(_FORMULA) else value
 
 
 def _is_gzip(path: Path) -> bool:
@@ -89,19 +98,21 @@ def _text(path: Path) -> str:
 
 
 def _times(text: str) -> dict[Config, float]:
-    reader = csv.reader(io.StringIO(text, newline=""))
+    # A spreadsheet saves with semicolons where the comma is the decimal sign, or with tabs.
+    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
     rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
     names = [n.lower() if n.lower() in (_TIME, "algorithm") else n for n in next(rows, [])]
     if _TIME not in names or len(set(names)) < len(names):
-        raise ValueError(f"the first line must name each parameter once, and {_TIME}, with commas")
+        raise ValueError(f"the first line must name each parameter once, and {_TIME}")
     times_ms: dict[Config, float] = {}
-    value, total_ms = cache(_value), 0.0
+    value, total_ms = cache(partial(_value, decimal_comma=delimiter != ",")), 0.0
     for row in rows:
         if len(row) != len(names):
             raise ValueError(f"line {reader.line_num} has {len(row)} cells, not {len(names)}")
         fields = {name: value(cell) for name, cell in zip(names, row, strict=True) if cell}
         time_ms = fields.pop(_TIME, math.inf)
-        if time_ms == "nan":  # as NumPy writes a gap
+        if time_ms == "nan":  # NumPy writes a gap like this.
             time_ms = math.inf
         if isinstance(time_ms, str) or time_ms <= 0:
             raise ValueError(f"line {reader.line_num}: {_TIME} must be above 0, or empty")
@@ -116,8 +127,9 @@ def _times(text: str) -> dict[Config, float]:
     return times_ms
 
 
-def _value(cell: str) -> Value:
+def _value(cell: str, decimal_comma: bool) -> Value:
     try:
-        return float(cell) if not math.isnan(float(cell)) else "nan"
+        number = float(cell.replace(",", ".") if decimal_comma else cell)
     except ValueError:
-        return cell
+        return cell.removeprefix("'")
+    return "nan" if math.isnan(number) else number

@@ -1,1 +1,1 @@
-"""Compile, check, time and search: from a problem to a stored winner."""
+"""From problems to stored winners. `scheduler` hands out problems, and `tuner` tunes one."""

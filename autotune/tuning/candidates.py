@@ -17,9 +17,9 @@ from autotune.store import fingerprint
 
 MOST_PLANNED = 50_000
 _SAMPLE = 8_000
-_LOT = 100
+_CHUNK = 100
 _MOST_REASONS = 100
-_MOST_NEIGHBOURS = 16  # on either side of a value
+_MOST_NEIGHBOURS = 16  # This many values are taken on either side of the best one.
 
 
 class Candidates(Space):
@@ -44,15 +44,15 @@ class Candidates(Space):
         self.defaults = self.admit(preferred) or next(
             filter(None, (self.admit([config]) for config in op.configs())), []
         )
-        self.rejections.clear()  # or those configs would be counted twice
+        self.rejections.clear()  # Those configs would otherwise be counted twice.
         size = sum(algorithm.size for algorithm in op.algorithms.values())
-        self._complete = size <= MOST_PLANNED
-        configs, most = (op.configs(), size) if self._complete else (_shuffled(op), _SAMPLE)
-        # In lots, because setting the alarm costs more than most plans do.
-        while lot := list(itertools.islice(configs, min(_LOT, most - len(self)))):
-            self.admit(lot)
+        self.sampled = size > MOST_PLANNED
+        configs, most = (_shuffled(op), _SAMPLE) if self.sampled else (op.configs(), size)
+        # Configs are planned in chunks, because setting the alarm costs more than most plans do.
+        while chunk := list(itertools.islice(configs, min(_CHUNK, most - len(self)))):
+            self.admit(chunk)
         if not self.configs and not self.raised:
-            op.default_config(case.problem, device)  # raises, with each algorithm's reason
+            op.default_config(case.problem, device)  # This raises, with each algorithm's reason.
 
     def admit(self, configs: Iterable[Config]) -> list[Config]:
         """For each config that is accepted, the candidate with its plan, which may be new."""
@@ -60,7 +60,7 @@ class Candidates(Space):
             return [owner for config in configs if (owner := self._admit(config))]
 
     def widen(self, around: Config) -> None:
-        if not self._complete and around != self._centre:
+        if self.sampled and around != self._centre:
             self._centre = around
             self.admit(self._neighbours(around))
 
@@ -98,12 +98,12 @@ class Candidates(Space):
 
 
 def _shuffled(op: Op[Any]) -> Iterator[Config]:
-    """Up to `MOST_PLANNED` configs, always the same ones, with the algorithms taking turns."""
+    """Up to `MOST_PLANNED` configs, always the same ones, from each algorithm in turn."""
     rng = random.Random(0)
     draws = [
         [(name, index) for index in rng.sample(range(a.size), min(a.size, MOST_PLANNED))]
         for name, a in op.algorithms.items()
     ]
-    turns = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*draws)))
-    for name, index in itertools.islice(turns, MOST_PLANNED):
+    alternating = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*draws)))
+    for name, index in itertools.islice(alternating, MOST_PLANNED):
         yield Config(name, **op.algorithms[name].params_at(index))

@@ -8,8 +8,10 @@ from autotune.contract import Device
 from autotune.search import Sampler
 
 GPU_TRIALS = 64
-MOST_GPU_TRIALS = 88  # the end of a batch
+MOST_GPU_TRIALS = 88  # A batch of the search ends here.
 CPU_TRIALS = 4
+GRACE_SECONDS = 20.0
+"""How long past the run's time a problem in hand may take to time and recheck its finalists."""
 
 
 def busy_jobs() -> int:
@@ -20,7 +22,10 @@ def busy_jobs() -> int:
 @dataclass(frozen=True)
 class Settings:
     trials: int | None = None
-    """Distinct candidates for each problem, counting those that its study already holds."""
+    """Distinct candidates for each problem, counting those that its study already holds.
+
+    With 0, only the default and the problem's stored winners are checked and timed.
+    """
     seed: int = 0
     force: bool = False
     timeout: float = 60.0
@@ -33,7 +38,7 @@ class Settings:
 
     def budget(self, device: Device, candidates: int) -> int:
         """How many of a problem's candidates to try."""
-        if self.trials:
+        if self.trials is not None:
             return self.trials
         if self.sampler == Sampler.GRID:
             return candidates
@@ -43,5 +48,5 @@ class Settings:
 
     @property
     def sets_budget(self) -> bool:
-        """Whether a problem that is tuned and current may be owed more trials."""
+        """Whether the user has asked for trials, which a current problem may not have had yet."""
         return bool(self.trials or self.time) or self.sampler == Sampler.GRID

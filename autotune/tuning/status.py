@@ -1,4 +1,4 @@
-"""Holds stored winners against today's plugins, and runs them again."""
+"""Whether stored entries still hold under today's plugins: by their hash, or by running them."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -6,11 +6,10 @@ from enum import StrEnum
 from typing import Any
 
 from autotune.backends.protocol import Backend
-from autotune.catalogue import decode_problem
-from autotune.contract import AutotuneError, Config, Device, Op, Plan
+from autotune.catalogue import Case, decode_problem
+from autotune.contract import AutotuneError, Config, Device, Op, ResourceError
 from autotune.measure.evaluator import Evaluator
-from autotune.measure.fixture import make_fixture
-from autotune.runtime.plugin_errors import plugin_code, reference_code
+from autotune.runtime.plugin_errors import plugin_code
 from autotune.search.trial import Timing
 from autotune.store import Entry, describes
 
@@ -28,16 +27,19 @@ class EntryStatus:
     status: Status
     reason: str = ""
     timing: Timing | None = None
-    """A fresh one, if the entry was run again and passed."""
+    """A fresh timing, if the entry was run again and passed."""
 
 
-def standing(entry: Entry, ops: Mapping[str, Op[Any]], device: Device) -> EntryStatus:
+def entry_status(entry: Entry, ops: Mapping[str, Op[Any]], device: Device) -> EntryStatus:
     """What can be said of an entry without running it."""
     if not (op := ops.get(entry.op)):
         return EntryStatus(entry, Status.NO_PLUGIN, f"no installed plugin has the op {entry.op!r}")
     try:
         with plugin_code("planning"):
-            reason = entry.why_stale(op, _problem(entry, op), device)
+            problem = _problem(entry, op)
+            if failure := entry.why_failed(op, problem, device):
+                return EntryStatus(entry, Status.FAILED, failure)
+            reason = entry.why_stale(op, problem, device)
     except AutotuneError as error:
         reason = str(error)
     return EntryStatus(entry, Status.STALE if reason else Status.CURRENT, reason)
@@ -49,43 +51,26 @@ def verify(
     """Check and time every entry that dispatch could launch, the stale ones too."""
     with Evaluator(backend, timeout) as evaluator:
         for entry in entries:
-            known = standing(entry, ops, backend.device)
+            known = entry_status(entry, ops, backend.device)
             yield _run_again(evaluator, known, ops[entry.op]) if entry.op in ops else known
 
 
 def _run_again(evaluator: Evaluator, known: EntryStatus, op: Op[Any]) -> EntryStatus:
-    entry = known.entry
-    config = Config.from_dict(entry.config)
+    entry, config = known.entry, Config.from_dict(known.entry.config)
     try:
         with plugin_code("planning"):
-            problem = _problem(entry, op)
-            plan = op.plan(problem, evaluator.backend.device, config)
+            case = Case(entry.id, op, _problem(entry, op))
+            plan = op.plan(case.problem, evaluator.backend.device, config)
     except AutotuneError:
-        return known  # stale, and for this very reason
+        return known  # The entry is stale, and for this very reason.
     try:
-        rough = check_alone(evaluator, op, problem, config, plan)
-        [timing] = evaluator.race([(plan, rough.time_us)])  # as the stored time was taken
+        rough = evaluator.verify(case, config, plan)
+        [timing] = evaluator.time_side_by_side([(plan, rough.time_us)])
+    except ResourceError:
+        raise
     except AutotuneError as error:
         return EntryStatus(entry, Status.FAILED, str(error))
     return EntryStatus(entry, known.status, known.reason, timing)
-
-
-def check_alone(
-    evaluator: Evaluator, op: Op[Any], problem: object, config: Config, plan: Plan
-) -> Timing:
-    """The rough time of one config, or an error that says why it did not pass."""
-    with plugin_code("listing the tensors"):
-        evaluator.prepare(plan)
-        evaluator.require_room(op.tensors(problem))
-    with reference_code(evaluator.timeout):
-        fixture = make_fixture(op, problem, seed=0)
-    evaluator.begin(fixture, same_bits=False)
-    [trial] = evaluator.try_all({config: plan})
-    if trial.timing:
-        trial = evaluator.second_look(config, plan) or trial
-    if not trial.timing:
-        raise AutotuneError(f"{trial.outcome}: {trial.reason}")
-    return trial.timing
 
 
 def _problem(entry: Entry, op: Op[Any]) -> Any:
@@ -94,5 +79,5 @@ def _problem(entry: Entry, op: Op[Any]) -> Any:
     except AutotuneError as error:
         raise AutotuneError(f"its problem is no longer valid: {error}") from None
     if not describes(entry.problem, problem):
-        raise AutotuneError("the op's problems have other fields now")
+        raise AutotuneError("the op reads its problem's fields otherwise now")
     return problem

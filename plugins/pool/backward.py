@@ -21,7 +21,7 @@ _GATHER = Source(Path(__file__).with_name("gather.cu"))
 _BROADCAST = Source(Path(__file__).with_name("broadcast.cu"))
 
 _MOST_UNROLLED_STORES = 32
-_MOST_GRADIENTS = 80  # kept in one thread's registers
+_MOST_GRADIENTS = 80  # One thread's registers hold this many gradients.
 
 
 def cells(

@@ -20,9 +20,9 @@ _WINDOW = Source(Path(__file__).with_name("window.cu"))
 _REDUCE = Source(Path(__file__).with_name("reduce.cu"))
 
 _MOST_UNROLLED_LOADS = 64
-_MOST_RESULTS = 32  # kept in one thread's registers
-_TURNS_A_MERGE = 4  # a merge's launch takes about as long as this many turns of loads
-_LONGEST_SUM = 4096  # past this, one thread's float32 sum loses too much
+_MOST_RESULTS = 32  # One thread's registers hold this many results.
+_ROUNDS_PER_MERGE = 4  # Launching a merge takes about as long as this many rounds of loads.
+_LONGEST_SUM = 4096  # One thread's float32 sum of more terms loses too much precision.
 
 
 def window(
@@ -52,12 +52,12 @@ def split(pool: Pool, device: Device, tile: int, vector: int, threads: int, wave
     """Many threads for each output vector, in about `waves` blocks for each multiprocessor."""
     layout = _outputs(pool, device, vector, threads)
     lanes = min(32, 1 << (max(pool.channels // vector, 1) - 1).bit_length())
-    taps_a_turn = threads // lanes * tile
-    require(taps_a_turn <= 2 * pool.taps, "the window is too small to share")
-    turns = ceil_div(pool.taps, taps_a_turn)
+    taps_per_round = threads // lanes * tile
+    require(taps_per_round <= 2 * pool.taps, "the window is too small to share")
+    rounds = ceil_div(pool.taps, taps_per_round)
     wanted = waves * device.multiprocessors // max(ceil_div(layout.items, lanes), 1)
-    useful = min(wanted, turns) if turns > _TURNS_A_MERGE else 1
-    splits = max(useful, min(ceil_div(turns * tile, _LONGEST_SUM), 65535))
+    useful = min(wanted, rounds) if rounds > _ROUNDS_PER_MERGE else 1
+    splits = max(useful, min(ceil_div(rounds * tile, _LONGEST_SUM), 65535))
     return _reduce(layout, tile, lanes, splits)
 
 
@@ -78,7 +78,7 @@ def _reduce(layout: Layout, tile: int, lanes: int, splits: int) -> Plan:
     kernel = layout.kernel(_REDUCE, "pool_merge", **defines | {"TILE": 1})
     merge_args = ("partials", splits, "y", layout.indices, layout.shape)
     merge = Launch(kernel, blocks, threads, merge_args, overlap=True)
-    # A sum or a maximum, and for a maximum its position in a field no wider.
+    # A partial result is a sum, or a maximum with its position in a field that is no wider.
     partials = (splits, layout.items, 1 + pool.is_max, layout.vector)
     dtype = "float64" if pool.dtype == "float64" else "float32"
     return Plan([reduce, merge], {"partials": Tensor(partials, dtype)})

@@ -8,7 +8,7 @@ from autotune.plugins.pool.geometry import SlidingAxis
 from autotune.plugins.pool.layout import VECTORS, widest_vector
 from autotune.plugins.pool.problems import Pool
 
-_FEW_TAPS = 16  # one thread gets through these sooner than a block could share them out
+_FEW_TAPS = 16  # One thread reduces this many taps sooner than a block could share them out.
 _MANY_TAPS = 2048
 
 
@@ -65,7 +65,7 @@ def _unrolled(algorithm: str, pool: Pool, device: Device, vector: int) -> Config
 
 
 def _shared_windows(pool: Pool, device: Device, widest: int) -> Iterator[Config]:
-    widest = min(widest, 2) if pool.is_max else widest  # merging maxima is slow
+    widest = min(widest, 2) if pool.is_max else widest  # Merging maxima is slow.
     reads = pool.output.size * pool.taps
     vector = _spread(device, widest, reads, 8192, least=8 // pool.input.itemsize)
     # Large blocks need fewer splits, and adding up many takes as long as reading a small input.

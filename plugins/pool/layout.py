@@ -16,7 +16,7 @@ PREFETCH_MB = (0, 1, 3)
 
 _AXES = 3
 _NO_WINDOW = (1, 1, 0, 1)
-_NARROW_LIMIT = 2**31 - 2**24  # leaves room for a tile or a split that runs past the end
+_NARROW_LIMIT = 2**31 - 2**24  # This leaves room for a tile or a split that runs past the end.
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

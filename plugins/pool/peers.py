@@ -20,7 +20,7 @@ def backward_peers(pool: Pool) -> dict[str, Peer]:
             tensors.append(indices.long())
         planes = map(_channels_first, tensors)
         if isinstance(pool, AdaptiveMaxPool) and len(pool.size) == 3:
-            return tuple(plane.contiguous() for plane in planes)  # it misreads any other layout
+            return tuple(plane.contiguous() for plane in planes)  # It misreads other layouts.
         return tuple(plane.unsqueeze(2) if len(pool.size) == 1 else plane for plane in planes)
 
     return _eager_and_compiled(_backward(pool), operands)
@@ -68,7 +68,7 @@ def _forward(pool: Pool) -> Callable[..., object]:
 def _backward(pool: Pool) -> Callable[..., object]:
     import torch
 
-    rank = max(len(pool.size), 2)  # PyTorch runs 1-D pooling as 2-D with one row
+    rank = max(len(pool.size), 2)  # PyTorch runs 1-D pooling as 2-D with one row.
 
     def aten(name: str) -> Any:
         return getattr(torch.ops.aten, name.format(f"{rank}d"))

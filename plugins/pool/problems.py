@@ -65,7 +65,7 @@ class Pool:
 
     @property
     def taps(self) -> int:
-        """The most that any window has."""
+        """The largest number of taps in any window."""
         return math.prod(axis.most_taps for axis in self.axes)
 
     def _spread(self, name: str, least: int = 1) -> None:

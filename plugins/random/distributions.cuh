@@ -17,7 +17,7 @@ constexpr bool is_double = sizeof(Element) == 8;
 __device__ __forceinline__ float multiply(float a, float b) { return __fmul_rn(a, b); }
 __device__ __forceinline__ double multiply(double a, double b) { return __dmul_rn(a, b); }
 
-// One instruction each. The library's versions add more, for subnormals that cannot occur here.
+// Each of these is one instruction. The library's add more, for subnormals that cannot occur here.
 #define APPROXIMATE(name, instruction)                             \
   __device__ __forceinline__ float name(float x) {                 \
     asm(instruction ".approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x)); \

@@ -49,7 +49,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   autotune::await_previous_kernel();
   const Sequence& before = state->read();
   Sequence sequence = before;
-  const unsigned ticket = state->take_ticket();  // not looked at until the end, to hide its latency
+  // The ticket is not read until the end, which hides the atomic's latency.
+  const unsigned ticket = state->take_ticket();
   sequence.position += start / per_counter;
 
   if (size - start >= tile) {

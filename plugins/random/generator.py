@@ -24,7 +24,7 @@ class Generator:
     told. With `out`, it fills that array, which sets the size and the dtype.
     """
 
-    __module__ = "autotune.plugins.random"  # pickles name the class, and outlive this file
+    __module__ = "autotune.plugins.random"  # Pickles name the class, and outlive this file.
 
     def __init__(self, seed: int | None = None, stream: int = 0, device: str = "auto") -> None:
         seed = secrets.randbits(64) if seed is None else seed

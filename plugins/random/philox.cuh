@@ -26,7 +26,7 @@ struct alignas(16) Sequence {
   }
 };
 
-// It lives on the device, so that a draw replayed from a graph moves on like any other.
+// The state lives on the device, so that a draw replayed from a graph moves on like any other.
 struct State {
   Count seed, stream, position;
   unsigned tickets;

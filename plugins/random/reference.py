@@ -48,7 +48,7 @@ def uniform(
 
 
 def normal(draw: Draw, state: Values, loc: Any, scale: Any) -> tuple[Values, Values]:
-    """In float64, whatever the dtype."""
+    """The draw's values in float64, whatever its dtype."""
 
     def transform(words: Values) -> Values:
         integers, width = (_pairs(words) >> 12, 52) if draw.dtype == "float64" else (words, 32)

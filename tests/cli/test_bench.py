@@ -7,12 +7,13 @@ import pytest
 from typer.testing import CliRunner
 
 from autotune.backends import open_backend
-from autotune.cli import app, bench
+from autotune.cli import app
 from autotune.contract import DeviceError, UsageError
 from autotune.dispatch import choose
 from autotune.search.trial import Timing
 from autotune.store import Peaks, user_store
 from autotune.store.peers import drop_comparisons, load_comparisons
+from autotune.tuning import bench
 from autotune.tuning.bench import BenchResult
 
 SAXPY = Path(__file__).parents[2] / "examples" / "saxpy.py"
@@ -26,14 +27,14 @@ def run(tmp_path, monkeypatch):
     monkeypatch.setattr(bench, "measure_peaks", lambda backend: Peaks(1, 1))
 
     def run(*args, spread_us=0.1, **script):
-        def measure(evaluator, case, *, peers, **how):
+        def measure(self, case):
             if isinstance(time_us := script[case.id].pop(0), Exception):
                 raise time_us
-            choice = choose(case.op, case.problem, evaluator.backend.device)
-            rivals = {"rival": Timing(2 * time_us, 0)} if peers else {}
+            choice = choose(case.op, case.problem, self._backend.device)
+            rivals = {"rival": Timing(2 * time_us, 0)} if self._peers else {}
             return BenchResult(case, choice, Timing(time_us, spread_us), rivals, {})
 
-        monkeypatch.setattr(bench, "bench_case", measure)
+        monkeypatch.setattr(bench.Bench, "_measure_once", measure)
         rows = (f'[[problem]]\nid = "{name}"\nop = "saxpy"\nn = {ord(name)}\n' for name in script)
         Path("problems.toml").write_text("".join(rows))
         options = ["--plugin", str(SAXPY), "--catalog", "problems.toml", "--device", "cpu"]
@@ -111,3 +112,10 @@ def test_the_peers_latest_device_times_are_kept(run):
     assert len(kept()) == 2
     drop_comparisons(user_store(), open_backend("cpu").device, None)
     assert kept() == []
+
+
+def test_compare_refuses_a_huge_file_without_reading_it_all(run):
+    with Path("old.json").open("wb") as file:
+        file.truncate(1 << 40)
+    with pytest.raises(UsageError, match="at most 64 MiB"):
+        run("--compare", "old.json", a=[])

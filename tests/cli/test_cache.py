@@ -13,7 +13,7 @@ from autotune.contract import Config, UsageError
 from autotune.reports.figures import tuned_figures
 from autotune.store import Peaks, StoreError, fingerprint, problem_fields, read_results, user_store
 from autotune.store.peers import PeerComparison, load_comparisons, save_comparison
-from autotune.tuning.job import TuneResult
+from autotune.tuning.task import TuneResult
 from tests.faulty import plugin
 from tests.faulty.harness import case, tune
 from tests.faulty.plugin import TWICE, Twice
@@ -239,7 +239,7 @@ def test_clear_deletes_binaries_only_when_asked(cache_dir):
 
 
 def test_a_stored_time_of_zero_has_no_rates(cpu):
-    tuned = TuneResult(case(), current(cpu, "case", time_us=0.0), skipped=True)
+    tuned = TuneResult(case=case(), entry=current(cpu, "case", time_us=0.0), skipped=True)
     row = tuned_figures(tuned, Peaks(1.0, 1.0))
     assert [row[key] for key in ("time_us", "gbps", "share", "gain")] == [0, None, None, None]
 

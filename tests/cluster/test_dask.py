@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from autotune.backends import open_backend
-from autotune.cluster import DaskFleet
+from autotune.cluster import DaskHosts
 from autotune.contract import UsageError
 from autotune.store import Peaks, read_results, user_store
 from autotune.studies.journal import load_studies
@@ -149,11 +149,11 @@ def test_a_killed_workers_problem_is_run_again_and_results_come_home(cluster, st
 
 def test_ctrl_c_stops_the_workers_problem(cluster, start):
     with start(13) as run:
-        errand = cluster.stalled_process("stalled-True")
+        request = cluster.stalled_process("stalled-True")
         run.send_signal(signal.SIGINT)
         _, said = run.communicate(timeout=120)
     assert run.returncode == 130, said
-    eventually(lambda: has_ended(errand))
+    eventually(lambda: has_ended(request))
 
 
 @pytest.mark.parametrize(
@@ -188,4 +188,4 @@ def test_a_closed_or_silent_port_is_one_sentence(cli, listening):
 @pytest.mark.parametrize("address", [" ", "127.0.0.1", "http://127.0.0.1:0", "127.0.0.1:port"])
 def test_a_malformed_address_is_refused_before_any_connection(address):
     with pytest.raises(UsageError, match="--scheduler needs an address such as"):
-        DaskFleet(address)
+        DaskHosts(address)

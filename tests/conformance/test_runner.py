@@ -15,21 +15,21 @@ PLUGIN = Path(__file__).with_name("buggy_plugin.py")
 
 
 @pytest.fixture(scope="module")
-def exams():
-    """One exam for each device, because its workers are slow to start."""
+def runners():
+    """One runner for each device, because its workers are slow to start."""
     started = {}
     yield started
-    for exam in started.values():
-        exam.__exit__()
+    for runner in started.values():
+        runner.__exit__()
 
 
 @pytest.fixture
-def examine(exams):
+def examine(runners):
     def run(op, device="cpu", **focus):
-        if device not in exams:
-            exams[device] = ConformanceRunner(open_backend(device), 0, [PLUGIN])
+        if device not in runners:
+            runners[device] = ConformanceRunner(open_backend(device), 0, [PLUGIN])
         families = load_registry([PLUGIN]).select(["buggy"])
-        [report] = exams[device].reports(families, Filter(op, **focus))
+        [report] = runners[device].reports(families, Filter(op, **focus))
         return report
 
     return run
@@ -100,19 +100,19 @@ def test_the_cpu_finds_what_a_gpu_may_let_pass(examine, op, finding):
 
 def test_an_endless_algorithm_costs_one_timeout():
     families = load_registry([PLUGIN]).select(["buggy"])
-    with ConformanceRunner(open_backend("cpu"), 0, [PLUGIN]) as exam:
-        [report] = reports = [*exam.reports(families, Filter("none"))]
+    with ConformanceRunner(open_backend("cpu"), 0, [PLUGIN]) as runner:
+        [report] = reports = [*runner.reports(families, Filter("none"))]
         assert not report.failures
-        exam.timeout = 1  # now that the worker has compiled what it needs itself
-        reports += exam.reports(families, Filter("endless"))
+        runner.evaluator.timeout = 1  # now that the worker has compiled what it needs itself
+        reports += runner.reports(families, Filter("endless"))
     assert [failure.outcome for failure in reports[1].failures] == ["timed out"]
     assert reports[1].untested == ["3 more runs of staged, after its failures"]
 
 
 def test_a_plan_that_never_returns_is_interrupted():
     families = load_registry([PLUGIN]).select(["buggy"])
-    with ConformanceRunner(open_backend("cpu"), 0, [PLUGIN], timeout=0.3) as exam:
-        [report] = exam.reports(families, Filter("plan_hangs", sample=1))
+    with ConformanceRunner(open_backend("cpu"), 0, [PLUGIN], timeout=0.3) as runner:
+        [report] = runner.reports(families, Filter("plan_hangs", sample=1))
     assert "still running after 0.3 s" in findings(report)
 
 

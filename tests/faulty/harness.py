@@ -11,11 +11,11 @@ from pathlib import Path
 import msgspec
 
 from autotune.catalogue import Case
+from autotune.cluster import tune_cases
 from autotune.contract import Config
 from autotune.measure.evaluator import Evaluator
 from autotune.measure.fixture import make_fixture
 from autotune.store import Peaks, user_store
-from autotune.tuning.run import tune_cases
 from autotune.tuning.settings import Settings
 from tests.faulty.plugin import TWICE, Twice
 
@@ -39,8 +39,8 @@ def stored(backend):
     return {entry.id: entry for entry in user_store().read(backend.device).entries}
 
 
-def begin(evaluator, op=TWICE, **fields):
-    evaluator.begin(make_fixture(op, Twice(**fields), seed=0), same_bits=False)
+def load(evaluator, op=TWICE, **fields):
+    evaluator.load(make_fixture(op, Twice(**fields), seed=0))
 
 
 def plan_of(evaluator, fault, op=TWICE, **fields):
@@ -48,7 +48,7 @@ def plan_of(evaluator, fault, op=TWICE, **fields):
 
 
 def attempt(evaluator, fault, op=TWICE, **fields):
-    [trial] = evaluator.try_all(
+    [trial] = evaluator.evaluate(
         {Config("loop", fault=fault): plan_of(evaluator, fault, op, **fields)}
     )
     return trial
@@ -57,7 +57,7 @@ def attempt(evaluator, fault, op=TWICE, **fields):
 def compile_ahead(backend):
     """Put the sound kernel and the checker's on disk, where a short timeout need not cover them."""
     with Evaluator(backend, timeout=60) as evaluator:
-        begin(evaluator)
+        load(evaluator)
         assert attempt(evaluator, "sound").timing
 
 

@@ -19,7 +19,8 @@ from autotune.reports.baseline import read_baseline
 from autotune.search.trial import Timing
 from autotune.store import problem_fields, user_store
 from autotune.store.peers import load_comparisons
-from autotune.studies.journal import Journal
+from autotune.studies.journal import latest_study
+from autotune.studies.paths import JournalPaths
 from autotune.studies.recorded import read_recording
 
 HERE = Path(__file__).parent
@@ -59,7 +60,7 @@ def test_a_study(cache_dir, case):
     place(
         "study-1.log", cache_dir / "studies/example-gpu-sm_90-132/saxpy/saxpy_4m.048f6d59a0e4.log"
     )
-    study = Journal(user_store(), GPU, case).latest()
+    study = latest_study(JournalPaths(user_store()).path(GPU, case))
     passed, wrong = study.trials
     assert (study.device, study.candidates, study.concluded) == (GPU, 9, 2)
     assert (passed.config, passed.timing) == (FIRST, Timing(20.5, 0.25))

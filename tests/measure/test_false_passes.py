@@ -15,7 +15,6 @@ from autotune.contract import AutotuneError, CompileError
 from autotune.measure.evaluator import Evaluator
 from autotune.measure.fixture import make_fixture
 from autotune.store import fingerprint
-from autotune.tuning.status import check_alone
 from tests.faulty.harness import stored, tune
 
 
@@ -43,8 +42,8 @@ def op_of(statement, reference, dtype="float32", workspace=()):
 
 def trial_of(backend, op):
     with Evaluator(backend, timeout=60) as evaluator:
-        evaluator.begin(make_fixture(op, Row(), seed=0), same_bits=False)
-        [trial] = evaluator.try_all(
+        evaluator.load(make_fixture(op, Row(), seed=0))
+        [trial] = evaluator.evaluate(
             {Config("only"): op.plan(Row(), backend.device, Config("only"))}
         )
     return trial
@@ -89,14 +88,14 @@ def test_the_next_best_wins_in_its_place(backend):
 
 def test_check_verify_and_bench_find_it_too(backend):
     op, config = TRUSTING["min"], Config("only")
-    with ConformanceRunner(backend, 0, []) as exam:
-        [report] = exam.reports([Family("rows", [op])], Filter(alignment=16))
+    with ConformanceRunner(backend, 0, []) as runner:
+        [report] = runner.reports([Family("rows", [op])], Filter(alignment=16))
     assert "before writing it" in report.failures[0].reason
     with (
         Evaluator(backend, timeout=60) as evaluator,
         pytest.raises(AutotuneError, match="before writing it"),
     ):
-        check_alone(evaluator, op, Row(), config, op.plan(Row(), backend.device, config))
+        evaluator.verify(Case("min", op, Row()), config, op.plan(Row(), backend.device, config))
 
 
 def test_a_workspace_cannot_hide_the_output_that_the_last_candidate_wrote(backend):

@@ -8,7 +8,7 @@ from autotune.backends.binaries import build, stored_binary
 from autotune.contract import AutotuneError
 from autotune.measure.evaluator import Evaluator
 from autotune.search.trial import Outcome
-from tests.faulty.harness import attempt, begin, case, compile_ahead, plan_of, stored, tune
+from tests.faulty.harness import attempt, case, compile_ahead, load, plan_of, stored, tune
 from tests.faulty.plugin import IN_PLACE, SOURCE
 
 WRONG = {
@@ -43,7 +43,7 @@ def winner(backend):
 @pytest.fixture
 def evaluator(backend):
     with Evaluator(backend, timeout=60) as evaluator:
-        begin(evaluator)
+        load(evaluator)
         yield evaluator
 
 
@@ -63,7 +63,7 @@ def test_one_wrong_element_in_a_million_is_named(backend):
 
 
 def test_an_op_in_place_starts_each_check_from_the_same_input(evaluator):
-    begin(evaluator, IN_PLACE)
+    load(evaluator, IN_PLACE)
     seen = [attempt(evaluator, fault, IN_PLACE) for fault in ("sound", "sound", "skips", "sound")]
     assert [trial.outcome for trial in seen] == ["passed", "passed", "wrong", "passed"]
     assert seen[2].reason.startswith("x[997] is ")
@@ -107,7 +107,7 @@ def test_too_much_static_shared_memory_does_not_compile(gpu):
 
 def test_a_fault_in_the_final_race_costs_only_the_worker(evaluator):
     with pytest.raises(AutotuneError):
-        evaluator.race([(plan_of(evaluator, "illegal_address"), 1000.0)])
+        evaluator.time_side_by_side([(plan_of(evaluator, "illegal_address"), 1000.0)])
     assert attempt(evaluator, "sound").outcome == Outcome.PASSED
 
 

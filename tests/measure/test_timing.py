@@ -1,5 +1,5 @@
 from autotune import Device
-from autotune.measure.timing import interleave, knockout, operand_sets, steady_timer
+from autotune.measure.timing import interleave, interleave_leaders, operand_sets, steady_timer
 from autotune.search.trial import Timing
 
 H100 = Device("H100", "sm_90", 132, 90, 227 << 10, 50 << 20)
@@ -39,5 +39,7 @@ def test_only_those_near_the_lead_run_the_whole_final():
 
         return sample
 
-    assert knockout([timer(time_us) for time_us in taken]) == [Timing(us, 0) for us in taken]
+    assert interleave_leaders([timer(time_us) for time_us in taken]) == [
+        Timing(us, 0) for us in taken
+    ]
     assert list(taken.values()) == [12, 12, 3]

@@ -21,7 +21,8 @@ from autotune.search.space import Space
 from autotune.search.trial import Outcome, Timing, Trial
 from autotune.store import Entry, Peaks, fingerprint, shipped_store, user_store
 from autotune.store.peers import PeerComparison, peers_path, save_comparison
-from autotune.studies.journal import Journal
+from autotune.studies.journal import Journal, StudyInfo
+from autotune.studies.paths import JournalPaths
 
 image = pytest.importorskip("matplotlib.image")
 pytest.importorskip("jinja2")
@@ -83,10 +84,12 @@ def store(op, name, n=10**6, *, entry="current", race="current", trials=TRIALS, 
             user_store(), GPU, PEAKS, case.problem, PeerComparison(**record(raced, race), **times)
         )
     if trials:
-        journal = Journal(user_store(), GPU, case)
-        journal.open("digest", 9, {"strided: n < 4 & odd": 3}, resume=False)
+        named = {"id": name, "op": op.name, "problem": {"n": n}, "device": GPU}
+        info = StudyInfo(**named, candidates=9, rejections={"strided: n < 4 & odd": 3}, source="1")
+        space = Space({"strided": op.algorithms["strided"].space})
+        journal = Journal(JournalPaths(user_store()).path(GPU, case), space, info, resume=False)
         for trial in trials:
-            journal.add(Space({"strided": op.algorithms["strided"].space}), trial)
+            journal.add(trial)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 
 from autotune.contract import Config
 from autotune.search import Sampler
-from autotune.search.loop import SAMPLERS, search
+from autotune.search.loop import SAMPLERS, run_trials
 from autotune.search.model import ModelSampler
 from autotune.search.sampler import BATCH
 from autotune.search.space import Space, from_params
@@ -52,7 +52,7 @@ def trial_of(config, time=time_of):
 
 def proposals(sampler, budget, space=None, first=(), seed=0, earlier=(), time=time_of):
     sampler = SAMPLERS[sampler](space or space_of(), first, budget, seed)
-    trials = search(sampler, lambda batch, _: (trial_of(c, time) for c in batch), earlier)
+    trials = run_trials(sampler, lambda batch, _: (trial_of(c, time) for c in batch), earlier)
     return [trial.config for trial in trials]
 
 
@@ -140,7 +140,7 @@ def test_most_proposals_were_foreseen_in_time_to_compile_them():
         foreseen.update(likely)
         return map(trial_of, batch)
 
-    list(search(ModelSampler(space_of(), (), 64, 0), measure))
+    list(run_trials(ModelSampler(space_of(), (), 64, 0), measure))
     assert statistics.fmean(hits) > 0.5
 
 

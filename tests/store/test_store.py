@@ -278,7 +278,7 @@ def test_a_long_run_encodes_and_decodes_each_entry_once(store, monkeypatch):
     assert len(ids(store)) == 22
 
 
-def test_nearest_sees_entries_added_replaced_and_removed_since_it_was_indexed():
+def test_nearest_sees_entries_added_and_replaced_since_it_was_indexed():
     def sized(size, id=None):
         return entry(id or str(size), problem={"size": size})
 
@@ -289,5 +289,3 @@ def test_nearest_sees_entries_added_replaced_and_removed_since_it_was_indexed():
     assert nearest() == ["99", "98"]
     results.put(sized(900), sized(99, "again"))
     assert nearest() == ["900", "again"]
-    results.remove(sized(900))
-    assert nearest()[0] == "again"

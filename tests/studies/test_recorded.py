@@ -33,6 +33,9 @@ def test_the_score_is_the_optimum_over_the_best_found_and_a_failure_counts(tmp_p
         ("space.csv", "\n" + CLEAN.replace(",", " , ") + ",,\n\n"),
         ("space.csv", CLEAN.replace("time_ms", "Time_MS").replace(",a,", ',"a",')),
         ("space.csv", CLEAN.replace("1,a,", "1.0,a,NaN")),
+        ("space.csv", CLEAN.replace(",", ";")),
+        ("space.csv", CLEAN.replace(",", ";").replace("2.5", "2,5")),
+        ("space.csv", CLEAN.replace(",", "\t")),
     ],
 )
 def test_a_file_saved_another_way_reads_the_same(tmp_path, name, content):
@@ -43,7 +46,6 @@ def test_a_file_saved_another_way_reads_the_same(tmp_path, name, content):
     ("content", "complaint"),
     [
         ("", "first line must name"),
-        (CLEAN.replace(",", ";"), "with commas"),
         (CLEAN.replace("mode", "tile"), "each parameter once"),
         (CLEAN + "3,a\n", "line 6 has 2 cells, not 3"),
         (CLEAN + "3,a,fast\n", "line 6: time_ms must be"),
@@ -80,3 +82,11 @@ def test_several_algorithms_survive_being_written_and_read(tmp_path):
     write_recording(tmp_path / "new" / "space.csv.gz", trials)
     recording = read_recording(tmp_path / "new" / "space.csv.gz")
     assert recording.times_ms == {fast: 0.0125, failed: math.inf}
+
+
+def test_a_value_that_looks_like_a_formula_is_written_as_text(tmp_path):
+    configs = [Config("only", mode=mode) for mode in ("=1+1", "@A1", "-x", "'quoted", -1)]
+    write_recording(tmp_path / "s.csv", (Trial(c, Outcome.PASSED, Timing(1, 0)) for c in configs))
+    cells = [line.split(",")[1] for line in (tmp_path / "s.csv").read_text().splitlines()[1:]]
+    assert cells == ["'=1+1", "'@A1", "'-x", "''quoted", "-1"]
+    assert list(read_recording(tmp_path / "s.csv").times_ms) == configs

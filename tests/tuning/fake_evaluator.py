@@ -8,10 +8,11 @@ from types import SimpleNamespace
 
 from autotune import Algorithm, Config, Device, Launch, Op, Plan, Signature, Source, Tensor, require
 from autotune.catalogue import Case
-from autotune.contract import AutotuneError
+from autotune.cluster import tune_cases
+from autotune.contract import AutotuneError, ResourceError
+from autotune.measure.evaluator import failed_trial
 from autotune.search.trial import Outcome, Timing, Trial
 from autotune.store import Peaks
-from autotune.tuning import run
 from autotune.tuning.settings import Settings
 
 GPU = Device("Make-believe", "sm_90", 4, 90, 2**16, 2**20)
@@ -56,9 +57,10 @@ class FakeEvaluator:
     """Each measurement takes a second. The dicts and sets override what a point does."""
 
     def __init__(self):
-        self.compilers = SimpleNamespace(width=16)
+        self.compilers = SimpleNamespace(width=16, clear_queue=lambda: None)
         self.versions, self.other_processes = {}, lambda: 0
         self.now, self.interrupt_at = 0.0, math.inf
+        self.disk_full_at = math.inf
         self.lucky, self.true, self.wrong, self.crashes_in_final = {}, {}, set(), set()
 
     def tune(self, *cases, device=GPU, **settings):
@@ -68,21 +70,23 @@ class FakeEvaluator:
             versions=self.versions.copy,
             other_processes=self.other_processes,
         )
-        self.measured, self.prepared, self.races = [], [], []
+        self.measured, self.prepared, self.finals = [], [], []
         cases = cases or [Case("case", OP, Sized())]
-        tuned = list(run.tune_cases(self.backend, cases, Settings(**settings)))
+        tuned = list(tune_cases(self.backend, cases, Settings(**settings)))
         return tuned if len(cases) > 1 else tuned[0]
 
     def time_us(self, at):
         return self.true.get(at, 10 + 20 * sum(abs(math.log(x / y)) for x, y in zip(at, BEST)))  # noqa: B905
 
-    def prepare(self, *plans):
+    def compile_ahead(self, plans):
         self.prepared += [plan.launches[0].args for plan in plans]
 
-    def try_all(self, plans, slow_us):
+    def evaluate(self, plans, slow_us):
         for config in plans:
             if len(self.measured) == self.interrupt_at:
                 raise KeyboardInterrupt
+            if len(self.measured) == self.disk_full_at:
+                failed_trial(config, ResourceError("No space left on device"))
             self.now += 1
             self.measured.append(at := point(config))
             if at in self.wrong:
@@ -90,8 +94,8 @@ class FakeEvaluator:
             else:
                 yield Trial(config, Outcome.PASSED, Timing(self.lucky.get(at, self.time_us(at)), 0))
 
-    def race(self, entrants):
-        self.races.append(points := [plan.launches[0].args for plan, _ in entrants])
+    def time_side_by_side(self, finalists):
+        self.finals.append(points := [plan.launches[0].args for plan, _ in finalists])
         if self.crashes_in_final & set(points):
             raise AutotuneError("illegal address")
         return [Timing(self.time_us(at), 0.1) for at in points]
@@ -102,11 +106,11 @@ class FakeEvaluator:
     def __enter__(self):
         return self
 
-    def _nothing(self, *args):
+    def _nothing(self, *args, **options):
         pass
 
     starting = staticmethod(contextlib.nullcontext)
-    require_room = begin = second_look = __exit__ = _nothing
+    unload = load = recheck = __exit__ = _nothing
 
 
 def points(tuned):

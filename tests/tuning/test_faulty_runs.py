@@ -8,6 +8,7 @@ import time
 import pytest
 
 from autotune.store import user_store
+from autotune.studies.journal import load_studies
 from tests.faulty import plugin
 from tests.faulty.harness import (
     case,
@@ -22,14 +23,14 @@ from tests.faulty.harness import (
     write_catalogue,
 )
 
-STUCK_LAB = """
+STUCK_EVALUATOR = """
 import sys
 from autotune.backends import open_backend
 from autotune.measure.evaluator import Evaluator
-from tests.faulty.harness import attempt, begin
+from tests.faulty.harness import attempt, load
 
 with Evaluator(open_backend(sys.argv[1]), timeout=60) as evaluator:
-    begin(evaluator)
+    load(evaluator)
     print(attempt(evaluator, "sound").outcome, flush=True)
     attempt(evaluator, sys.argv[2])
 """
@@ -64,7 +65,7 @@ def test_a_plan_that_never_returns_is_interrupted(backend):
 
 def test_a_reference_that_never_returns_is_given_up(backend, monkeypatch):
     compile_ahead(backend)
-    monkeypatch.setattr("autotune.runtime.plugin_errors._PATIENCE", 0.01)
+    monkeypatch.setattr("autotune.runtime.plugin_errors._REFERENCE_TIMEOUTS", 0.01)
     stuck, _ = tune(backend, case(id="stuck", reference="hangs"), case(id="fine"))
     assert re.search("the reference failed: .*still running after 0.6 s", stuck.failure)
     assert list(stored(backend)) == ["fine"]
@@ -121,7 +122,7 @@ def test_ctrl_c_keeps_what_is_finished(backend, tmp_path, stuck):
 
 @pytest.mark.parametrize("fault", ["endless", "endless_compile"])
 def test_no_worker_or_compiler_outlives_a_killed_parent(backend, fault):
-    with python("-c", STUCK_LAB, backend.name, fault) as parent:
+    with python("-c", STUCK_EVALUATOR, backend.name, fault) as parent:
         assert parent.stdout.readline() == "passed\n", parent.stderr.read()
         time.sleep(1.5)
         workers = descendants(parent.pid)
@@ -129,3 +130,23 @@ def test_no_worker_or_compiler_outlives_a_killed_parent(backend, fault):
     assert parent.returncode == -signal.SIGKILL
     assert workers
     assert not survivors(workers)
+
+
+@pytest.mark.parametrize(
+    "stuck",
+    [{"candidates": ["endless"]}, {"candidates": ["endless_compile"]}, {"reference": "hangs"}],
+    ids=["kernel", "compiler", "reference"],
+)
+def test_the_run_s_time_cuts_short_a_step_and_gives_no_verdict(backend, monkeypatch, stuck):
+    compile_ahead(backend)
+    monkeypatch.setattr("autotune.tuning.scheduler.GRACE_SECONDS", 2.0)
+    stuck = case(*stuck.get("candidates", ()), reference=stuck.get("reference", "sound"))
+    assert tune(backend, stuck, time=0.5, timeout=600) == []
+    assert [study.trials for study in load_studies(user_store())] == [[]]
+
+
+def test_ctrl_c_during_the_imports_prints_no_traceback(tmp_path):
+    (tmp_path / "typer.py").write_text("import os, time; os.kill(os.getpid(), 2); time.sleep(9)")
+    start = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import autotune.__main__ as m"
+    with python("-c", f"{start}; m.main()") as command:
+        assert (*command.communicate(), command.returncode) == ("", "", 130)

@@ -19,7 +19,7 @@ def test_the_stored_config_yields_only_to_more_than_the_noise(evaluator, challen
     evaluator.tune(sampler=Sampler.GRID)
     evaluator.true = {(3, 1): challenger_us}
     assert point(evaluator.tune(trials=6, force=True).entry.config) == winner
-    assert {BEST, (2, 2), (3, 1)} <= set(evaluator.races[-1])
+    assert {BEST, (2, 2), (3, 1)} <= set(evaluator.finals[-1])
 
 
 def test_the_stored_config_is_in_the_final_whatever_the_budget(evaluator):
@@ -31,10 +31,10 @@ def test_a_finalist_that_crashes_gives_up_its_place(evaluator):
     evaluator.crashes_in_final = {BEST}
     tuned = evaluator.tune(sampler=Sampler.GRID)
     assert point(tuned.entry.config) == (8, 5)
-    assert len(evaluator.races[-1]) > 1
+    assert len(evaluator.finals[-1]) > 1
     [study] = load_studies(user_store())
     [failed] = [trial for trial in study.trials if not trial.timing]
-    assert (point(failed.config), failed.reason) == (BEST, "in the final: illegal address")
+    assert (point(failed.config), failed.reason) == (BEST, "as a finalist: illegal address")
 
 
 def test_an_earlier_pass_is_checked_again_before_it_can_win(evaluator):

@@ -10,10 +10,12 @@ import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from autotune.catalogue import Case
+from autotune.dispatch import choose
 from autotune.search import Sampler
 from autotune.store import user_store
 from autotune.studies.journal import load_studies
-from tests.tuning.fake_evaluator import GPU, OP, Sized, make_op, points
+from autotune.tuning.status import entry_status
+from tests.tuning.fake_evaluator import BEST, GPU, OP, SPACE, Sized, Typed, make_op, point, points
 
 
 def test_an_interrupted_run_resumes_and_measures_only_its_finalists_again(evaluator):
@@ -24,7 +26,7 @@ def test_an_interrupted_run_resumes_and_measures_only_its_finalists_again(evalua
     tuned = evaluator.tune(trials=30)
     assert (tuned.resumed, points(tuned)[:14]) == (14, before)
     assert len(set(points(tuned))) == 30
-    assert set(evaluator.measured) & set(before) <= set(evaluator.races[-1])
+    assert set(evaluator.measured) & set(before) <= set(evaluator.finals[-1])
 
 
 def test_a_winner_that_has_since_failed_is_not_called_tuned(evaluator):
@@ -37,10 +39,10 @@ def test_a_winner_that_has_since_failed_is_not_called_tuned(evaluator):
 def test_clearing_the_studies_in_mid_search_loses_no_winner(evaluator, monkeypatch):
     def clearing(plans, slow_us):
         shutil.rmtree(user_store().studies(GPU), ignore_errors=True)
-        return try_all(plans, slow_us)
+        return evaluate(plans, slow_us)
 
-    try_all = evaluator.try_all
-    monkeypatch.setattr(evaluator, "try_all", clearing)
+    evaluate = evaluator.evaluate
+    monkeypatch.setattr(evaluator, "evaluate", clearing)
     assert len(evaluator.tune(trials=40).trials) == 40
     assert len(user_store().read(GPU).entries) == 1
     assert not load_studies(user_store())
@@ -116,3 +118,89 @@ def test_a_damaged_journal_is_kept_aside(evaluator, damage):
         assert len(evaluator.tune(trials=3, force=True).trials) == 3
     assert path.with_name(f"{path.name}.damaged-1").read_bytes() == damage
     assert len(load_studies(user_store())[0].trials) == 3
+
+
+def garble_the_middle(lines):
+    return [*lines[:20], lines[20][:30], *lines[21:]]
+
+
+def miscount(lines):
+    return [line.replace(b'"candidates":132', b'"candidates":"many"') for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("edit", "resumed"),
+    [
+        (lambda lines: [*lines, b""], 10),
+        (lambda lines: [b"\xef\xbb\xbf" + b"\r\n".join(lines) + b"\r"], 10),
+        (garble_the_middle, 0),
+        (miscount, 0),
+    ],
+    ids=["a blank line", "saved on Windows", "a garbled line", "a count that is a string"],
+)
+def test_an_edited_journal_is_resumed_or_else_set_aside(evaluator, recwarn, edit, resumed):
+    path = evaluator.tune(trials=10).study
+    path.write_bytes(b"".join(line + b"\n" for line in edit(path.read_bytes().splitlines())))
+    tuned = evaluator.tune(trials=12)
+    assert (tuned.resumed, len(tuned.trials)) == (resumed, 12)
+    assert path.with_name(f"{path.name}.damaged-1").exists() == (not resumed) == bool(recwarn)
+    assert evaluator.tune(trials=12).skipped
+
+
+def test_a_full_disk_stores_nothing_and_its_candidate_is_tried_next_time(evaluator):
+    whole = points(evaluator.tune(Case("other", OP, Sized(1)), sampler=Sampler.GRID, trials=8))
+    user_store().path(GPU).unlink()
+    evaluator.disk_full_at = 5
+    assert "No space left" in evaluator.tune(sampler=Sampler.GRID, trials=8).failure
+    assert not user_store().read(GPU).entries
+    evaluator.disk_full_at = math.inf
+    tuned = evaluator.tune(sampler=Sampler.GRID, trials=8)
+    assert (tuned.resumed, points(tuned)) == (5, whole)
+    assert all(trial.timing for trial in tuned.trials)
+
+
+def test_an_entry_whose_config_has_become_wrong_no_longer_serves_unremarked(evaluator):
+    evaluator.tune(trials=2)
+    evaluator.wrong = {(2, 2), (3, 1)}
+    broken = make_op("int broken;")
+    assert not evaluator.tune(Case("case", broken, Sized()), trials=2).entry
+    with pytest.warns(UserWarning, match=r"case failed its check .*y\[0\] is off"):
+        choice = choose(broken, Sized(), GPU)
+    assert (choice.origin, choice.time_us) == ("default", None)
+    [entry] = user_store().read(GPU).entries
+    statuses = [entry_status(entry, {"copy": op}, GPU).status for op in (broken, OP)]
+    assert statuses == ["failed", "current"]
+
+
+def test_a_new_comment_leaves_the_problem_tuned(evaluator):
+    evaluator.tune(trials=8)
+    commented = Case("case", make_op("// Why.\nint  kernel;"), Sized())
+    assert evaluator.tune(commented, trials=8).skipped
+
+
+def test_a_wider_space_keeps_the_winner_current_and_lets_the_search_go_on(evaluator):
+    narrow = make_op(space=SPACE | {"a": (2, 3)})
+    first = evaluator.tune(Case("case", narrow, Sized()), sampler=Sampler.GRID)
+    assert first.entry.is_current(OP, Sized(), GPU)
+    wider = evaluator.tune(trials=40)
+    assert (wider.resumed, len(wider.trials)) == (len(first.trials), len(first.trials) + 40)
+    assert point(wider.entry.config) == BEST
+
+
+def test_a_new_field_at_its_default_keeps_the_entry_and_the_study(evaluator):
+    evaluator.tune(trials=8)
+    later = Case("case", dataclasses.replace(OP, problem=Typed), Typed())
+    assert evaluator.tune(later, trials=8).skipped
+    assert evaluator.tune(later, trials=12).resumed == 8
+    assert [entry.problem for entry in user_store().read(GPU).entries] == [
+        {"size": 8, "dtype": "float32"}
+    ]
+    assert len(load_studies(user_store())) == 1
+
+
+def test_no_trials_check_and_time_a_stale_winner_without_a_search(evaluator):
+    evaluator.tune(sampler=Sampler.GRID)
+    edited = Case("case", make_op("int edited;"), Sized())
+    entry = evaluator.tune(edited, trials=0).entry
+    assert sorted(evaluator.measured) == [(2, 2), BEST]
+    assert (point(entry.config), entry.is_current(edited.op, Sized(), GPU)) == (BEST, True)

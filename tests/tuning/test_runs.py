@@ -4,8 +4,9 @@ import dataclasses
 
 import pytest
 
-from autotune import Config
+from autotune import Config, Work
 from autotune.catalogue import Case
+from autotune.store import Peaks, user_store
 from autotune.tuning import candidates
 from autotune.tuning.settings import Settings
 from tests.tuning.fake_evaluator import BEST, DEFAULTS, GPU, OP, Sized, make_op, point
@@ -48,9 +49,9 @@ def test_compiling_runs_ahead_on_a_gpu_and_never_on_the_cpu(evaluator):
 
 
 def test_batches_grow_with_the_study(evaluator, monkeypatch):
-    sizes, try_all = [], evaluator.try_all
+    sizes, evaluate = [], evaluator.evaluate
     monkeypatch.setattr(
-        evaluator, "try_all", lambda p, slow: sizes.append(len(p)) or try_all(p, slow)
+        evaluator, "evaluate", lambda p, slow: sizes.append(len(p)) or evaluate(p, slow)
     )
     evaluator.tune(trials=96)
     assert [size for size in sizes if size] == [4] * 8 + [8, 8, 12, 12, 16, 8]
@@ -111,3 +112,13 @@ def test_another_process_on_the_gpu_is_warned_of_once(evaluator, recwarn, counts
     evaluator.other_processes = lambda: next(seen)
     evaluator.tune(Case("one", OP, Sized(1)), Case("two", OP, Sized(2)), trials=1)
     assert sum("another process is using cuda:0" in str(w.message) for w in recwarn) == warned
+
+
+def test_a_peak_that_a_newer_op_needs_is_measured(evaluator, monkeypatch):
+    evaluator.tune(trials=1)
+    monkeypatch.setattr(evaluator, "measure_peaks", lambda: Peaks(1.0, 1.0, {"tf32": 2.0}))
+    evaluator.tune(Case("no arithmetic", OP, Sized(1)), trials=1)
+    assert user_store().read(GPU).peaks.tflops == {}
+    newer = dataclasses.replace(OP, work=lambda problem: Work(1, "tf32"))
+    evaluator.tune(Case("newer", newer, Sized(2)), trials=1)
+    assert user_store().read(GPU).peaks.tflops == {"tf32": 2.0}

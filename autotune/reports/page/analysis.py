@@ -14,13 +14,13 @@ from autotune.search.trial import Outcome, Trial
 class Effect:
     name: str
     share: float
-    """Of the variance in log time, that which this parameter explains alone."""
+    """The share of the variance in log time that this parameter explains alone."""
     best: list[tuple[Value, float]]
     """Each value that was tried, and its best time over the best of all."""
 
 
 def effects(trials: Sequence[Trial], winner: Config) -> list[Effect]:
-    """Those of the algorithm, and of the winner's parameters, the largest first."""
+    """The effects of the algorithm and of the winner's parameters, the largest first."""
     times = {t.config: t.timing.time_us for t in trials if t.timing and t.timing.time_us > 0}
     if winner not in times:
         return []

@@ -27,7 +27,7 @@ STYLE: dict[Any, Any] = {
     "font.size": 9,
     "grid.color": "#e8ebee",
     "legend.frameon": False,
-    "text.parse_math": False,  # names are text, dollar signs and all
+    "text.parse_math": False,  # A dollar sign in a name is text.
     "xtick.major.size": 0,
     "ytick.major.size": 0,
 }
@@ -41,7 +41,7 @@ _MOST_DOTS = 256
 
 
 def bandwidth_roofline(survey: Survey) -> Markup | None:
-    """For the ops that declare no arithmetic, whose only roof is the memory's."""
+    """The plot for ops that declare no arithmetic, whose only roof is the memory's."""
     findings = [f for f in survey.timed if f.figures["bytes"] and not _has_intensity(f)]
     if not findings:
         return None
@@ -94,7 +94,7 @@ def speedups(survey: Survey, key: str, label: str) -> Markup | None:
     ops = list(dict.fromkeys(f.op for f in findings))
     axes = _panel(label, "", height=max(1.3 + 0.22 * len(ops), 2.2))
     rows: dict[str, float] = {}
-    for row, op in enumerate(ops):  # an op's dots fan out over its row, so that none is hidden
+    for row, op in enumerate(ops):  # An op's dots fan out over its row, so none is hidden.
         anchors = [f.anchor for f in findings if f.op == op]
         offsets = np.linspace(-0.4, 0.4, len(anchors) + 2)[1:-1]
         rows |= dict(zip(anchors, row + offsets, strict=True))

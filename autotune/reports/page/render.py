@@ -25,7 +25,7 @@ def render(surveys: Sequence[Survey]) -> str:
     )
     templates.filters["number"] = lambda value, form: form.format(value) if value else ""
     with matplotlib.style.context(["default", charts.STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text.
         return templates.get_template("page.html").render(
             surveys=surveys,
             analysis=analysis,

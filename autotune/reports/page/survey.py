@@ -1,10 +1,9 @@
-"""Gathers what the cache, the studies and the races say of each problem, less what is stale."""
+"""Gathers what the cache, the studies and the peers' files still hold true of each problem."""
 
 import math
 import re
-import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,16 +17,13 @@ from autotune.runtime.plugin_errors import plugin_code
 from autotune.store import (
     Entry,
     Peaks,
-    Results,
     Store,
-    StoreError,
     fingerprint,
-    read_results,
     shipped_store,
 )
 from autotune.store.peers import PeerComparison, load_comparisons
 from autotune.studies.journal import StoredStudy, load_studies
-from autotune.tuning.status import Status, standing
+from autotune.tuning.status import Status, entry_status
 
 _NO_FAMILY = "no plugin"
 
@@ -47,7 +43,7 @@ class Finding:
     study: StoredStudy | None = None
     anchor: str = ""
     variant: str = ""
-    """What tells it from others of its id."""
+    """The fields that tell this problem from others with the same id."""
 
 
 @dataclass
@@ -65,7 +61,7 @@ class Survey:
 @dataclass
 class _Records:
     entry: Entry | None = None
-    race: PeerComparison | None = None
+    comparison: PeerComparison | None = None
     study: StoredStudy | None = None
     shipped: bool = False
     """Whether the entry came with autotune."""
@@ -125,48 +121,43 @@ def _load(store: Store) -> tuple[dict[str, Survey], dict[tuple[str, str, bytes],
     def held(model: str, record: Entry | PeerComparison | StoredStudy) -> _Records:
         return records[model, record.op, msgspec.json.encode(record.problem, order="sorted")]
 
-    for results in _readable(store):
+    for results in store.read_all():
         name = model(results.device, results.peaks)
         for entry in results.entries:
             held(name, entry).entry = entry
-    for races in load_comparisons(store):
-        name = model(races.device, races.peaks)
-        for race in races.comparisons:
-            held(name, race).race = race
+    for file in load_comparisons(store):
+        name = model(file.device, file.peaks)
+        for comparison in file.comparisons:
+            held(name, comparison).comparison = comparison
     for study in load_studies(store):
         held(model(study.device), study).study = study
     empty = not records
-    for results in _readable(shipped_store()):
+    for results in shipped_store().read_all():
         name = model(results.device, results.peaks)
         for entry in results.entries:
             one = held(name, entry)
-            if empty or (one.race and not (one.entry or one.study)):
+            if empty or (one.comparison and not (one.entry or one.study)):
                 one.entry, one.shipped = entry, True
     return surveys, {key: one for key, one in records.items() if one != _Records()}
 
 
-def _readable(store: Store) -> Iterator[Results]:
-    for path in store.files():
-        try:
-            yield read_results(path)
-        except StoreError as error:
-            warnings.warn(f"{error}; carrying on without it", stacklevel=1)
-
-
 def _finding(survey: Survey, family: str, op: Op[Any] | None, held: _Records) -> Finding:
-    entry, race, study = held.entry, held.race, held.study
-    named = entry or race or study
+    entry, comparison, study = held.entry, held.comparison, held.study
+    named = entry or comparison or study
     assert named
     finding = Finding(named.id, named.op, named.problem, family)
     if not op:
         finding.status = Status.NO_PLUGIN
         finding.notes.append("Its times cannot be checked against a source. Pass its --plugin.")
         return finding
-    if entry and (known := standing(entry, {op.name: op}, survey.device)).status != Status.CURRENT:
+    if (
+        entry
+        and (known := entry_status(entry, {op.name: op}, survey.device)).status != Status.CURRENT
+    ):
         finding.status, entry, study = known.status, None, None
         finding.notes.append(f"Tune it again: {known.reason}.")
-    if race and not _is_current(race, op, survey.device):
-        finding.status, race = finding.status or Status.STALE, None
+    if comparison and not _is_current(comparison, op, survey.device):
+        finding.status, comparison = finding.status or Status.STALE, None
         finding.notes.append("The source has changed since the peers were timed: bench it again.")
     if entry:
         finding.status = "shipped" if held.shipped else "tuned"
@@ -177,7 +168,7 @@ def _finding(survey: Survey, family: str, op: Op[Any] | None, held: _Records) ->
         finding.status = "untuned"
         finding.notes.append("No search has been finished here.")
     finding.study = study
-    if timed := entry or race:
+    if timed := entry or comparison:
         try:
             with plugin_code("sizing"):
                 finding.figures = _figures(op, timed, survey.peaks)
@@ -185,17 +176,19 @@ def _finding(survey: Survey, family: str, op: Op[Any] | None, held: _Records) ->
             finding.notes.append(str(error))
             return finding
         finding.config = Config.from_dict(timed.config)
-        finding.figures |= _comparisons(entry, race, finding.notes)
-        for tool, version in ((race.versions if race else {}) | timed.versions).items():
+        finding.figures |= _comparisons(entry, comparison, finding.notes)
+        for tool, version in ((comparison.versions if comparison else {}) | timed.versions).items():
             survey.versions[tool].add(version)
     return finding
 
 
-def _is_current(race: PeerComparison, op: Op[Any], device: Device) -> bool:
+def _is_current(comparison: PeerComparison, op: Op[Any], device: Device) -> bool:
     try:
         with plugin_code("planning"):
-            plan = op.plan(decode_problem(op, race.problem), device, Config.from_dict(race.config))
-            return fingerprint(plan) == race.source
+            plan = op.plan(
+                decode_problem(op, comparison.problem), device, Config.from_dict(comparison.config)
+            )
+            return fingerprint(plan) == comparison.source
     except AutotuneError:
         return False
 
@@ -211,17 +204,22 @@ def _figures(op: Op[Any], timed: Entry | PeerComparison, peaks: Peaks | None) ->
     }
 
 
-def _comparisons(entry: Entry | None, race: PeerComparison | None, notes: list[str]) -> Figures:
+def _comparisons(
+    entry: Entry | None, comparison: PeerComparison | None, notes: list[str]
+) -> Figures:
     figures: Figures = {}
     if entry:
         default_us = entry.default_time_us
         figures |= {"default_time_us": default_us, "error": entry.error}
         figures["gain"] = default_us and default_us / entry.time_us
-    if race and race.peers_us:
-        ours: Entry | PeerComparison = race
-        if entry and entry.source != race.source:
+    if comparison and comparison.peers_us:
+        ours: Entry | PeerComparison = comparison
+        if entry and entry.source != comparison.source:
             ours = entry
             notes.append("The peers were timed beside another config, and not beside this one.")
-        figures |= {"peers_us": race.peers_us, "raced_us": ours is race and race.time_us}
-        figures["speedup"] = ours.time_us and min(race.peers_us.values()) / ours.time_us
+        figures |= {
+            "peers_us": comparison.peers_us,
+            "beside_peers_us": ours is comparison and comparison.time_us,
+        }
+        figures["speedup"] = ours.time_us and min(comparison.peers_us.values()) / ours.time_us
     return figures

@@ -1,7 +1,7 @@
-"""The workers of a Dask cluster, as a fleet.
+"""The workers of a Dask cluster, as `Hosts`.
 
-Errands go by `Client.run`, and not as tasks. A task would hold one of the worker's threads, of
-which there may be fewer than GPUs, and the scheduler would need autotune installed to unpack it.
+Requests go by `Client.run`, and not as Dask tasks. A task would hold one of the worker's threads,
+of which there may be fewer than GPUs, and Dask's scheduler would need autotune to unpack it.
 """
 
 import asyncio
@@ -12,17 +12,17 @@ from concurrent.futures import CancelledError, wait
 from functools import partial
 from typing import Any
 
-from autotune.cluster.fleet import MachineLost, cancel_errands, run_errand
+from autotune.cluster.host import answer, cancel
 from autotune.contract import AutotuneError, UsageError
 from autotune.runtime.background import in_background
+from autotune.tuning.executor import HostLost
 
 _CONNECT_SECONDS = 5
 _REPLY_SECONDS = 60
 
 
-class DaskFleet:
-    is_local = False
-    patience = 10.0  # a nanny takes a few seconds to restart its worker
+class DaskHosts:
+    patience = 10.0  # A nanny takes a few seconds to restart its worker.
 
     def __init__(self, address: str) -> None:
         try:
@@ -39,7 +39,7 @@ class DaskFleet:
         self.name = f"the cluster at {address}"
         self._run = uuid.uuid4().hex
         self._names: dict[str, str] = {}
-        for logger in ("distributed", "distributed.client"):  # we report its faults, in one line
+        for logger in ("distributed", "distributed.client"):  # We report its faults ourselves.
             logging.getLogger(logger).setLevel(logging.CRITICAL)
         connect = partial(
             distributed.Client, address, timeout=_CONNECT_SECONDS, set_as_default=False
@@ -47,11 +47,11 @@ class DaskFleet:
         try:
             # Dask's own limit does not cover a port that accepts and then says nothing.
             self._client: Any = in_background(connect).result(_CONNECT_SECONDS + 1)
-        except Exception as error:  # what comes depends on the transport, and on who answers
+        except Exception as error:  # The error depends on the transport, and on who answers.
             why = str(error) or "it does not answer"
             raise UsageError(f"cannot reach a Dask scheduler at {address}: {why}") from None
 
-    def machines(self) -> dict[str, str]:
+    def present(self) -> dict[str, str]:
         try:
             if self._client.status != "running":
                 raise ConnectionError("the connection was closed")
@@ -64,28 +64,28 @@ class DaskFleet:
             raise AutotuneError(f"lost {self.name}: {error}; finished problems are kept") from None
         return {address: self._names[address] for address in present if address in self._names}
 
-    def call(self, address: str, errand: str, *args: object) -> Any:
+    def call(self, address: str, request: str, *args: object) -> Any:
         try:
-            return self._client.run(_serve, self._run, errand, *args, workers=[address])[address]
+            return self._client.run(_serve, self._run, request, *args, workers=[address])[address]
         except AutotuneError:
             raise
         except (OSError, CancelledError) as error:
-            raise MachineLost(str(error)) from None
+            raise HostLost(str(error)) from None
         except Exception as error:
             raise AutotuneError(f"it cannot run autotune: {error}") from None
 
     def close(self) -> None:
-        cancel = partial(self._client.run, cancel_errands, self._run, on_error="ignore")
+        stop = partial(self._client.run, cancel, self._run, on_error="ignore")
         # A worker that is out of reach stops when it has finished its problem.
-        wait([in_background(cancel)], _CONNECT_SECONDS)
+        wait([in_background(stop)], _CONNECT_SECONDS)
         with contextlib.suppress(Exception):
             self._client.close(timeout=_CONNECT_SECONDS)
 
 
-async def _serve(run: str, errand: str, *args: object) -> Any:
+async def _serve(run: str, request: str, *args: object) -> Any:
     """The worker's side, which must leave its event loop free for heartbeats."""
     try:
-        return await asyncio.wrap_future(in_background(lambda: run_errand(run, errand, *args)))
-    except asyncio.CancelledError:  # the worker is closing
-        cancel_errands(run)
+        return await asyncio.wrap_future(in_background(lambda: answer(run, request, *args)))
+    except asyncio.CancelledError:  # The worker is closing.
+        cancel(run)
         raise
