@@ -26,6 +26,7 @@ from autotune.measure.evaluator import Evaluator
 from autotune.measure.fixture import make_fixture
 from autotune.search import Sampler
 from autotune.store import Store
+from autotune.studies.journal import latest_study
 from autotune.studies.recorded import write_recording
 from autotune.tuning.problem import ProblemSearch
 from autotune.tuning.selection import select_cases
@@ -72,7 +73,7 @@ def tune(
     ProblemSearch(evaluator, case, task, result).run(math.inf)
     if not (entry := result.entry):
         raise AutotuneError(f"{case.id}: {result.failure}")
-    tried = f"{len(result.trials)} candidates"
+    tried = f"{len(result.trials)} of {latest_study(task.journal).candidates} candidates"
     print(f"{case.id}: {settings.sampler}, {tried} in {time.monotonic() - start:.1f} s", flush=True)
     if spaces:
         write_recording(spaces / f"{case.id}.csv.gz", result.trials)
