@@ -5,10 +5,12 @@ import itertools
 import random
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from autotune.contract import WIDEST_ALIGNMENT, Config, Device, Op, Plan, Rejected, Value
 from autotune.contract.blame import blame
+from autotune.contract.listing import Listing
 from autotune.measure.checker import narrowest_alignment
 
 # For each algorithm, sample and alignment, this many configs are planned, and this many are run
@@ -65,8 +67,10 @@ class Coverage:
         """
         accepted = list(self.runs_of(self._drawn(random.Random(seed))))
         for algorithm, name, value in unused_values(self._op, accepted):
-            if self._op.algorithms[algorithm].size > _DRAWS:  # The draws may have missed it.
-                wanted = self._having(algorithm, name, value)
+            for listing in self._listings[algorithm]:
+                if len(listing) <= _DRAWS:  # The draws have missed nothing.
+                    continue
+                wanted = (Config(algorithm, **params) for params in listing.having(name, value))
                 accepted += itertools.islice(self.runs_of(wanted), 1)
 
         offers = {run: (self._goals(run), _kernels(run.plan)) for run in (*required, *accepted)}
@@ -94,15 +98,20 @@ class Coverage:
             dict.fromkeys(itertools.chain(chosen, *(f[:_FREE_RUNS] for f in free.values())))
         )
 
-    def _drawn(self, rng: random.Random) -> Iterator[Config]:
-        for name, algorithm in self._op.algorithms.items():
-            for index in rng.sample(range(algorithm.size), min(algorithm.size, _DRAWS)):
-                yield Config(name, **algorithm.params_at(index))
+    @cached_property
+    def _listings(self) -> dict[str, list[Listing]]:
+        """Each algorithm's points: on every sample if it has constraints, which may read it."""
+        samples = list(self._samples.values())
+        return {
+            name: [a.listing(each, self._device) for each in (samples if a.where else samples[:1])]
+            for name, a in self._op.algorithms.items()
+        }
 
-    def _having(self, algorithm: str, parameter: str, value: Value) -> Iterator[Config]:
-        space = {**self._op.algorithms[algorithm].space, parameter: (value,)}
-        for values in itertools.product(*space.values()):
-            yield Config(algorithm, **dict(zip(space, values, strict=True)))
+    def _drawn(self, rng: random.Random) -> Iterator[Config]:
+        for name, listings in self._listings.items():
+            for listing in listings:
+                for index in rng.sample(range(len(listing)), min(len(listing), _DRAWS)):
+                    yield Config(name, **listing[index])
 
     def _goals(self, run: Run) -> set[Hashable]:
         algorithm = run.config.algorithm

@@ -2,9 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
-Value = bool | int | float | str
+import numpy as np
+
+Value = bool | int | float | str | tuple[Any, ...]
+
+_SCALARS = frozenset((bool, int, float, str))
+
+
+def plain_value(value: Any) -> Any:
+    """`value` with Python's numbers for NumPy's, and with tuples for lists, as JSON gives them."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    return tuple(map(plain_value, value)) if isinstance(value, tuple | list) else value
 
 
 @dataclass(frozen=True, init=False)
@@ -15,6 +28,8 @@ class Config:
     _params: tuple[tuple[str, Value], ...]
 
     def __init__(self, algorithm: str, /, **params: Value) -> None:
+        if not _SCALARS.issuperset(map(type, params.values())):
+            params = {name: plain_value(value) for name, value in params.items()}
         object.__setattr__(self, "algorithm", algorithm)
         object.__setattr__(self, "_params", tuple(sorted(params.items())))
 

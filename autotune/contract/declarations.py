@@ -2,19 +2,21 @@
 
 import dataclasses
 import inspect
+import itertools
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from autotune.contract.config import Value
+from autotune.contract.by_name import ByName
+from autotune.contract.config import Value, plain_value
 from autotune.contract.errors import UsageError
 from autotune.contract.tensor import Signature
 
-MOST_CONFIGS = 1_000_000
-"""In one op, over all its algorithms. A search plans every config before it tries any."""
+MOST_VALUES = 1_000_000
+"""Of one parameter. Their product has no limit."""
 
 _NAME = re.compile(r"\w[\w.+-]*")
 _CATALOGUE_KEYS = {"id", "op", "tags"}
@@ -43,28 +45,37 @@ def require_functions(owner: object, *fields: str) -> None:
         expect(callable(value), f"{name} must be a function, not {value!r}")
 
 
-def require_size(configs: int) -> None:
-    expect(
-        configs <= MOST_CONFIGS,
-        f"a space of {configs:,} configs is above the limit of {MOST_CONFIGS:,} for one op",
-    )
-
-
-def require_space(space: Mapping[str, Sequence[Value]]) -> None:
+def checked_space(space: Mapping[str, Any]) -> dict[str, tuple[Value, ...]]:
+    """The space with each parameter's values as a tuple of plain ones."""
     expect(isinstance(space, Mapping), "a space must be a dict from parameters to their values")
-    for name, values in space.items():
-        expect(isinstance(name, str) and name != "algorithm", f"{name!r} cannot name a parameter")
-        expect(
-            isinstance(values, Sequence) and not isinstance(values, str) and values,
-            f"the values of {name} must be a tuple of at least one, such as (128,), not {values!r}",
-        )
-    require_size(math.prod(map(len, space.values())))
-    for name, values in space.items():
-        for value in values:
-            if type(value) not in (bool, int, float, str) or not _is_storable(value):
-                wanted = "a bool, finite number or str"
-                raise UsageError(f"a value of {name} must be {wanted}, not {value!r}")
-        expect(len(set(values)) == len(values), f"the values of {name} repeat")
+    return {name: _checked_values(name, values) for name, values in space.items()}
+
+
+def _checked_values(name: str, given: Any) -> tuple[Value, ...]:
+    expect(isinstance(name, str) and name != "algorithm", f"{name!r} cannot name a parameter")
+    listed = given.ndim if isinstance(given, np.ndarray) else isinstance(given, Sequence)
+    if not listed or isinstance(given, str) or not list(itertools.islice(given, 1)):
+        wanted = "a tuple of at least one, such as (128,)"
+        raise UsageError(f"the values of {name} must be {wanted}, not {given!r}")
+    values = tuple(map(plain_value, itertools.islice(given, MOST_VALUES + 1)))
+    expect(len(values) <= MOST_VALUES, f"{name}'s values are above the limit of {MOST_VALUES:,}")
+    for value in values:
+        if not _is_value(value):
+            wanted = "a bool, finite number or str, or a tuple of them"
+            raise UsageError(f"a value of {name} must be {wanted}, not {value!r}")
+    expect(len(set(values)) == len(values), f"the values of {name} repeat")
+    return values
+
+
+def _is_value(value: object) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_value, value))
+    return type(value) in (bool, int, float, str) and _is_storable(value)
+
+
+def constraints_of(where: Any, known: Collection[str]) -> list[ByName]:
+    functions = where if isinstance(where, list | tuple) else [where]
+    return [ByName(f"where[{at}]", function, known) for at, function in enumerate(functions)]
 
 
 def require_plan(plan: Callable[..., object], space: Mapping[str, object]) -> None:

@@ -4,15 +4,18 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from autotune.contract import declarations
+from autotune.contract.by_name import ByName
 from autotune.contract.config import Config, Value
 from autotune.contract.device import Device
 from autotune.contract.errors import Rejected, require
+from autotune.contract.listing import Listing, PrunedListing
 from autotune.contract.plan import Plan
 from autotune.contract.tensor import Signature
 
@@ -21,6 +24,8 @@ Problem = TypeVar("Problem")
 Peer = Callable[..., Callable[[], object]]
 """Takes one set of inputs as PyTorch tensors, by name, and returns the call to time."""
 
+_MOST_WALKED = 1_000_000  # A larger product is never gone through point by point.
+
 
 @dataclass(frozen=True)
 class Algorithm:
@@ -28,22 +33,43 @@ class Algorithm:
 
     plan: Callable[..., Plan]
     space: Mapping[str, Sequence[Value]]
+    _: KW_ONLY
+    where: Sequence[Callable[..., object]] = ()
+    """Constraints. Each takes, by name, some of the parameters, `problem` and `device`."""
 
     def __post_init__(self) -> None:
-        declarations.require_space(self.space)
+        object.__setattr__(self, "space", declarations.checked_space(self.space))
         declarations.require_plan(self.plan, self.space)
+        self._constraints  # noqa: B018 (a mistake must be raised at the author's line)
+
+    @cached_property
+    def _constraints(self) -> list[ByName]:
+        return declarations.constraints_of(self.where, [*self.space, "problem", "device"])
 
     @property
     def size(self) -> int:
         return math.prod(len(values) for values in self.space.values())
 
-    def params_at(self, index: int) -> dict[str, Value]:
-        """One of the space's `size` points."""
-        params = {}
-        for name, values in self.space.items():
-            index, position = divmod(index, len(values))
-            params[name] = values[position]
-        return params
+    def listing(self, problem: object, device: Device) -> Listing:
+        """The points that the constraints allow, or a sample of them if they are very many."""
+        if not self._constraints and self.size <= _MOST_WALKED:
+            return Listing(self.space)
+        return self._pruned(problem, device)
+
+    @cached_property
+    def _pruned(self) -> Callable[[object, Device], Listing]:
+        """Listing may take seconds, and one search asks several times."""
+
+        def prune(problem: object, device: Device) -> Listing:
+            given = {"problem": problem, "device": device}
+            return PrunedListing(self.space, self._constraints, given)
+
+        return lru_cache(maxsize=1)(prune)
+
+    def require_allowed(self, problem: object, device: Device, params: Mapping[str, Value]) -> None:
+        for constraint in self._constraints:
+            if not constraint({"problem": problem, "device": device, **params}):
+                raise Rejected(f"{constraint} is false")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,13 +136,17 @@ class Op(Generic[Problem]):
         )
         for name in self.algorithms:
             declarations.require_name("an algorithm", name)
-        declarations.require_size(sum(algorithm.size for algorithm in self.algorithms.values()))
 
     def configs(self) -> Iterator[Config]:
         """Every point of every algorithm's space, valid or not."""
         for name, algorithm in self.algorithms.items():
-            for values in itertools.product(*algorithm.space.values()):
-                yield Config(name, **dict(zip(algorithm.space, values, strict=True)))
+            yield from (Config(name, **params) for params in Listing(algorithm.space))
+
+    def fallbacks(self, problem: Problem, device: Device) -> Iterator[Config]:
+        """The configs to try, in order, where no default is accepted."""
+        for name, algorithm in self.algorithms.items():
+            yield Config(name)  # Its first values usually serve, and then nothing is listed.
+            yield from (Config(name, **params) for params in algorithm.listing(problem, device))
 
     def complete(self, config: Config) -> Config:
         """`config` with every parameter, each taken from the declared space; else `Rejected`."""
@@ -131,7 +161,9 @@ class Op(Generic[Problem]):
     def plan(self, problem: Problem, device: Device, config: Config) -> Plan:
         """The launches for `config`; `Rejected` if it cannot serve this problem and device."""
         config = self.complete(config)
-        plan = self.algorithms[config.algorithm].plan(problem, device, **config.params)
+        algorithm, params = self.algorithms[config.algorithm], config.params
+        algorithm.require_allowed(problem, device, params)
+        plan = algorithm.plan(problem, device, **params)
         if not isinstance(plan, Plan):
             raise TypeError(f"the plan function must return a Plan, not {type(plan).__name__}")
         for launch in plan.launches:
@@ -142,13 +174,16 @@ class Op(Generic[Problem]):
         """The first of the plugin's defaults that is accepted, else the first in the space."""
         preferred = self.default(problem, device) if self.default else ()
         reasons: dict[str, str] = {}
-        for config in itertools.chain(preferred, self.configs()):
+        for config in itertools.chain(preferred, self.fallbacks(problem, device)):
             try:
                 self.plan(problem, device, config)
             except Rejected as rejection:
                 reasons.setdefault(config.algorithm, f"{config.algorithm}: {rejection}")
             else:
                 return self.complete(config)
+        for name, algorithm in self.algorithms.items():
+            if why := algorithm.listing(problem, device).why_empty:
+                reasons[name] = f"{name}: {why}"
         raise Rejected(f"no config of {self.name} serves {problem} ({'; '.join(reasons.values())})")
 
 

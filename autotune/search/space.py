@@ -1,5 +1,7 @@
 """The configs that a search may propose, as Optuna and the surrogate see them."""
 
+import contextlib
+import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +14,8 @@ from autotune.contract import Config, Value
 
 Axes = Mapping[str, Mapping[str, Sequence[Value]]]
 """For each algorithm, the values that each of its parameters can take."""
+
+_TUPLE = "tuple["
 
 Rows = NDArray[np.intp]
 """Positions in a space's `configs`."""
@@ -49,7 +53,10 @@ class Space:
         self._distributions = {
             algorithm: {
                 "algorithm": CategoricalDistribution(list(axes)),
-                **{f"{algorithm}.{n}": CategoricalDistribution(v) for n, v in space.items()},
+                **{
+                    f"{algorithm}.{name}": CategoricalDistribution([*map(_to_choice, values)])
+                    for name, values in space.items()
+                },
             }
             for algorithm, space in axes.items()
         }
@@ -83,13 +90,27 @@ class Space:
 
 def to_params(config: Config) -> dict[str, Value]:
     """Optuna's form of a config. Two algorithms may give one name different values."""
-    params = {f"{config.algorithm}.{name}": value for name, value in config.params.items()}
+    params = {
+        f"{config.algorithm}.{name}": _to_choice(value) for name, value in config.params.items()
+    }
     return {"algorithm": config.algorithm, **params}
 
 
 def from_params(params: Mapping[str, Value]) -> Config:
     prefix = f"{params['algorithm']}."
-    return Config.from_dict({name.removeprefix(prefix): value for name, value in params.items()})
+    return Config.from_dict({n.removeprefix(prefix): _from_choice(v) for n, v in params.items()})
+
+
+def _to_choice(value: Value) -> bool | int | float | str:
+    """Optuna stores no tuple, so one becomes text such as `tuple[16, 8]`."""
+    return _TUPLE + json.dumps(value)[1:] if isinstance(value, tuple) else value
+
+
+def _from_choice(choice: Value) -> Value:
+    if isinstance(choice, str) and choice.startswith(_TUPLE):
+        with contextlib.suppress(ValueError):
+            return tuple(json.loads(choice[len(_TUPLE) - 1 :]))
+    return choice
 
 
 def _columns(axes: Axes) -> list[Column]:

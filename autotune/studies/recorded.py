@@ -114,7 +114,7 @@ def _times(text: str) -> dict[Config, float]:
         time_ms = fields.pop(_TIME, math.inf)
         if time_ms == "nan":  # NumPy writes a gap like this.
             time_ms = math.inf
-        if isinstance(time_ms, str) or time_ms <= 0:
+        if isinstance(time_ms, str | tuple) or time_ms <= 0:
             raise ValueError(f"line {reader.line_num}: {_TIME} must be above 0, or empty")
         if row[0].lower() == "total" and math.isclose(time_ms, total_ms, rel_tol=1e-3):
             raise ValueError(f"line {reader.line_num} is the total of those above, not a config")

@@ -3,23 +3,25 @@
 import itertools
 import random
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
 from autotune.catalogue import Case
-from autotune.contract import Config, Device, Op, Plan, Rejected
+from autotune.contract import Config, Device, Plan, Rejected
 from autotune.contract.blame import blame
+from autotune.contract.listing import MOST_LISTED, Listing
 from autotune.measure.fixture import tolerance_of
 from autotune.runtime.plugin_errors import plugin_code
 from autotune.search.space import Space
 from autotune.search.trial import Outcome, Trial
 from autotune.store import fingerprint
 
-MOST_PLANNED = 50_000
 _SAMPLE = 8_000
+_SPARSE_SAMPLE = 100  # Candidates this rare have no valid neighbours, so all are sought.
 _CHUNK = 100
 _MOST_REASONS = 100
 _MOST_NEIGHBOURS = 16  # This many values are taken on either side of the best one.
+_MUTANTS = 256
+_MOST_MUTATIONS = 4
 
 
 class Candidates(Space):
@@ -40,17 +42,22 @@ class Candidates(Space):
             self.tolerance = tolerance_of(op, case.problem)
         with plugin_code("choosing a default", timeout):
             preferred = list(op.default(case.problem, device)) if op.default else []
+        with plugin_code("listing the space", timeout):
+            listings = {name: a.listing(case.problem, device) for name, a in op.algorithms.items()}
         # Dispatch falls back on the first config that is accepted, so that is a default too.
         self.defaults = self.admit(preferred) or next(
-            filter(None, (self.admit([config]) for config in op.configs())), []
+            filter(None, (self.admit([c]) for c in op.fallbacks(case.problem, device))), []
         )
         self.rejections.clear()  # Those configs would otherwise be counted twice.
-        size = sum(algorithm.size for algorithm in op.algorithms.values())
-        self.sampled = size > MOST_PLANNED
-        configs, most = (_shuffled(op), _SAMPLE) if self.sampled else (op.configs(), size)
-        # Configs are planned in chunks, because setting the alarm costs more than most plans do.
-        while chunk := list(itertools.islice(configs, min(_CHUNK, most - len(self)))):
-            self.admit(chunk)
+        size = sum(map(len, listings.values()))
+        complete = all(listing.complete for listing in listings.values())
+        self.sampled = size > MOST_LISTED or not complete
+        if self.sampled:
+            self._admit_until(_SAMPLE, _shuffled(listings))
+        if complete and (not self.sampled or len(self) < _SPARSE_SAMPLE):
+            self.rejections.clear()
+            self._admit_until(size, _in_order(listings))
+            self.sampled = False
         if not self.configs and not self.raised:
             op.default_config(case.problem, device)  # This raises, with each algorithm's reason.
 
@@ -63,10 +70,17 @@ class Candidates(Space):
         if self.sampled and around != self._centre:
             self._centre = around
             self.admit(self._neighbours(around))
+        if self.sampled and len(self) < MOST_LISTED:
+            self.admit(self._mutants(around))
 
     def digest(self) -> str:
         """A hash of the space, of every candidate's source and launches, and of the tolerance."""
         return fingerprint([self.tolerance, self.axes, *self.plans.values()])
+
+    def _admit_until(self, most: int, configs: Iterator[Config]) -> None:
+        # Configs are planned in chunks, because setting the alarm costs more than most plans do.
+        while chunk := list(itertools.islice(configs, min(_CHUNK, most - len(self)))):
+            self.admit(chunk)
 
     def _admit(self, config: Config) -> Config | None:
         try:
@@ -96,14 +110,25 @@ class Candidates(Space):
             for value in values[max(index - _MOST_NEIGHBOURS, 0) : index + _MOST_NEIGHBOURS + 1]:
                 yield Config.from_dict({**config.as_dict(), name: value})
 
+    def _mutants(self, config: Config) -> Iterator[Config]:
+        """Configs that differ in a few parameters, for constraints that let none change alone."""
+        rng, axes = random.Random(len(self)), self.axes[config.algorithm]
+        for _ in range(_MUTANTS):
+            changed = rng.sample(list(axes), min(rng.randint(2, _MOST_MUTATIONS), len(axes)))
+            yield Config.from_dict(config.as_dict() | {n: rng.choice(axes[n]) for n in changed})
 
-def _shuffled(op: Op[Any]) -> Iterator[Config]:
-    """Up to `MOST_PLANNED` configs, always the same ones, from each algorithm in turn."""
+
+def _in_order(listings: Mapping[str, Listing]) -> Iterator[Config]:
+    return (Config(name, **params) for name, listing in listings.items() for params in listing)
+
+
+def _shuffled(listings: Mapping[str, Listing]) -> Iterator[Config]:
+    """Up to `MOST_LISTED` configs, always the same ones, from each algorithm in turn."""
     rng = random.Random(0)
     draws = [
-        [(name, index) for index in rng.sample(range(a.size), min(a.size, MOST_PLANNED))]
-        for name, a in op.algorithms.items()
+        [(name, index) for index in rng.sample(range(len(each)), min(len(each), MOST_LISTED))]
+        for name, each in listings.items()
     ]
     alternating = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*draws)))
-    for name, index in itertools.islice(alternating, MOST_PLANNED):
-        yield Config(name, **op.algorithms[name].params_at(index))
+    for name, index in itertools.islice(alternating, MOST_LISTED):
+        yield Config(name, **listings[name][index])

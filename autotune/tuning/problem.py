@@ -64,6 +64,8 @@ class ProblemSearch:
         )
         cut_short = len(search.trials) < min(self._budget, len(self._candidates))
         selected = search.select_winner()
+        untried = len(self._candidates) - len(search.trials)
+        self._result.exhausted = not (untried or self._candidates.sampled)
         self._journal.conclude(len(search.trials), cut_short=cut_short)
         if selected:
             self._result.entry = self._entry(*selected)

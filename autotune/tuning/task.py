@@ -55,6 +55,8 @@ class TaskResult:
     """How many of the trials an earlier run made."""
     sampled: bool = False
     """Whether the search saw only a sample of the space."""
+    exhausted: bool = False
+    """Whether every valid config has been tried."""
 
 
 @dataclass(kw_only=True)

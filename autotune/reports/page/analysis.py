@@ -5,6 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from autotune.contract import Config, Value
 from autotune.search.trial import Outcome, Trial
@@ -44,9 +45,16 @@ def _effect(name: str, times: Mapping[Config, float]) -> Effect:
     for config, time_us in times.items():
         groups[config.as_dict()[name]].append(math.log(time_us))
     least = min(map(min, groups.values()))
-    values = sorted(groups, key=lambda value: (isinstance(value, str), value))
+    values = sorted(groups, key=_order)
     best = [(value, math.exp(min(groups[value]) - least)) for value in values]
     return Effect(name, _explained(list(groups.values())), best)
+
+
+def _order(value: Value) -> tuple[int, Any]:
+    """Numbers, then names, then tuples."""
+    if isinstance(value, tuple):
+        return 2, [*map(_order, value)]
+    return int(isinstance(value, str)), value
 
 
 def _explained(groups: list[list[float]]) -> float:
