@@ -124,6 +124,7 @@ class _OpCheck:
             try:
                 with reference_code(runner.evaluator.timeout):
                     self._fixtures[number] = make_fixture(op, problem, runner.seed)
+                runner.evaluator.load(self._fixtures[number])  # This runs a baseline.
                 with plugin_code("planning", runner.evaluator.timeout):
                     work_of(op, problem)
                     _require_known_names(op, problem, runner.backend.device)

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import itertools
 import math
+import numbers
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -43,6 +44,11 @@ def require_functions(owner: object, *fields: str) -> None:
     for name in fields:
         value = getattr(owner, name)
         expect(callable(value), f"{name} must be a function, not {value!r}")
+
+
+def require_bound(name: str, bound: object) -> None:
+    is_valid = bound is None or (isinstance(bound, numbers.Real) and float(bound) >= 0)
+    expect(is_valid, f"a tolerance's {name} must be a number of at least zero, not {bound!r}")
 
 
 def checked_space(space: Mapping[str, Any]) -> dict[str, tuple[Value, ...]]:

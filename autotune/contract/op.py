@@ -74,20 +74,26 @@ class Algorithm:
 
 @dataclass(frozen=True, kw_only=True)
 class Tolerance:
-    """How far each floating-point output may be from the reference. Integers must be equal.
+    """How far each output may be from the reference.
 
-    An element passes when `|out - ref| <= relative * |ref| + floor * rms(ref)`. A bound left as
-    None takes the default for the output's dtype.
+    An element passes when `|out - ref| <= relative * |ref| + floor * rms(ref) + absolute`. A bound
+    left as None takes the default for the output's dtype.
     """
 
     relative: float | None = None
     floor: float | None = None
+    absolute: float | None = None
+    """If given, `floor` is zero by default. This is the only bound that integers obey."""
     l2: float | None = None
     """If given, a bound on `‖out - ref‖ / ‖ref‖` as well."""
     same_bits: bool = False
     """Whether all configs must give identical bits on one device."""
     repeatable: bool = True
     """Whether one config must give the same bits every time. Atomic sums of floats do not."""
+
+    def __post_init__(self) -> None:
+        for name in ("relative", "floor", "absolute", "l2"):
+            declarations.require_bound(name, getattr(self, name))
 
 
 @dataclass(frozen=True)
@@ -107,8 +113,11 @@ class Op(Generic[Problem]):
     problem: type[Problem]
     """A frozen dataclass. `--dtype` and `--batch` set its fields of those names."""
     tensors: Callable[[Problem], Signature]
-    reference: Callable[..., Any]
-    """`reference(problem, **inputs, **scalars)` gives the output, or a tuple of them, in NumPy."""
+    reference: Callable[..., Any] | Config | None
+    """`reference(problem, **inputs, **scalars)` gives the output, or a tuple of them, in NumPy.
+
+    A `Config` is a baseline, whose outputs are the truth. None leaves the outputs to `verify`.
+    """
     algorithms: Mapping[str, Algorithm]
     _: KW_ONLY
     default: Callable[[Problem, Device], Iterable[Config]] | None = None
@@ -122,12 +131,16 @@ class Op(Generic[Problem]):
     samples: Sequence[Problem] = ()
     """Small, awkward problems for conformance tests."""
     peers: Callable[[Problem], Mapping[str, Peer]] | None = None
+    verify: Callable[[Problem, Mapping[str, Any], Mapping[str, Any]], object] | None = None
+    """`verify(problem, inputs, outputs)` says whether a candidate's outputs are right."""
 
     def __post_init__(self) -> None:
         declarations.require_name("an op", self.name)
         declarations.require_problem(self.problem, self.samples)
-        declarations.require_functions(self, "tensors", "reference")
-        optional = ("default", "borrows", "inputs", "check", "work", "peers")
+        declarations.require_functions(self, "tensors")
+        if not (isinstance(self.reference, Config) or (self.reference is None and self.verify)):
+            declarations.require_functions(self, "reference")
+        optional = ("default", "borrows", "inputs", "check", "work", "peers", "verify")
         declarations.require_functions(self, *(f for f in optional if getattr(self, f) is not None))
         declarations.expect(
             isinstance(self.algorithms, Mapping)

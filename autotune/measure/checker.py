@@ -12,7 +12,7 @@ from autotune.backends.protocol import Backend, Memory
 from autotune.contract import WIDEST_ALIGNMENT, AutotuneError, Plan, Signature, Tensor, numpy_dtype
 from autotune.measure.buffers import uploaded
 from autotune.measure.compare import Comparer
-from autotune.measure.fixture import Fixture
+from autotune.measure.fixture import Fixture, HostArray
 
 _POISON = 0xFF  # These bytes are NaN in every float type, and -1 as an index.
 # A maximum or a minimum ignores NaN. These are huge, hugely negative, and the least unsigned value.
@@ -95,6 +95,24 @@ class Checker:
                 self._launch_against_fences(program, plan)
         return first
 
+    def outputs(self, program: Program, plan: Plan) -> dict[str, HostArray]:
+        """What `program` writes, for the host to judge; `WrongResult` if it skips an element."""
+        self._launch_and_check(program, plan, _POISON)
+        outputs = {name: self._download(name) for name in self._signature.outputs}
+        for name in outputs.keys() - self.inputs.keys() - self._expected.keys():
+            if (skipped := _holds(outputs[name], _POISON)).any():
+                self._launch_and_check(program, plan, _OTHER_POISONS[0])
+                skipped &= _holds(self._download(name), _OTHER_POISONS[0])
+            if skipped.any():
+                index = _index(int(skipped.argmax()), self._signature.outputs[name])
+                raise WrongResult(f"{name}{index} was never written")
+        return outputs
+
+    def _download(self, name: str) -> HostArray:
+        tensor = self._signature.outputs[name]
+        flat = self._backend.download(self._buffers[name].body, numpy_dtype(tensor.dtype))
+        return flat.reshape(tensor.shape)
+
     def _launch_and_check(self, program: Program, plan: Plan, poison: int) -> Checked:
         # Such a workspace would hide the operand, which holds what the last candidate wrote.
         if taken := plan.workspace.keys() & {*self._buffers, *self._signature.scalars}:
@@ -113,9 +131,9 @@ class Checker:
 
         for name, buffer in buffers.items():
             self._check_bands(name, buffer)
-        for name in self.inputs.keys() - self._expected.keys():
+        for name in self.inputs.keys() - self._signature.outputs.keys():
             self._check_unchanged(name)
-        outputs = [self._check_output(name, poison) for name in self._expected]
+        outputs = [self._check_output(name, poison) for name in self._signature.outputs]
         return Checked(max(o.error for o in outputs), hash(tuple(o.digest for o in outputs)))
 
     def _check_repeats(self, program: Program, plan: Plan, first: Checked) -> None:
@@ -162,9 +180,11 @@ class Checker:
             raise WrongResult(f"it modified the input {name}, near {name}{index}")
 
     def _check_output(self, name: str, poison: int) -> Checked:
-        tensor = self._signature.outputs[name]
+        tensor, actual = self._signature.outputs[name], self._buffers[name].body
+        if name not in self._expected:
+            return Checked(0.0, self._comparer.identical(actual, actual).digest)
         dtype, relative, absolute, l2 = self._bounds[name]
-        actual, expected = self._buffers[name].body, self._expected[name]
+        expected = self._expected[name]
         verdict = self._comparer.compare(
             actual, expected, (tensor.dtype, dtype), relative, absolute
         )
@@ -184,6 +204,13 @@ class Checker:
     def _element(self, memory: Memory, dtype: str, index: int) -> Any:
         item = numpy_dtype(dtype)
         return self._backend.download(memory.part(index * item.itemsize, item.itemsize), item)[0]
+
+
+def _holds(values: HostArray, byte: int) -> HostArray:
+    """Which elements, in flat order, consist of `byte` alone."""
+    word = np.dtype(f"u{min(values.itemsize, 8)}")
+    words = values.reshape(-1, 1).view(word)
+    return np.asarray((words == np.frombuffer(bytes([byte]) * word.itemsize, word)).all(axis=1))
 
 
 def _index(flat: int, tensor: Tensor) -> list[int]:

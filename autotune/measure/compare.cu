@@ -1,7 +1,7 @@
 // Compares a buffer with its reference, element by element, where the buffer lies.
 //
-// ACTUAL and EXPECTED are the two element types. With EXACT, integers must be equal and nothing
-// else is measured. Threads take CHUNK consecutive elements at a time, and each block adds its
+// ACTUAL and EXPECTED are the two element types. With INTEGERS, only the absolute bound holds, and
+// no error is measured. Threads take CHUNK consecutive elements at a time, and each block adds its
 // findings to one `Verdict`.
 #include <autotune/numeric.cuh>
 
@@ -48,8 +48,9 @@ extern "C" __global__ void compare(const ACTUAL* actual, const EXPECTED* expecte
     const Count end = start + CHUNK < count ? start + CHUNK : count;
     for (Count i = start; i < end; ++i) {
       mine.digest += mix(actual[i], i);
-#if EXACT
-      const bool good = actual[i] == expected[i];
+#if INTEGERS
+      const Count got = actual[i], wanted = expected[i];  // Doubles would round large ones.
+      const bool good = (actual[i] > expected[i] ? got - wanted : wanted - got) <= absolute;
 #else
       const double got = autotune::Wide<ACTUAL>(actual[i]);
       const double wanted = autotune::Wide<EXPECTED>(expected[i]);

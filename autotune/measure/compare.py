@@ -88,7 +88,7 @@ def compare_plan(device: Device, actual: str, expected: str) -> Plan:
         "compare",
         ACTUAL=ctype(actual),
         EXPECTED=ctype(expected),
-        EXACT=actual not in FLOATS,
+        INTEGERS=actual not in FLOATS,
         CHUNK=chunk,
     )
     args = ("actual", "expected", "count", "relative", "absolute", "verdict")

@@ -14,7 +14,7 @@ from autotune.contract import DeviceError, Plan
 from autotune.measure.buffers import RotatingBuffers, require_room
 from autotune.measure.checker import Checked, Checker, Strictness
 from autotune.measure.compare import Comparer
-from autotune.measure.fixture import Fixture
+from autotune.measure.fixture import Fixture, HostArray
 from autotune.measure.peaks import measure_peaks
 from autotune.measure.timing import interleave, interleave_leaders
 from autotune.search.trial import Timing
@@ -75,6 +75,12 @@ class DeviceWorker:
         self._checker.align(alignment)
         checked = self._checker.check(program, candidate.plan, strictness)
         return checked, None if slow_us is None else self._screen(program, candidate.plan, slow_us)
+
+    def outputs(
+        self, candidate: CompiledPlan, strictness: Strictness, alignment: int
+    ) -> dict[str, HostArray]:
+        self._checker.align(alignment)
+        return self._checker.outputs(self._program(candidate, strictness), candidate.plan)
 
     def time_side_by_side(self, candidates: Sequence[tuple[CompiledPlan, float]]) -> list[Timing]:
         """Time candidates that have passed. Each comes with its rough time."""

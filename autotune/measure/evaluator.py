@@ -28,7 +28,7 @@ from autotune.contract import (
 )
 from autotune.measure.checker import Checked, Strictness, WrongResult, narrowest_alignment
 from autotune.measure.device_worker import CompiledPlan, DeviceWorker, backend_for
-from autotune.measure.fixture import Fixture, make_fixture
+from autotune.measure.fixture import Baseline, Fixture, make_fixture
 from autotune.runtime.compile_pool import CompilePool
 from autotune.runtime.gpu_lock import gpu_lock
 from autotune.runtime.plugin_errors import OutOfTime, plugin_code, reference_code
@@ -82,6 +82,9 @@ class Evaluator:
         """Make `fixture` the problem that candidates are run on."""
         if fixture is not self._fixture:
             self._fixture, self._loaded = fixture, False
+        if fixture.baseline and not fixture.expected:
+            fixture.expect(self._outputs_of(fixture.baseline))
+            self._loaded = False
 
     def compile_ahead(
         self, plans: Iterable[Plan], strictness: Strictness = Strictness.QUICK
@@ -125,7 +128,8 @@ class Evaluator:
             self.compile_ahead([plan])
             self.unload(room_for=case.op.tensors(case.problem))
         with reference_code(self.timeout):
-            self.load(make_fixture(case.op, case.problem, seed=0))
+            fixture = make_fixture(case.op, case.problem, seed=0)
+        self.load(fixture)
         [trial] = self.evaluate({config: plan})
         if trial.timing:
             trial = self.recheck(case, config) or trial
@@ -157,12 +161,34 @@ class Evaluator:
             return failed_trial(config, error)
         self._send_fixture()
         try:
-            args = compiled, strictness, alignment, slow_us
-            checked, timing = self._call("check_and_time", *args, timeout=timeouts * self.timeout)
+            args, timeout = (compiled, strictness, alignment), timeouts * self.timeout
+            if verifier := self._fixture and self._fixture.verifier:
+                outputs = self._call("outputs", *args, timeout=timeout)
+                with reference_code(self.timeout, self.cutoff):
+                    if complaint := verifier.complaint(outputs):
+                        raise WrongResult(complaint)
+            checked, timing = self._call("check_and_time", *args, slow_us, timeout=timeout)
             self._require_same_bits(config, checked, strictness)
         except AutotuneError as error:
             return failed_trial(config, error)
         return Trial(config, Outcome.PASSED, timing, checked.error)
+
+    def _outputs_of(self, baseline: Baseline) -> Any:
+        with plugin_code("planning the baseline", self.timeout):
+            try:
+                plan = baseline.plan(self.backend.device)
+            except Rejected as rejection:
+                raise AutotuneError(f"the baseline is rejected: {rejection}") from None
+        self.compile_ahead([plan])
+        self._send_fixture()
+        try:
+            args = self._compiled(plan, Strictness.QUICK), Strictness.QUICK, WIDEST_ALIGNMENT
+            return self._call("outputs", *args, timeout=self.timeout)
+        except AutotuneError as error:
+            outcome = failed_trial(baseline.config, error).outcome
+            raise AutotuneError(
+                f"the baseline failed; {baseline.config} {outcome}: {error}"
+            ) from None
 
     def _require_same_bits(self, config: Config, checked: Checked, strictness: Strictness) -> None:
         """The first config to pass sets the bits that the others must give, if the op asks so."""
@@ -181,8 +207,10 @@ class Evaluator:
             raise OutOfTime
 
     def _send_fixture(self) -> None:
-        if not (self._loaded and self._worker.running):
-            self._worker.call("receive", self._fixture)  # This is slow, and needs no GPU lock.
+        if self._fixture and not (self._loaded and self._worker.running):
+            self._worker.call(
+                "receive", self._fixture.arrays_only
+            )  # It is slow, and needs no lock.
             self._call("load")
             self._loaded = True
 

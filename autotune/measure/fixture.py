@@ -1,8 +1,10 @@
 """A problem's inputs, and what the reference makes of them."""
 
 import math
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,10 @@ import numpy as np
 from autotune.contract import (
     FLOATS,
     AutotuneError,
+    Config,
+    Device,
     Op,
+    Plan,
     Signature,
     Tensor,
     Tolerance,
@@ -19,6 +24,7 @@ from autotune.contract import (
 from autotune.contract.blame import blame
 from autotune.contract.declarations import expect, require_signature
 from autotune.contract.names import unknown_name
+from autotune.measure.verifier import Verifier
 
 HostArray = np.ndarray[Any, Any]
 
@@ -47,7 +53,14 @@ class Expected:
         """Whether some element would pass if it were left with all its bits set."""
         if self.values.dtype.name in FLOATS:
             return bool(np.isnan(self.values).any())
-        return bool((self.values == np.invert(np.zeros((), self.values.dtype))).any())
+        all_ones = np.invert(np.zeros((), self.values.dtype))
+        return bool(self.absolute or (self.values == all_ones).any())
+
+
+@dataclass(frozen=True)
+class Baseline:
+    config: Config
+    plan: Callable[[Device], Plan]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +68,21 @@ class Fixture:
     signature: Signature
     inputs: dict[str, HostArray]
     expected: dict[str, Expected]
+    """It lacks the outputs that only `verifier` judges, and is empty until `baseline` has run."""
     tolerance: Tolerance
+    baseline: Baseline | None = None
+    verifier: Verifier | None = None
+
+    def expect(self, answers: Mapping[str, Any]) -> None:
+        for name, answer in answers.items():
+            if answer is not None or not self.verifier:
+                tensor = self.signature.outputs[name]
+                self.expected[name] = _expected(name, answer, tensor, self.tolerance)
+
+    @property
+    def arrays_only(self) -> "Fixture":
+        """Without the plugin's functions, which cannot be sent to another process."""
+        return Fixture(self.signature, self.inputs, self.expected, self.tolerance)
 
 
 def make_inputs(op: Op[Any], problem: object, seed: int) -> dict[str, HostArray]:
@@ -81,21 +108,26 @@ def tolerance_of(op: Op[Any], problem: object) -> Tolerance:
 def make_fixture(op: Op[Any], problem: object, seed: int) -> Fixture:
     signature = op.tensors(problem)
     require_signature(signature)
+    reference, answer = op.reference, None
     try:
         inputs = make_inputs(op, problem, seed)
-        lent = {name: x.copy() for name, x in inputs.items()}  # A reference may work in place.
-        answer = op.reference(problem, **lent, **signature.scalars)
+        if callable(reference):
+            lent = {name: x.copy() for name, x in inputs.items()}  # It may work in place.
+            answer = reference(problem, **lent, **signature.scalars)
     except Exception as error:
         raise AutotuneError(f"the reference raised {blame(error)}") from error
-    answers = answer if isinstance(answer, tuple) else (answer,)
-    if len(answers) != len(signature.outputs):
-        raise AutotuneError(f"the reference must return {', '.join(signature.outputs)}")
-    tolerance = tolerance_of(op, problem)
-    expected = {
-        name: _expected(name, values, tensor, tolerance)
-        for (name, tensor), values in zip(signature.outputs.items(), answers, strict=True)
-    }
-    return Fixture(signature, inputs, expected, tolerance)
+    baseline = verifier = None
+    if isinstance(reference, Config):
+        baseline = Baseline(reference, partial(op.plan, problem, config=reference))
+    if op.verify:
+        verifier = Verifier(partial(op.verify, problem), {**inputs, **signature.scalars})
+    fixture = Fixture(signature, inputs, {}, tolerance_of(op, problem), baseline, verifier)
+    if callable(reference):
+        answers = answer if isinstance(answer, tuple) else (answer,)
+        if len(answers) != len(signature.outputs):
+            raise AutotuneError(f"the reference must return {', '.join(signature.outputs)}")
+        fixture.expect(dict(zip(signature.outputs, answers, strict=True)))
+    return fixture
 
 
 def _noise(tensor: Tensor, rng: np.random.Generator) -> HostArray:
@@ -118,15 +150,16 @@ def _noise(tensor: Tensor, rng: np.random.Generator) -> HostArray:
 
 
 def _expected(name: str, answer: Any, tensor: Tensor, tolerance: Tolerance) -> Expected:
-    label = f"the reference's {name}"
-    if tensor.dtype not in FLOATS or tolerance.relative == tolerance.floor == 0:
-        return Expected(_conformed(label, answer, tensor, tensor.dtype))
-    values = _conformed(label, answer, tensor, "float64" if tensor.itemsize == 8 else "float32")
-    relative, floor = _DEFAULT_BOUNDS[tensor.dtype]
+    label, absolute = f"the reference's {name}", float(tolerance.absolute or 0)
+    relative, floor = _DEFAULT_BOUNDS.get(tensor.dtype, (0, 0))
+    floor = floor if tolerance.absolute is None else 0
     relative = relative if tolerance.relative is None else tolerance.relative
     floor = floor if tolerance.floor is None else tolerance.floor
+    if tensor.dtype not in FLOATS or relative == floor == absolute == 0:
+        return Expected(_conformed(label, answer, tensor, tensor.dtype), absolute=absolute)
+    values = _conformed(label, answer, tensor, "float64" if tensor.itemsize == 8 else "float32")
     finest_step = float(np.nextafter(*np.array([0, 1], numpy_dtype(tensor.dtype))))
-    return Expected(values, relative, floor * _rms(values) + finest_step, tolerance.l2)
+    return Expected(values, relative, absolute + floor * _rms(values) + finest_step, tolerance.l2)
 
 
 def _conformed(label: str, values: Any, tensor: Tensor, dtype: str) -> HostArray:
