@@ -28,6 +28,7 @@ _LABELS: dict[str, Any] = {
     "id": str,
     "op": str,
     "tags": tuple[str, ...],
+    "layers": tuple[str, ...],
     "count": Annotated[int, msgspec.Meta(ge=1)],
 }
 
@@ -42,6 +43,8 @@ class Case:
     tags: tuple[str, ...] = ()
     count: int = 1
     """How many times a workload calls the problem."""
+    layers: tuple[str, ...] = ()
+    """The layers of a network that call it."""
 
 
 def read_catalogue(catalogue: Path | Sequence[Row], ops: Mapping[str, Op[Any]]) -> list[Case]:
@@ -69,12 +72,12 @@ def decode_problem(op: Op[Any], fields: Row) -> Any:
 
 
 def pick(cases: Sequence[Case], patterns: Iterable[str]) -> list[Case]:
-    """The cases whose id or tag matches one of the glob patterns; all, if there are none."""
+    """The cases whose id, tag or layer matches one of the glob patterns; all, if there are none."""
     picked: set[Case] = set()
     for pattern in patterns:
         matches = {case for case in cases if _matches(case, pattern)}
         if not matches:
-            names = (name for case in cases for name in (case.id, *case.tags))
+            names = (name for case in cases for name in (case.id, *case.tags, *case.layers))
             raise unknown_name("problem", pattern, names)
         picked |= matches
     return [case for case in cases if case in picked or not picked]
@@ -92,7 +95,7 @@ def vary(case: Case, **changes: object) -> Case:
 
 def _matches(case: Case, pattern: str) -> bool:
     wanted = _folded(pattern)
-    names = map(_folded, (case.id, *case.tags))
+    names = map(_folded, (case.id, *case.tags, *case.layers))
     return any(name == wanted or fnmatch.fnmatchcase(name, wanted) for name in names)
 
 

@@ -4,9 +4,10 @@ import os
 import threading
 import time
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from autotune.paths import user_path
 
 _FREE_SECONDS = 1.0
 _SHARE_OF_TIME = 0.1
+
+_layer: ContextVar[str] = ContextVar("layer", default="")
 
 
 class Recorder:
@@ -29,6 +32,8 @@ class Recorder:
     def restart(self) -> None:
         self._lock = threading.RLock()
         self.counts: Counter[tuple[Op[Any], object]] = Counter()
+        self._layers: dict[tuple[Op[Any], object], dict[str, None]] = defaultdict(dict)
+        """The names under which each problem was called, in order."""
         self._saved: set[tuple[Op[Any], object]] = set()
         self._at_exit: Any = None
         self._started, self._saving = time.monotonic(), 0.0
@@ -36,6 +41,8 @@ class Recorder:
     def count(self, op: Op[Any], problem: object) -> None:
         with self._lock:
             self.counts[op, problem] += 1
+            if layer := _layer.get():
+                self._layers[op, problem][layer] = None
             if not (self._at_exit and self._at_exit.still_active()):
                 from multiprocessing.util import Finalize
 
@@ -50,7 +57,7 @@ class Recorder:
         with self._lock:
             start = time.monotonic()
             self._saved.update(self.counts)
-            add_calls(self.path, self.counts)
+            add_calls(self.path, self.counts, self._layers)
             self.counts.clear()
             self._saving += time.monotonic() - start
 
@@ -79,6 +86,16 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
         yield
     finally:
         _leave(recorder)
+
+
+@contextmanager
+def named_layer(name: str) -> Iterator[None]:
+    """Have recordings note that this thread's calls inside the block are a network's layer."""
+    token = _layer.set(name)
+    try:
+        yield
+    finally:
+        _layer.reset(token)
 
 
 def _join(path: str | os.PathLike[str]) -> Recorder:

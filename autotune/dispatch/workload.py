@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,10 @@ from autotune.store import problem_fields
 from autotune.store.files import write_atomically
 
 Called = tuple[Op[Any], object]
+Layers = Mapping[Called, Iterable[str]]
 
 
-def add_calls(path: Path, counts: Mapping[Called, int]) -> None:
+def add_calls(path: Path, counts: Mapping[Called, int], layers: Layers) -> None:
     try:
         with filelock.FileLock(path.with_name(f".{path.name}.lock")):
             text = path.read_text("utf-8-sig") if path.exists() else ""
@@ -27,7 +28,7 @@ def add_calls(path: Path, counts: Mapping[Called, int]) -> None:
             rows = document.get(name, tomlkit.aot())
             if document.keys() - {name} or not isinstance(rows, tomlkit.items.AoT):
                 raise ValueError(f"it must hold nothing but [[{name}]] tables")
-            _add(rows, counts)
+            _add(rows, counts, layers)
             if rows:
                 document.setdefault(name, rows)
             write_atomically(path, document.as_string().encode())
@@ -37,23 +38,33 @@ def add_calls(path: Path, counts: Mapping[Called, int]) -> None:
         raise UsageError(f"cannot record to {path}: {error}") from None
 
 
-def _add(rows: Any, counts: Mapping[Called, int]) -> None:
+def _add(rows: Any, counts: Mapping[Called, int], layers: Layers) -> None:
     ops = {op.name: op for op, _ in counts}
     known = {_called(row.unwrap(), ops): row for row in rows}
     ids = {str(row.get(_spelling("id", row))).strip().casefold() for row in rows}
     for (op, problem), count in counts.items():
         fields = {k: v for k, v in problem_fields(problem).items() if v is not None}
+        names = [] if "layers" in fields else list(layers.get((op, problem), ()))
         if row := known.get((op, problem)):
             if "count" not in fields:
                 key = _spelling("count", row)
                 row[key] = row.get(key, 1) + count
+            _add_layers(row, names)
             continue
         row = {"id": _unused_id(op, problem, ids), "op": op.name, "count": count, **fields}
+        _add_layers(row, names)
         if _called(row, ops) == (op, problem):
             rows.append(row)
             rows[-1].add(tomlkit.nl())
         else:
             warnings.warn(f"{problem} is not recorded: TOML cannot hold it", stacklevel=1)
+
+
+def _add_layers(row: Any, names: list[str]) -> None:
+    written = row.get(key := _spelling("layers", row), [])
+    known = [written] if isinstance(written, str) else list(written)
+    if new := [name for name in names if name not in known]:
+        row[key] = known + new
 
 
 def _spelling(key: str, table: Mapping[str, object]) -> str:

@@ -1,13 +1,13 @@
 """Convolution and pooling for PyTorch, as functions or for a whole model. See docs/pytorch.md."""
 
-from autotune.torch.functional import (
+from autotune.torch.eager.model import accelerate, skipped_layers
+from autotune.torch.ops.functional import (
     adaptive_avg_pool2d,
     adaptive_max_pool2d,
     avg_pool2d,
     conv2d,
     max_pool2d,
 )
-from autotune.torch.model import accelerate, skipped_layers
 
 __all__ = [
     "accelerate",

@@ -1,181 +1,128 @@
-"""Rewrites `activation(norm(conv(x)) + residual)` in a traced forward pass as one kernel."""
+"""Finds `activation(norm(conv(x)) + residual)` in a graph, for the back end and for `accelerate`.
+
+The back end's graphs hold ATen operators, and those of `accelerate` hold PyTorch's functions and
+methods. The patterns go by an operator's name, which is the same in both.
+"""
 
 import operator
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import torch
-from torch import Tensor, fx, nn
-from torch.nn import functional
+from torch.fx import Node
 
-from autotune.torch import layers
-from autotune.torch.conv_ops import fused_conv2d
-from autotune.torch.folding import folded
-from autotune.torch.functional import conv_padding
-from autotune.torch.proxies import add_in_place
-from autotune.torch.tensors import autocast_dtype, is_supported, laid_out_like
-from autotune.torch.tracing import Trace, is_untouched
+aten = torch.ops.aten
 
-_ACTIVATIONS = {
-    **dict.fromkeys((functional.relu, torch.relu, torch.relu_, "relu", "relu_"), "relu"),
-    functional.relu6: "relu6",
-    functional.silu: "silu",
-    functional.gelu: "gelu",
-}
-_ADDS = (operator.add, torch.add, "add")
-_IN_PLACE_ADDS = (add_in_place, "add_")
+_PLAIN_ACTIVATIONS = ("relu", "relu6", "silu", "hardswish", "mish", "sigmoid")
+
+
+class Operands(Protocol):
+    """What only the owner of a graph knows about the steps after one convolution."""
+
+    def is_frozen_norm(self, node: Node) -> bool:
+        """Whether the node is a batch norm with fixed statistics."""
+
+    def is_per_channel(self, operand: Node) -> bool:
+        """Whether the operand is known to hold one value for each output channel."""
+
+    def is_residual(self, operand: Node, add: Node) -> bool:
+        """Whether the kernel may take the operand of this sum."""
 
 
 @dataclass
-class FusedConv:
-    """One chain of layers. It runs them one by one for tensors that the kernel cannot take.
+class Epilogue:
+    """What one kernel can do after a convolution."""
 
-    A graph calls it as it would a module, which would add to the host time of every layer.
-    """
-
-    conv: nn.Conv2d
-    norm: nn.BatchNorm2d | None = None
-    add: Callable[[Any, Any], Any] = operator.add
+    nodes: list[Node]
+    """The convolution and the steps that it takes in. The kernel computes the last one's value."""
+    norm: Node | None = None
+    scale: Node | None = None
+    shift: Node | None = None
+    """`scale` and `shift` hold a value for each channel: a frozen norm, written as arithmetic."""
+    add: Node | None = None
+    residual: Node | None = None
     activation: str | None = None
+    negative_slope: float | None = None
 
-    def __call__(self, x: Tensor, *residual: Tensor, layout_of: Tensor | None = None) -> Tensor:
-        """The result is channels-last, unless PyTorch's layout for `layout_of` is asked for."""
-        y = self._together(x, *residual)
-        if y is None:
-            y = self._apart(x, *residual)
-        return y if layout_of is None else laid_out_like(y, layout_of, self.conv.weight)
-
-    def _together(self, x: Tensor, residual: Tensor | None = None) -> Tensor | None:
-        conv, weight = self.conv, self.conv.weight
-        if not is_supported(x, weight, residual) or conv.padding_mode != "zeros":
-            return None
-        if x.dim() != 4 or (residual is not None and residual.dim() != 4):
-            return None
-        padding: Any = conv.padding
-        if isinstance(padding, str):
-            padding, end_padding = conv_padding(padding, weight, conv.stride, conv.dilation)
-            if any(end_padding):
-                return None
-        dtype = autocast_dtype(x)
-        if autocast_dtype(weight) != dtype or not (weights := folded(conv, self.norm, dtype)):
-            return None
-        operands = x if x.dtype == dtype else x.to(dtype), *weights, residual
-        window = conv.stride, padding, conv.dilation, conv.groups
-        try:
-            y: Tensor = fused_conv2d(*operands, self.activation, *window)
-        except (TypeError, ValueError):  # such as for a residual that broadcasts
-            return None
-        return y
-
-    def _apart(self, x: Tensor, *residual: Tensor) -> Tensor:
-        y: Tensor = self.conv(x)
-        if self.norm is not None:
-            y = self.norm(y)
-        if residual:
-            y = self.add(y, *residual)
-        return getattr(functional, self.activation)(y) if self.activation else y
+    @property
+    def last(self) -> Node:
+        return self.nodes[-1]
 
 
-def fuse(trace: Trace) -> Callable[..., Any] | None:
-    """The traced forward pass with its convolutions fused, or None if it has none."""
-    if not trace.is_complete:
+def match_epilogue(conv: Node, operands: Operands) -> Epilogue:
+    """The longest epilogue whose inner values have no other use."""
+    found = Epilogue([])
+    user = _take(found, conv)
+    if user and operands.is_frozen_norm(user):
+        found.norm, user = user, _take(found, user)
+    else:
+        if user and (scale := _operand(user, "mul", found)) and operands.is_per_channel(scale):
+            found.scale, user = scale, _take(found, user)
+        if user and (shift := _operand(user, "add", found)) and operands.is_per_channel(shift):
+            found.shift, user = shift, _take(found, user)
+    if user and (addend := _operand(user, "add", found)) and operands.is_residual(addend, user):
+        found.add, found.residual, user = user, addend, _take(found, user)
+    if user and (activation := _activation(user, found.last)):
+        found.activation, found.negative_slope = activation
+        found.nodes.append(user)
+    return found
+
+
+def only_user(*chain: Node) -> Node | None:
+    """The one node that reads the chain's last value.
+
+    Nodes that ask for a value's size do not count if they come later, and so can ask the kernel's.
+    """
+    readers = [user for user in chain[-1].users if not _asks_size(user)]
+    askers = [user for node in chain for user in node.users if _asks_size(user)]
+    return readers[0] if len(readers) == 1 and all(readers[0] < x for x in askers) else None
+
+
+def _asks_size(node: Node) -> bool:
+    return node.target is aten.sym_size.int
+
+
+def _take(epilogue: Epilogue, node: Node) -> Node | None:
+    """Take in `node` and whatever only passes its value on, and return the next step."""
+    epilogue.nodes.append(node)
+    user = only_user(*epilogue.nodes)
+    # Dropout in eval mode leaves a clone, and ATen's batch norm returns a tuple.
+    is_tuple = isinstance(node.meta.get("val"), tuple | list)
+    if user and user.target is (operator.getitem if is_tuple else aten.clone.default):
+        return _take(epilogue, user)
+    return user
+
+
+def operator_name(node: Node) -> str:
+    """`relu_` for `torch.relu_`, `x.relu_` and `aten.relu_.default` alike."""
+    target: Any = node.target
+    if isinstance(target, torch._ops.OpOverload):
+        return str(target.overloadpacket).removeprefix("aten.")
+    return str(target if node.op == "call_method" else getattr(target, "__name__", ""))
+
+
+def _operand(node: Node, name: str, epilogue: Epilogue) -> Node | None:
+    """The other operand, if the node is the plain sum or product `name` of the epilogue's value."""
+    if operator_name(node) not in (name, f"{name}_") or len(node.args) != 2 or node.kwargs:
         return None
-    convs = [node for node in trace.graph.nodes if _calls(trace, node, layers.Conv2d)]
-    if not convs:
-        return None
-    for node in convs:
-        _fuse_chain(trace, node)
-    _restore_layouts(trace)
-    return fx.GraphModule(trace.members, trace.graph).forward
-
-
-def _fuse_chain(trace: Trace, conv: fx.Node) -> None:
-    step = FusedConv(_module(trace, conv))
-    chain, operands, place = [conv], [conv.args[0]], conv
-
-    user = _only_user(conv)
-    if user and _calls(trace, user, nn.BatchNorm2d) and trace.ask(_is_frozen, _module(trace, user)):
-        step.norm = _module(trace, user)
-        chain.append(user)
-        user = _only_user(user)
-    if user and (addend := _addend(user, chain[-1])) and _can_wait(trace, conv, user):
-        step.add = operator.iadd if user.target in _IN_PLACE_ADDS else operator.add
-        operands.append(addend)
-        chain.append(place := user)
-        user = _only_user(user)
-    if user and (activation := _activation(user, chain[-1])):
-        step.activation = activation
-        chain.append(user)
-
-    with trace.graph.inserting_before(place):
-        fused = trace.graph.call_module(trace.name(step), tuple(operands))
-    chain[-1].replace_all_uses_with(fused)
-    for node in reversed(chain):
-        trace.graph.erase_node(node)
-
-
-def _restore_layouts(trace: Trace) -> None:
-    """Values stay channels-last between our kernels. Other code gets the layout that it expects."""
-    private: set[fx.Node] = set()
-    """Our kernels' results that no other code sees, even through a pool."""
-    for node in reversed(trace.graph.nodes):
-        if _calls(trace, node, FusedConv, *layers.POOLS) and all(
-            user in private or _calls(trace, user, FusedConv) for user in node.users
-        ):
-            private.add(node)
-    for node in trace.graph.nodes:
-        if _calls(trace, node, FusedConv) and node not in private:
-            source = node.args[0]
-            while source in private:
-                source = source.args[0]
-            node.kwargs = {"layout_of": source}
-
-
-def _module(trace: Trace, node: fx.Node) -> Any:
-    return trace.members[str(node.target)]
-
-
-def _calls(trace: Trace, node: fx.Node, *kinds: type) -> bool:
-    """Whether the node does exactly what one of these classes does."""
-    if node.op != "call_module" or type(module := _module(trace, node)) not in kinds:
-        return False
-    return type(module) is FusedConv or (len(node.args) == 1 and is_untouched(module))
-
-
-def _is_frozen(norm: nn.BatchNorm2d) -> bool:
-    return not norm.training and norm.running_mean is not None and norm.running_var is not None
-
-
-def _only_user(node: fx.Node) -> fx.Node | None:
-    return next(iter(node.users)) if len(node.users) == 1 else None
-
-
-def _addend(node: fx.Node, value: fx.Node) -> fx.Node | None:
-    """What the node adds to `value`, if that is all it does."""
-    if node.target not in (*_ADDS, *_IN_PLACE_ADDS) or len(node.args) != 2 or node.kwargs:
-        return None
-    left, right = node.args
-    if right is value and node.target in _ADDS:
+    (left, right), value = node.args, epilogue.last
+    if right is value and operator_name(node) == name:  # In place, it would change the other one.
         left, right = right, left
-    return right if left is value and right is not value and isinstance(right, fx.Node) else None
+    return right if left is value and right is not value and isinstance(right, Node) else None
 
 
-def _can_wait(trace: Trace, conv: fx.Node, add: fx.Node) -> bool:
-    """Whether the convolution can run as late as the sum: nothing between may write its input."""
-    node = conv.next
-    while node is not add:
-        if not _calls(trace, node, FusedConv, layers.Conv2d, nn.BatchNorm2d, *layers.POOLS):
-            return False
-        node = node.next
-    return True
-
-
-def _activation(node: fx.Node, value: fx.Node) -> str | None:
-    if node.all_input_nodes != [value] or node.args[:1] != (value,):
+def _activation(node: Node, value: Node) -> tuple[str, float | None] | None:
+    """The kernels' name for the activation, and its slope if it has one."""
+    if node.all_input_nodes != [value] or node.args[:1] != (value,) or "out" in node.kwargs:
         return None
-    if node.target is functional.hardtanh:
-        return "relu6" if node.args[1:3] == (0, 6) else None
-    if node.kwargs.get("approximate", "none") != "none":
-        return None
-    return _ACTIVATIONS.get(node.target)
+    name, options = operator_name(node).removesuffix("_"), node.args[1:]
+    if name in _PLAIN_ACTIVATIONS:
+        return name, None
+    if name == "hardtanh" and options[:2] == (0, 6):
+        return "relu6", None
+    if name == "gelu" and node.kwargs.get("approximate", "none") == "none":
+        return name, None
+    if name == "leaky_relu":
+        slope: Any = options[0] if options else node.kwargs.get("negative_slope", 0.01)
+        return name, float(slope)
+    return None

@@ -12,6 +12,7 @@ import autotune
 from autotune import record, tune
 from autotune.catalogue import read_catalogue
 from autotune.dispatch import dispatched_ops
+from autotune.dispatch.recording import named_layer
 from autotune.plugins import pool, random
 
 PROGRAM = """
@@ -51,6 +52,17 @@ def test_calls_inside_the_block_are_counted(toy, path):
         autotune.explain(toy.reverse, ones(5))
     toy.reverse(ones(4))
     assert counts(path) == {"reverse_4": 2, "reverse_2x3": 1, "reverse_4_2": 1}
+
+
+def test_layers_are_named_once_in_the_order_of_their_calls(toy, path):
+    for names in (["stem", 'a "b"', "stem"], ["head", "stem"]):
+        with record(path):
+            for name in names:
+                with named_layer(name):
+                    toy.reverse(ones(4))
+            toy.reverse(ones(4))
+    (row,) = tomllib.loads(path.read_text())["problem"]
+    assert (row["layers"], row["count"]) == (["stem", 'a "b"', "head"], 7)
 
 
 def test_the_file_reads_back_as_the_problems_called(path):

@@ -60,6 +60,16 @@ def test_a_view_of_any_order_gives_pytorchs_layout(name):
         assert function(ours, view, *rest).stride() == function(functional, view, *rest).stride()
 
 
+@pytest.mark.parametrize("shape", [(2, 4, 5, 1), (2, 4, 1, 5), (1, 4, 3, 3), (2, 4, 1, 1)])
+def test_an_axis_of_one_gives_pytorchs_layout(shape):
+    x, weight = torch.randn(shape).double(), torch.randn(WEIGHT).double()
+    for order in itertools.permutations(range(4)):
+        view = x.permute(order).clone(memory_format=torch.contiguous_format)
+        view = view.permute(*map(order.index, range(4)))
+        y, expected = (f.conv2d(view, weight, padding=2) for f in (ours, functional))
+        assert y.stride() == expected.stride()
+
+
 @each_call
 def test_gradcheck_to_the_second_order(name, device):
     function, inputs = call(name, device)

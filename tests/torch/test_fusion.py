@@ -151,9 +151,12 @@ def test_results_and_effects_on_the_input_are_kept(forward, fused, ops_run):
     assert ops_run(fast, x)["fused_conv2d"] == fused
 
 
-@pytest.mark.parametrize("activation", [nn.ReLU6, nn.SiLU, nn.GELU])
+@pytest.mark.parametrize(
+    "activation",
+    [nn.ReLU6(), nn.SiLU(), nn.GELU(), nn.Hardswish(), nn.LeakyReLU(0.2), nn.Mish(), nn.Sigmoid()],
+)
 def test_each_activation_is_fused(activation, ops_run):
-    model = block(lambda self, x: self.act(self.norm(self.conv(x))), act=activation())
+    model = block(lambda self, x: self.act(self.norm(self.conv(x))), act=activation)
     fast, x = accelerate(model), image().to(memory_format=torch.channels_last)
     assert_close(fast(x), model(x), rtol=1e-5, atol=2e-5)
     assert ops_run(fast, x) == {"fused_conv2d": 1}
@@ -271,7 +274,18 @@ def test_autocast_is_fused_in_its_own_dtype(device, ops_run):
     assert_close(fast(x), model(x), rtol=1e-5, atol=2e-5)
 
 
-def test_weights_that_would_overflow_are_not_folded():
+def test_a_norm_with_a_tiny_scale_loses_no_precision():
+    model, x = conv_norm(4, 4, 3), image() * 3000
+    model[1].momentum = 1.0
+    model[1].weight.fill_(0.02)
+    model(x)
+    exact = model.eval()(x)
+    with torch.autocast("cpu", torch.float16):
+        ours, theirs = ((net(x) - exact).norm() for net in (accelerate(model), model))
+    assert ours < 2 * theirs
+
+
+def test_a_norm_with_a_huge_scale_does_not_overflow():
     model = randomised(conv_norm(4, 4, 3)).eval()
     model[0].weight.mul_(100)
     model[1].running_var.zero_()

@@ -2,15 +2,20 @@
 
 import copy
 import functools
+import gc
 import io
 import pickle
+import tomllib
+import weakref
 
 import pytest
 import torch
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import parametrizations, prune
+from torch.utils.flop_counter import FlopCounterMode
 
+import autotune
 from autotune.torch import accelerate, skipped_layers
 from examples.pytorch.models import conv_norm, randomised
 
@@ -54,6 +59,7 @@ TENSOR_CHANGES = {
     "new parameter": lambda model, x: setattr(model[0], "bias", nn.Parameter(x[0, :, 0, 0] + 1)),
     "loaded": lambda model, x: model.load_state_dict(state_like(model)),
     "assigned": lambda model, x: model.load_state_dict(state_like(model), assign=True),
+    "foreach": lambda model, x: torch._foreach_mul_([p.data for p in model.parameters()], 2),
     "optimiser": optimiser_step,
     "statistics": new_statistics,
 }
@@ -61,7 +67,7 @@ TENSOR_CHANGES = {
 
 @pytest.mark.parametrize("change", TENSOR_CHANGES)
 @pytest.mark.parametrize("through", ["original", "accelerated"])
-def test_changed_tensors_are_folded_again(change, through, x, device):
+def test_changed_tensors_take_effect(change, through, x, device):
     model, x = network().to(device), x.to(device)
     fast, second = accelerate(model), accelerate(model)
     before, _ = fast(x), second(x)
@@ -71,29 +77,53 @@ def test_changed_tensors_are_folded_again(change, through, x, device):
     assert_close(after, (model(x), model(x)))
 
 
-def test_an_optimiser_step_that_leaves_no_trace_is_seen(x):
-    model = network()
-    unseen = model[0].weight.detach().numpy()
-
-    class Silent(torch.optim.Optimizer):
-        def step(self):
-            unseen[...] *= 2
-
-    fast = accelerate(model)
-    before = fast(x)
-    Silent(model.parameters(), {}).step()
-    after = fast(x)
-    assert not torch.allclose(after, before)
-    assert_close(after, model(x))
-
-
-def test_unchanged_tensors_are_folded_once_and_never_move(x, device, ops_run):
-    model, x = network().to(device), x.to(device, memory_format=torch.channels_last)
+def test_tensors_are_neither_copied_nor_marked(x, device, ops_run):
+    model, x = (part.to(device, memory_format=torch.channels_last) for part in (network(), x))
     addresses = [tensor.data_ptr() for tensor in model.state_dict().values()]
     fast = accelerate(model)
     fast(x)
     assert ops_run(fast.eval(), x) == {"fused_conv2d": 1}
     assert [tensor.data_ptr() for tensor in model.state_dict().values()] == addresses
+    assert not any(map(torch._C._is_cow_tensor, model.state_dict().values()))
+
+
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = network()
+        self.register_buffer("scale", torch.tensor(2.0))
+
+    def forward(self, x):
+        return self.body(x) * self.scale
+
+
+def test_moving_a_model_frees_all_of_its_tensors(x, ops_run):
+    fast = accelerate(Scaled().eval())
+    assert ops_run(fast, x)["fused_conv2d"] == 1
+    storages = [weakref.ref(tensor.untyped_storage()) for tensor in fast.state_dict().values()]
+    fast.to("meta")
+    gc.collect()
+    assert not any(storage() for storage in storages)
+
+
+def test_a_sharded_model_is_fused_and_trains(x, ops_run):
+    from torch.distributed import fsdp, init_device_mesh
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    model = nn.Sequential(Scaled(), network()).eval()
+    fast = accelerate(copy.deepcopy(model))
+    torch.distributed.init_process_group("fake", rank=0, world_size=1, store=FakeStore())
+    try:
+        for part in (fast[0], fast):
+            fsdp.fully_shard(part, mesh=init_device_mesh("cpu", (1,)))
+        assert ops_run(fast, x)["fused_conv2d"] == 2
+        for net in (model, fast):
+            with torch.enable_grad():
+                net(x).mean().backward()
+            torch.optim.SGD(net.parameters(), lr=0.1).step()
+        assert_close(fast(x), model(x))
+    finally:
+        torch.distributed.destroy_process_group()
 
 
 LAYER_CHANGES = {
@@ -107,6 +137,7 @@ LAYER_CHANGES = {
     "replaced": lambda model: model.__setitem__(2, nn.Tanh()),
     "appended": lambda model: model.append(nn.Tanh()),
     "patched": lambda model: setattr(model[1], "forward", torch.sin),
+    "patched conv": lambda model: setattr(model[0], "_conv_forward", lambda x, w, b: x.sin()),
     "conv hook": lambda model: model[0].register_forward_hook(lambda m, x, y: y + 1),
     "norm hook": lambda model: model[1].register_forward_pre_hook(lambda m, x: -x[0]),
     "relu hook": lambda model: model[2].register_forward_hook(lambda m, x, y: y + 1),
@@ -131,6 +162,64 @@ def test_changed_layers_take_effect(change, when, x):
     LAYER_CHANGES[change](model)
     assert_close(fast(x), expected := model(x))
     assert expected.shape != unchanged.shape or not torch.allclose(expected, unchanged)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (nn.Conv2d, "forward"),
+        (nn.Conv2d, "_conv_forward"),
+        (nn.BatchNorm2d, "forward"),
+        (nn.ReLU, "forward"),
+        (nn.MaxPool2d, "forward"),
+        (nn.functional, "relu"),
+        (Scaled, "forward"),
+    ],
+)
+def test_a_patched_class_takes_effect_in_old_and_new_models(owner, name, x, monkeypatch):
+    model = nn.Sequential(Scaled(), nn.MaxPool2d(1)).eval()
+    fast = accelerate(model)
+    before, original = fast(x), getattr(owner, name)
+    patch = functools.wraps(original)(lambda *args, **kwargs: original(*args, **kwargs) + 1)
+    monkeypatch.setattr(owner, name, patch)
+    assert not torch.allclose(model(x), before)
+    assert_close((fast(x), accelerate(model)(x)), (model(x), model(x)))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_model_keeps_the_kernels(strict, x):
+    model = nn.Sequential(network(), nn.MaxPool2d(2)).eval()
+    program = torch.export.export(accelerate(model), (x,), strict=strict)
+    assert_close(program.module()(x), model(x))
+    assert program.graph_module.code.count("torch.ops.autotune.") == 2
+
+
+def test_operations_are_counted_as_pytorchs_are(x):
+    def flops(net):
+        with torch.enable_grad(), FlopCounterMode(display=False) as counter:
+            net(x.requires_grad_()).sum().backward()
+        return counter.get_total_flops()
+
+    model = network()
+    assert flops(accelerate(model)) == flops(model) > 0
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_quantisation_aware_training_reaches_every_convolution():
+    from torch.ao import quantization
+
+    fast = accelerate(network()).train()
+    fast.qconfig = quantization.get_default_qat_qconfig()
+    assert hasattr(quantization.prepare_qat(fast)[0], "weight_fake_quant")
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_recording_names_the_layers(gradients, x, tmp_path):
+    fast = accelerate(nn.Sequential(network(), network(), nn.MaxPool2d(2)).eval())
+    with torch.set_grad_enabled(gradients), autotune.record(tmp_path / "model.toml"):
+        fast(x)
+    rows = tomllib.loads((tmp_path / "model.toml").read_text())["problem"]
+    assert [row["layers"] for row in rows] == [["0.0", "1.0"], ["2"]]
 
 
 def test_global_hooks_see_every_layer(x):
@@ -191,7 +280,7 @@ def test_the_callers_model_is_whole_and_shares_its_parameters(x, ops_run):
     assert ops_run(model, x)["convolution"] == 1
 
 
-def test_memory_that_cannot_be_watched_is_folded_on_every_call(x):
+def test_a_write_through_numpy_takes_effect(x):
     model = network()
     array = model[0].weight.numpy().copy()
     model[0].weight.data = torch.from_numpy(array)

@@ -43,7 +43,7 @@ def test_the_full_networks_have_their_known_sizes(name, parameters):
 @pytest.mark.parametrize("name", SMALL)
 @torch.no_grad()
 def test_inference_is_one_kernel_for_each_convolution(name, device, ops_run):
-    model, x = SMALL[name]().to(device).eval(), images(device)
+    model, x = SMALL[name]().to(device, memory_format=torch.channels_last).eval(), images(device)
     fast = accelerate(model)
     assert_close(fast(x), model(x), rtol=1e-4, atol=1e-4)
     assert not skipped_layers(fast)
@@ -93,14 +93,13 @@ def test_an_accelerated_model_compiles_into_one_graph(training, device):
 
 
 @torch.no_grad()
-def test_a_cuda_graph_replays_and_gets_weights_that_are_folded_again(gpu):
+def test_a_cuda_graph_replays_with_the_weights_of_the_moment(gpu):
     model, x = tiny_resnet("cuda").eval(), images("cuda")
     fast, graph = accelerate(model), torch.cuda.CUDAGraph()
     fast(x)
     with torch.cuda.graph(graph):
         y = fast(x)
     models.randomised(model)
-    fast(x)
     x.normal_()
     graph.replay()
     assert_close(y, model(x), rtol=1e-4, atol=1e-4)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.nn import Parameter
 
@@ -23,12 +25,17 @@ def is_supported(x: Tensor, *others: Tensor | None) -> bool:
 def _is_ordinary(x: Tensor) -> bool:
     """Whether `x` is a tensor with memory to read. A subclass could stand for anything."""
     return (
-        (type(x) is Tensor or type(x) is Parameter)
+        (type(x) is Tensor or type(x) is Parameter or _is_exported(x))
         and (x.is_cuda or x.is_cpu)
         and x.layout == torch.strided
         and not x.is_nested
         and x.numel() > 0
     )
+
+
+def _is_exported(x: Tensor) -> bool:
+    """Whether `x` is what `torch.export` traces with. ONNX has no names for the custom ops."""
+    return type(x) in (FakeTensor, FunctionalTensor) and not torch.onnx.is_in_onnx_export()
 
 
 def is_transformed() -> bool:
@@ -50,18 +57,19 @@ def allows_tf32(x: Tensor) -> bool:
 
 
 def nhwc(x: Tensor) -> Tensor:
-    return x.permute(0, 2, 3, 1)
+    """A view with the channels last, for any number of spatial axes."""
+    return x.permute(0, *range(2, x.dim()), 1)
 
 
 def nchw(x: Tensor) -> Tensor:
     """Detached, since autograd forbids in-place changes to a view that a custom op returns."""
-    return x.permute(0, 3, 1, 2).detach()
+    return x.permute(0, -1, *range(1, x.dim() - 1)).detach()
 
 
 def empty_result(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
     """A tensor with the strides of a kernel's result."""
-    batch, channels, height, width = shape
-    return nchw(like.new_empty((batch, height, width, channels), dtype=dtype))
+    batch, channels, *size = shape
+    return nchw(like.new_empty((batch, *size, channels), dtype=dtype))
 
 
 def laid_out_like(y: Tensor, *sources: Tensor) -> Tensor:
@@ -80,8 +88,12 @@ def with_gradient_in_its_layout(x: Tensor) -> Tensor:
 
 
 def _is_channels_last(x: Tensor) -> bool:
-    """By the order of all four strides, as in PyTorch: a repeated grey channel is not."""
+    """PyTorch's rule: from the channels outwards, each stride must span the axis before it."""
     if x.dim() != 4:
         return False
-    batch, channel, row, column = x.stride()
-    return 0 < channel <= column <= row <= batch and channel < row
+    (_, channels, height, width), (batch, channel, row, column) = x.shape, x.stride()
+    return (
+        0 < channel * channels <= column
+        and column * width <= row
+        and channel != row * height <= batch
+    )

@@ -15,38 +15,38 @@ _DROPPED = ("_compiled_call_impl", "_fusion_plan")
 _MODULE_STATE = vars(nn.Module()).keys()
 
 
-def twin(model: nn.Module, class_of: Callable[[nn.Module], type[nn.Module]]) -> nn.Module:
+def replicate(model: nn.Module, class_of: Callable[[nn.Module], type[nn.Module]]) -> nn.Module:
     """`copy.deepcopy` would also copy whatever the hooks report to, and every other attribute."""
-    twins: dict[int, Any] = {id(old): object.__new__(class_of(old)) for old in model.modules()}
+    replicas: dict[int, Any] = {id(old): object.__new__(class_of(old)) for old in model.modules()}
     for old in model.modules():
-        state = vars(twins[id(old)])
+        state = vars(replicas[id(old)])
         for name, value in vars(old).items():
             if name in _SHARED:
                 state[name] = value
             elif name in _MODULE_STATE and isinstance(value, dict):  # children and hooks
                 state[name] = type(value)(
-                    (key, _rebound(x, twins, in_hook=True)) for key, x in value.items()
+                    (key, _rebound(x, replicas, in_hook=True)) for key, x in value.items()
                 )
             elif name not in _DROPPED:
-                state[name] = _rebound(value, twins)
-    result: nn.Module = twins[id(model)]
+                state[name] = _rebound(value, replicas)
+    result: nn.Module = replicas[id(model)]
     return result
 
 
-def _rebound(value: Any, twins: dict[int, Any], *, in_hook: bool = False) -> Any:
-    """`value` itself, or if it refers to the model's modules, a copy that refers to their twins."""
-    if id(value) in twins:
-        return twins[id(value)]
+def _rebound(value: Any, replicas: dict[int, Any], *, in_hook: bool = False) -> Any:
+    """`value` itself, or if it refers to the model's modules, a copy that has their replicas."""
+    if id(value) in replicas:
+        return replicas[id(value)]
     if in_hook and isinstance(value, list | set | dict):
         return value  # a copy would keep what the hook reports from its owner
     parts, rebuild = _taken_apart(value)
     if not parts:
         return value
-    twins[id(value)] = value  # ends any cycle
-    rebound = [_rebound(part, twins, in_hook=in_hook) for part in parts]
+    replicas[id(value)] = value  # ends any cycle
+    rebound = [_rebound(part, replicas, in_hook=in_hook) for part in parts]
     if any(new is not old for new, old in zip(rebound, parts, strict=True)):
-        twins[id(value)] = rebuild(rebound)
-    return twins[id(value)]
+        replicas[id(value)] = rebuild(rebound)
+    return replicas[id(value)]
 
 
 def _taken_apart(value: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:

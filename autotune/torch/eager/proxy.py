@@ -59,20 +59,19 @@ def _call(value: fx.Proxy, function: Callable[..., Any], *args: Any) -> fx.Proxy
     return value.tracer.create_proxy("call_function", function, args, {})
 
 
-def _record_in_place(name: str) -> Callable[[Any, Any], Any]:
-    """Teach `_Value` one augmented assignment, and return the function that graphs call for it."""
+def _record_in_place(name: str) -> None:
+    """Teach `_Value` one augmented assignment."""
     operation = getattr(operator, f"i{name}")
 
     def in_place(x: Any, other: Any) -> Any:
         # Given `operation` itself, FX would write `x += other`, and so rebind an int's aliases.
         return operation(x, other)
 
+    in_place.__name__ = f"{name}_"  # Patterns go by this name, which is the tensor method's.
     setattr(_Value, f"__i{name}__", lambda x, other: _call(x, in_place, x, other))
-    return in_place
 
 
-add_in_place = _record_in_place("add")
-for _name in ("sub", "mul", "truediv", "floordiv", "mod", "pow"):
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
     _record_in_place(_name)
 for _name in ("and", "or", "xor", "lshift", "rshift"):
     _record_in_place(_name)

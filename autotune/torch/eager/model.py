@@ -11,11 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
-from autotune.torch import layers
-from autotune.torch.fusion import fuse
-from autotune.torch.tensors import is_transformed
-from autotune.torch.tracing import Trace, is_plain, names_in, own_forward
-from autotune.torch.twin import twin
+from autotune.torch.eager import layers
+from autotune.torch.eager.fusion import fuse
+from autotune.torch.eager.patches import has_patch
+from autotune.torch.eager.replicate import replicate
+from autotune.torch.eager.tracer import Trace, is_plain, names_in, own_forward
+from autotune.torch.ops.tensors import is_transformed
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -36,7 +37,11 @@ def accelerate(model: Model) -> Model:
         if isinstance(module, nn.modules.lazy.LazyModuleMixin):
             raise ValueError(f"{name or 'model'} is lazy: run the model once, then accelerate it")
     tested = _tested_names(model)
-    return cast(Model, twin(model, lambda module: _accelerated_class(module, tested)))
+    fast = replicate(model, lambda module: _accelerated_class(module, tested))
+    for name, module in fast.named_modules():
+        if isinstance(module, layers.Layer):
+            module._layer_name = name
+    return cast(Model, fast)
 
 
 def skipped_layers(model: nn.Module) -> dict[str, str]:
@@ -63,7 +68,7 @@ def _reason_to_skip(module: nn.Module, tested: set[str]) -> str | None:
         return "it is parametrised"
     if kind not in (*layers.REPLACEMENTS, *layers.REPLACEMENTS.values()):
         return f"{kind.__name__} is a subclass, and may compute something else"
-    if "forward" in vars(module) or "_conv_forward" in vars(module):
+    if has_patch(module, kind if kind in layers.REPLACEMENTS else kind.__mro__[1]):
         return "its forward has been replaced"
     if isinstance(module, nn.Conv2d) and module.padding_mode != "zeros":
         return f"padding_mode is {module.padding_mode!r}"
@@ -101,20 +106,20 @@ class _Plan:
 @functools.cache
 def _fusing_class(base: type[nn.Module]) -> type[nn.Module]:
     """A subclass that runs a fused graph whenever that is the same as its own forward pass."""
-    unfused = base.forward
 
-    @functools.wraps(unfused)
+    @functools.wraps(base.forward)
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         if not kwargs and _may_fuse(self, args) and (fused := _fused_forward(self, len(args))):
             return fused(*args)
-        return unfused(self, *args, **kwargs)
+        return base.forward(self, *args, **kwargs)  # The class may have been patched since.
 
     def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
         state = {name: x for name, x in self.__getstate__().items() if name != "_fusion_plan"}
         return _new_fusing, (base,), state
 
-    members = {"forward": forward, "_unfused_forward": unfused, "__reduce_ex__": reduce}
-    return type(base.__name__, (base,), {**members, "__module__": __name__})
+    forward.unfused_class = base  # type: ignore[attr-defined]
+    members = {"forward": forward, "__reduce_ex__": reduce, "__module__": __name__}
+    return type(base.__name__, (base,), members)
 
 
 def _new_fusing(base: Any) -> nn.Module:

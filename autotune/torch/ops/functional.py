@@ -6,8 +6,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from autotune.torch import conv_ops, pool_ops
-from autotune.torch.tensors import (
+from autotune.torch.ops import conv, pool
+from autotune.torch.ops.tensors import (
     autocast_dtype,
     is_supported,
     laid_out_like,
@@ -38,7 +38,7 @@ def conv2d(
         x = _builtin.pad(x, (0, right, 0, below))
     bias = None if bias is None else bias.to(autocast_dtype(bias))
     operands = _operand(x), _operand(with_gradient_in_its_layout(weight)), bias
-    y = conv_ops.conv2d(*operands, stride, padding, dilation, groups)
+    y = conv.forward[2](*operands, stride, padding, dilation, groups)
     return _result(y, input, weight)
 
 
@@ -55,7 +55,7 @@ def max_pool2d(
     window = *_window(kernel_size, stride, padding), _pair("dilation", dilation), ceil_mode
     if not is_supported(input):
         return _builtin.max_pool2d(input, *window, return_indices)
-    return _max_pool(pool_ops.max_pool2d, input, return_indices, *window)
+    return _max_pool(pool.max_pool[2], input, return_indices, *window)
 
 
 def avg_pool2d(
@@ -71,7 +71,7 @@ def avg_pool2d(
     window = *_window(kernel_size, stride, padding), ceil_mode, count_include_pad, divisor_override
     if not is_supported(input):
         return cast(Tensor, _builtin.avg_pool2d(input, *window))
-    return _result(pool_ops.avg_pool2d(_batched(input), *window), input)
+    return _result(pool.avg_pool[2](_batched(input), *window), input)
 
 
 def adaptive_max_pool2d(
@@ -80,14 +80,14 @@ def adaptive_max_pool2d(
     """As `torch.nn.functional.adaptive_max_pool2d`."""
     if not is_supported(input) or 0 in (size := _output_size(output_size, input)):
         return _builtin.adaptive_max_pool2d(input, output_size, return_indices)
-    return _max_pool(pool_ops.adaptive_max_pool2d, input, return_indices, size)
+    return _max_pool(pool.adaptive_max_pool[2], input, return_indices, size)
 
 
 def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
     """As `torch.nn.functional.adaptive_avg_pool2d`."""
     if not is_supported(input) or 0 in (size := _output_size(output_size, input)):
         return cast(Tensor, _builtin.adaptive_avg_pool2d(input, output_size))
-    return _result(pool_ops.adaptive_avg_pool2d(_batched(input), size), input)
+    return _result(pool.adaptive_avg_pool[2](_batched(input), size), input)
 
 
 def _pair(name: str, size: Any) -> list[int]:

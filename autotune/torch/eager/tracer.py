@@ -14,7 +14,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, fx, nn
 
-from autotune.torch.proxies import Tracer, Untraceable, refuse
+from autotune.torch.eager.patches import is_pytorchs
+from autotune.torch.eager.proxy import Tracer, Untraceable, refuse
 
 Answer = TypeVar("Answer")
 
@@ -33,14 +34,14 @@ class Trace:
     def __init__(self, root: nn.Module, inputs: int) -> None:
         self.graph = fx.Graph()
         self.members: dict[str, Any] = {}
-        """The modules and tensors that the graph names."""
+        """The modules that the graph names."""
         self._facts: dict[tuple[Callable[..., object], tuple[Any, ...]], object] = {}
         self._tracer = Tracer(self.graph)
         self._tests_for_none = self._may_hide_none = False
         self.is_complete = False
         values = [self.record("placeholder", f"x{index}") for index in range(inputs)]
         try:
-            result = self.run(own_forward(root), _Module(self, root), *values)
+            result = self.run(self.ask(own_forward, root), _Module(self, root), *values)
             self.record("output", "output", result)
             # No stand-in is None, though the value that it stands for might be.
             self.is_complete = not (self._tests_for_none and self._may_hide_none)
@@ -55,7 +56,7 @@ class Trace:
     def holds(self) -> bool:
         for (question, subjects), then in self._facts.items():
             now = question(*subjects)
-            if now is not then and (type(now) is not type(then) or _differs(now, then)):
+            if now is not then and (type(now) is not type(then) or now != then):
                 return False
         return True
 
@@ -86,7 +87,8 @@ class Trace:
             self._tracer.create_arg((args, kwargs))  # a field gets its node at its first use
             known = len(self.graph.nodes)
             try:
-                return self.run(own_forward(module), _Module(self, module), *args, **kwargs)
+                forward = self.ask(own_forward, module)
+                return self.run(forward, _Module(self, module), *args, **kwargs)
             except Exception:
                 for node in reversed(list(self.graph.nodes)[known:]):
                     self.graph.erase_node(node)
@@ -96,7 +98,8 @@ class Trace:
 
 def own_forward(module: nn.Module) -> Any:
     """The forward function that the module's author wrote."""
-    return getattr(type(module), "_unfused_forward", type(module).forward)
+    forward = type(module).forward
+    return getattr(forward, "unfused_class", type(module)).forward
 
 
 def is_untouched(module: nn.Module) -> bool:
@@ -148,13 +151,13 @@ def _may_return_none(module: nn.Module) -> bool:
     return not is_layer or isinstance(module, (nn.Sequential, nn.MultiheadAttention))
 
 
-def _differs(now: object, then: object) -> bool:
-    return isinstance(now, Tensor) or now != then
-
-
 def _attribute(module: nn.Module, name: str) -> object:
     child = module._modules.get(name)  # `getattr` is slow to find these
     return getattr(module, name, Untraceable) if child is None else child
+
+
+def _is_tensor(module: nn.Module, name: str) -> bool:
+    return isinstance(getattr(module, name, None), Tensor)
 
 
 def _children(module: nn.Module) -> tuple[Any, ...]:
@@ -174,10 +177,11 @@ class _Module:
         if isinstance(getattr(type(module), name, None), property):
             raise Untraceable  # each check would compute it, and might find a new tensor
         stand_in = value = _attribute(module, name)
+        if isinstance(value, Tensor) and trace.ask(_is_tensor, module, name):
+            # The graph holds no tensor, since `to` and sharding replace them.
+            return trace.record("call_module", trace.name(partial(getattr, module, name)))
         if isinstance(value, nn.Module):
             stand_in = _Module(trace, value)
-        elif isinstance(value, Tensor):
-            stand_in = trace.record("get_attr", trace.name(value))
         elif isinstance(value, MethodType) and value.__self__ is module:
             stand_in = partial(trace.run, value.__func__, self)
         elif type(value) not in _SCALARS:
@@ -206,9 +210,9 @@ class _Namespace:
         self.__trace, self.__space = trace, space
 
     def __getattr__(self, name: str) -> Any:
-        value = getattr(self.__space, name)
+        value = self.__trace.ask(getattr, self.__space, name)
         if any(value is space for space in _NAMESPACES):
             return _Namespace(self.__trace, value)
-        if isinstance(value, type) or not callable(value):
+        if not is_pytorchs(value):
             raise Untraceable
         return partial(self.__trace.record, "call_function", value)

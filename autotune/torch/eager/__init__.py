@@ -1,0 +1,1 @@
+"""`accelerate`: the kernels in a model that is not compiled."""
