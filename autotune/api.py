@@ -1,6 +1,5 @@
 """`autotune run`, from Python."""
 
-import numbers
 import os
 from collections.abc import Sequence
 from time import monotonic
@@ -12,7 +11,7 @@ from autotune.dispatch import Choice, choose, forget_choices
 from autotune.paths import user_path
 from autotune.tuning.scheduler import Scheduler
 from autotune.tuning.selection import select_cases
-from autotune.tuning.settings import Settings
+from autotune.tuning.settings import checked_settings
 
 
 def tune(
@@ -37,21 +36,14 @@ def tune(
     for family in families:
         if not isinstance(family, str) or family.lower().endswith(".toml"):
             raise UsageError(f"{family!r} is no family's name; pass a file as catalog=")
-    if trials is not None:
-        (trials,) = per_axis("trials", trials, 1)
-    if time is not None:
-        if not (isinstance(time, numbers.Real) and float(time) > 0):
-            raise UsageError(f"time must be a number of seconds above zero, not {time!r}")
-        time = float(time)
+    settings = checked_settings(trials, time, seed, force)
     if batch is not None:
         (batch,) = per_axis("batch", batch, 1)
-    (seed,) = per_axis("seed", seed, 1, least=0)
     path = None if catalog is None else user_path(catalog)
     patterns = [problem] if isinstance(problem, str) else problem
     cases = select_cases(families, path, patterns, dtype, batch)
 
     backends = local_backends() if means_all(str(device)) else [choose_backend(str(device))[0]]
-    settings = Settings(trials=trials, time=time, seed=seed, force=force)
     scheduler = Scheduler(local_executor(backends, settings), cases, settings, start)
     results = [result for _, result in scheduler.run()]
     forget_choices()  # Another process may have tuned what was skipped here.

@@ -8,7 +8,7 @@ import dataclasses
 import math
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -92,13 +92,17 @@ class Evaluator:
         compiler = self._compiler[strictness]
         return [self.compilers.submit(compiler, k) for plan in plans for k in plan.kernels]
 
-    def evaluate(self, plans: Mapping[Config, Plan], slow_us: float = math.inf) -> Iterator[Trial]:
+    def evaluate(
+        self, plans: Mapping[Config, Plan], slow_us: float = math.inf, *, in_order: bool = True
+    ) -> Iterator[Trial]:
         """Compile all at once. Then give each the quick check and, if it passes, a rough time."""
-        compiling = self.compile_ahead(plans.values())
-        if not self.backend.device.is_gpu:
-            self._await(compiling)  # Compilers would compete with the kernel being timed.
-        for config, plan in plans.items():
-            yield self._trial(config, plan, Strictness.QUICK, slow_us=slow_us)
+        waiting = {config: self.compile_ahead([plan]) for config, plan in plans.items()}
+        if not self.backend.device.is_gpu:  # Compilers would compete with the kernel being timed.
+            self._await([job for jobs in waiting.values() for job in jobs])
+        while waiting:
+            config = next(iter(waiting)) if in_order else self._first_compiled(waiting)
+            del waiting[config]
+            yield self._trial(config, plans[config], Strictness.QUICK, slow_us=slow_us)
 
     def check(self, config: Config, plan: Plan, alignment: int) -> Trial:
         """Give one plan the full check, on tensors aligned to just `alignment` bytes."""
@@ -202,8 +206,19 @@ class Evaluator:
         self._await(compiling := self.compile_ahead([plan], strictness))
         return CompiledPlan(plan, [future.result() for future in compiling])
 
-    def _await(self, compiling: Sequence[Future[Binary]]) -> None:
-        if wait(compiling, None if self.cutoff == math.inf else self._seconds_left()).not_done:
+    def _first_compiled(self, waiting: Mapping[Config, Sequence[Future[Binary]]]) -> Config:
+        while True:
+            unfinished = []
+            for config, jobs in waiting.items():
+                if not (own := [job for job in jobs if not job.done()]):
+                    return config
+                unfinished += own
+            self._await(unfinished, FIRST_COMPLETED)
+
+    def _await(self, compiling: Sequence[Future[Binary]], until: str = ALL_COMPLETED) -> None:
+        seconds = None if self.cutoff == math.inf else self._seconds_left()
+        done, not_done = wait(compiling, seconds, until)
+        if not_done and not (done and until == FIRST_COMPLETED):
             raise OutOfTime
 
     def _send_fixture(self) -> None:

@@ -14,7 +14,7 @@ from autotune.search.space import Space, to_params
 from autotune.search.trial import Trial
 
 Evaluate = Callable[[Sequence[Config], Sequence[Config]], Iterable[Trial]]
-"""Tries a batch in order. It is also given the configs that are likely to come next."""
+"""Tries a batch, in any order. It is also given the configs that are likely to come next."""
 
 SAMPLERS: dict[Sampler, type[SpaceSampler]] = {
     Sampler.MODEL: ModelSampler,
@@ -25,22 +25,31 @@ SAMPLERS: dict[Sampler, type[SpaceSampler]] = {
 
 
 def run_trials(
-    sampler: SpaceSampler, evaluate: Evaluate, earlier: Iterable[Trial] = ()
+    sampler: SpaceSampler, evaluate: Evaluate, earlier: Iterable[Trial] = (), in_flight: int = 0
 ) -> Iterator[Trial]:
-    """Yield new trials until, with the `earlier` ones, they use up the budget or the space."""
+    """Yield new trials until, with the `earlier` ones, they use up the budget or the space.
+
+    The next batch is proposed once no more than `in_flight` configs are waiting for their trial.
+    """
     with quiet_optuna():
         study = optuna.create_study(sampler=sampler)
     study.add_trials(frozen_trial(sampler.space, trial) for trial in earlier)
     left = sampler.budget - len(study.get_trials(deepcopy=False))
-    while left > 0 and (batch := sampler.batch(study)[:left]):
-        left -= len(batch)
-        asked = [study.ask(sampler.space.distributions(config.algorithm)) for config in batch]
-        for running, trial in zip(asked, evaluate(batch, sampler.runners_up[:left]), strict=True):
+    asked: dict[Config, optuna.Trial] = {}
+    while True:
+        while left > 0 and len(asked) <= in_flight and (batch := sampler.batch(study)[:left]):
+            left -= len(batch)
+            asked |= {c: study.ask(sampler.space.distributions(c.algorithm)) for c in batch}
+        if not asked:
+            return
+        for trial in evaluate([*asked], sampler.runners_up[:left]):
             if trial.timing:
-                study.tell(running, trial.timing.time_us)
+                study.tell(asked.pop(trial.config), trial.timing.time_us)
             else:
-                study.tell(running, state=TrialState.FAIL)
+                study.tell(asked.pop(trial.config), state=TrialState.FAIL)
             yield trial
+            if left and len(asked) == in_flight:
+                break
 
 
 def frozen_trial(space: Space, trial: Trial) -> FrozenTrial:

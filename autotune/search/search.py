@@ -18,6 +18,9 @@ _CLEARLY_SLOWER = 1.1
 class Objective(Protocol):
     """How a search learns about configs."""
 
+    in_flight: int
+    """How many configs it needs waiting, to stay busy while the sampler picks more."""
+
     def evaluate(
         self, batch: Sequence[Config], likely_next: Sequence[Config], slow_us: float
     ) -> Iterator[Trial]:
@@ -55,7 +58,8 @@ class Search:
     ) -> None:
         """Try configs until there have been `budget` trials, or the space or the time runs out."""
         proposer = SAMPLERS[sampler](self._space, self._warm_start.first, budget, seed)
-        for trial in run_trials(proposer, self._evaluate, [*self.trials.values()]):
+        earlier = [*self.trials.values()]
+        for trial in run_trials(proposer, self._evaluate, earlier, self._objective.in_flight):
             self._record(trial)
             if is_late():
                 break

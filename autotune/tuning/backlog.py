@@ -64,7 +64,7 @@ class Backlog:
                 )
         peaks = stored.peaks
         if not peaks or any(self._lacks_peak(pending.case, peaks) for pending in self.queue):
-            self.needs_peaks = bool(self.queue)
+            self.needs_peaks = bool(self.queue) and self._settings.peaks
         else:
             self.sort(peaks)
 

@@ -10,15 +10,24 @@ from autotune.search.trial import Outcome, Trial
 from autotune.search.warm_start import WarmStart
 from autotune.tuning.candidates import Candidates
 
+_LONG_SEARCH = 200  # Past this many trials, busy compilers gain more than the latest timings do.
+
 
 class KernelObjective:
     """The `Objective` of a real run. The evaluator must hold the case's fixture."""
 
     def __init__(
-        self, evaluator: Evaluator, case: Case, candidates: Candidates, warm_start: WarmStart
+        self,
+        evaluator: Evaluator,
+        case: Case,
+        candidates: Candidates,
+        warm_start: WarmStart,
+        budget: int,
     ) -> None:
         self._evaluator, self._case = evaluator, case
         self._plans, self._first = candidates.plans, warm_start.first
+        is_long = evaluator.backend.device.is_gpu and min(budget, len(candidates)) > _LONG_SEARCH
+        self.in_flight = 2 * evaluator.compilers.width if is_long else 0
 
     def compile_ahead(self, configs: Sequence[Config]) -> None:
         """Start compiling configs that will be tried soon, in place of earlier guesses."""
@@ -34,7 +43,8 @@ class KernelObjective:
         guesses = 2 * (self._evaluator.compilers.width - len(batch))
         soon = (c for n, c in enumerate(likely_next) if n < guesses or c in self._first)
         self.compile_ahead([*batch, *soon])
-        return self._evaluator.evaluate({config: self._plans[config] for config in batch}, slow_us)
+        plans = {config: self._plans[config] for config in batch}
+        return self._evaluator.evaluate(plans, slow_us, in_order=not self.in_flight)
 
     def time_side_by_side(self, rough_us: Mapping[Config, float]) -> list[Trial]:
         try:

@@ -46,7 +46,7 @@ class ProblemSearch:
 
         self._budget = task.settings.budget(device, len(candidates)) + self._journal.inherited
         warm_start = WarmStart.of(candidates.defaults, task.known, candidates.admit)
-        objective = KernelObjective(evaluator, case, candidates, warm_start)
+        objective = KernelObjective(evaluator, case, candidates, warm_start, self._budget)
         self._search = Search(candidates, warm_start, objective, self._record, earlier)
         # The first candidates compile while the reference is worked out.
         first = [*warm_start.required, *warm_start.first[: self._budget]]

@@ -1,10 +1,11 @@
 """The options of a tuning run."""
 
 import math
+import numbers
 import os
 from dataclasses import dataclass
 
-from autotune.contract import Device
+from autotune.contract import Device, UsageError, per_axis
 from autotune.search import Sampler
 
 GPU_TRIALS = 64
@@ -35,6 +36,8 @@ class Settings:
     """Seconds for the whole run, which the problems share."""
     jobs: int = 1
     """How many problems are tuned at once, each in a process of its own."""
+    peaks: bool = True
+    """Whether to measure the device's peaks if none are stored. Only reports need them."""
 
     def budget(self, device: Device, candidates: int) -> int:
         """How many of a problem's candidates to try."""
@@ -50,3 +53,15 @@ class Settings:
     def sets_budget(self) -> bool:
         """Whether the user has asked for trials, which a current problem may not have had yet."""
         return bool(self.trials or self.time) or self.sampler == Sampler.GRID
+
+
+def checked_settings(trials: int | None, time: float | None, seed: int, force: bool) -> Settings:
+    """The settings for arguments that a Python caller gave."""
+    if trials is not None:
+        (trials,) = per_axis("trials", trials, 1)
+    if time is not None:
+        if not (isinstance(time, numbers.Real) and float(time) > 0):
+            raise UsageError(f"time must be a number of seconds above zero, not {time!r}")
+        time = float(time)
+    (seed,) = per_axis("seed", seed, 1, least=0)
+    return Settings(trials=trials, time=time, seed=seed, force=force)

@@ -81,8 +81,8 @@ class FakeEvaluator:
     def compile_ahead(self, plans):
         self.prepared += [plan.launches[0].args for plan in plans]
 
-    def evaluate(self, plans, slow_us):
-        for config in plans:
+    def evaluate(self, plans, slow_us, in_order):
+        for config in plans if in_order else reversed(plans):
             if len(self.measured) == self.interrupt_at:
                 raise KeyboardInterrupt
             if len(self.measured) == self.disk_full_at:

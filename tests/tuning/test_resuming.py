@@ -37,9 +37,9 @@ def test_a_winner_that_has_since_failed_is_not_called_tuned(evaluator):
 
 
 def test_clearing_the_studies_in_mid_search_loses_no_winner(evaluator, monkeypatch):
-    def clearing(plans, slow_us):
+    def clearing(*args, **options):
         shutil.rmtree(user_store().studies(GPU), ignore_errors=True)
-        return evaluate(plans, slow_us)
+        return evaluate(*args, **options)
 
     evaluate = evaluator.evaluate
     monkeypatch.setattr(evaluator, "evaluate", clearing)

@@ -36,6 +36,21 @@ def test_tensors_that_are_no_signature_fail_only_their_problem(evaluator):
     assert sound.entry
 
 
+def test_a_long_search_keeps_the_compilers_fed_and_tries_each_config_once(evaluator):
+    op, waiting = make_op(space={"a": range(1, 31), "b": range(1, 31)}), []
+    evaluate = evaluator.evaluate
+
+    def count(plans, slow_us, in_order):
+        waiting.append(len(plans))
+        return evaluate(plans, slow_us, in_order)
+
+    evaluator.evaluate = count
+    tuned = evaluator.tune(Case("case", op, Sized()), trials=201)
+    assert len(evaluator.measured) == len(set(evaluator.measured)) == 201
+    assert point(tuned.entry.config) == BEST
+    assert min(filter(None, waiting)) > 2 * evaluator.compilers.width
+
+
 def test_the_default_budget_grows_with_the_space():
     assert [Settings().budget(GPU, size) for size in (100, 400, 10**6)] == [64, 80, 88]
 
@@ -51,7 +66,7 @@ def test_compiling_runs_ahead_on_a_gpu_and_never_on_the_cpu(evaluator):
 def test_batches_grow_with_the_study(evaluator, monkeypatch):
     sizes, evaluate = [], evaluator.evaluate
     monkeypatch.setattr(
-        evaluator, "evaluate", lambda p, slow: sizes.append(len(p)) or evaluate(p, slow)
+        evaluator, "evaluate", lambda p, *a, **k: sizes.append(len(p)) or evaluate(p, *a, **k)
     )
     evaluator.tune(trials=96)
     assert [size for size in sizes if size] == [4] * 8 + [8, 8, 12, 12, 16, 8]
