@@ -2,8 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-# The extra for the newest CUDA that the driver supports; empty without a driver.
+# The extra for the newest CUDA that the driver and the cards support; empty without a driver.
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *(12|13).*/,cuda\2/p' | head -n 1)
+# CUDA 13 compiles for nothing older than compute capability 7.5.
+ifneq ($(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^([1-6]\.|7\.[0-4])'),)
+CUDA := $(CUDA:13=12)
+endif
 
 .PHONY: run cache test lint
 

@@ -32,8 +32,9 @@ if TYPE_CHECKING:
         require,
         require_contract,
     )
-    from autotune.dispatch import Choice, State, record
-    from autotune.dispatch.dispatcher import dispatcher, explain
+    from autotune.dispatch import Choice, State, explain, record
+    from autotune.dispatch.dispatcher import dispatcher
+    from autotune.kernels import TunableKernel
 
 __version__ = "0.1.0"
 
@@ -58,6 +59,7 @@ __all__ = [
     "Tensor",
     "TensorMap",
     "Tolerance",
+    "TunableKernel",
     "Work",
     "ctype",
     "dispatcher",
@@ -74,7 +76,7 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     """Import on demand, so that the command starts at once, and dispatch never loads the tuner."""
-    for module in ("contract", "dispatch", "api") if name in __all__ else ():
+    for module in ("contract", "dispatch", "kernels", "api") if name in __all__ else ():
         if value := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
             return globals().setdefault(name, value)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,7 +4,7 @@ Both get channels-last weights and inputs. cuDNN benchmarks its algorithms, and 
 the weights, so that it too folds the batch norms. `float32` turns TF32 off for both; `tf32` is
 PyTorch's default for float32 convolutions.
 
-Several rows can run at once, as separate processes: whatever is timed waits for its turn.
+Several rows can run at once, as separate processes: whatever is timed holds the GPU lock.
 """
 
 import argparse
@@ -38,7 +38,7 @@ ROUNDS = 15
 LAYER_REPEATS = 10
 
 
-def turn():
+def locked_gpu():
     return gpu_lock(open_backend(DEVICE))
 
 
@@ -80,19 +80,19 @@ def tuning(model, x, options):
     if tuner.returncode:
         print("Tuning failed for some problems, which run untuned")
     forget_choices()
-    model(x)  # so that no turn is spent on compiling
+    model(x)  # Compiling needs no lock.
 
 
 def compiled(model, x):
-    """`torch.compile(model)`, with the first call's search for kernels made during a turn."""
+    """`torch.compile(model)`, with the first call's search for kernels made under the lock."""
     torch.backends.cudnn.benchmark = False
-    model(x[:1, :, :32, :32])  # so that no turn is spent on loading cuDNN
+    model(x[:1, :, :32, :32])  # Loading cuDNN needs no lock.
     torch.backends.cudnn.benchmark = True
     torch.compiler.reset()
     rival = torch.compile(model, fullgraph=True)
     with contextlib.ExitStack() as held:
         torch._dynamo.on_compile_start(lambda _: held.close())
-        torch._dynamo.on_compile_end(lambda _: held.enter_context(turn()))
+        torch._dynamo.on_compile_end(lambda _: held.enter_context(locked_gpu()))
         rival(x).cpu()
         torch._dynamo.callback_handler.clear()
     return rival
@@ -151,7 +151,7 @@ def compare(precision, batch, options):
     with tuning(ours, x, options) if options.trials else contextlib.nullcontext():
         rivals = {"torch.compile": compiled(theirs, x), "autotune": ours}
 
-    with turn():
+    with locked_gpu():
         graphs, outputs = zip(*(captured(partial(f, x)) for f in rivals.values()), strict=True)
         # Alternating exposes both to the same clocks.
         rounds = [[microseconds(graph) for graph in graphs] for _ in range(ROUNDS)]

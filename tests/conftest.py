@@ -61,6 +61,15 @@ def gpu():
         pytest.skip(str(error))
 
 
+@pytest.fixture
+def nvrtc():
+    """The compiler for an H100, which needs no GPU."""
+    pytest.importorskip("cuda.bindings")
+    from autotune.backends.cuda.nvrtc import Nvrtc
+
+    return Nvrtc(90)
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def backend(request):
     """The CPU back end, and the GPU where there is one."""

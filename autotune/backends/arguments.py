@@ -1,94 +1,163 @@
-"""Kernel arguments, laid out once as C would, with slots for what changes from call to call."""
+"""Kernel arguments, laid out once, with slots for what changes from call to call."""
 
 import ctypes
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from autotune.contract import Argument, AutotuneError, Divisor, TensorMap
+from autotune.backends.parameters import POINTER, Member, Parameter
+from autotune.backends.scalars import Store, converted, stores
+from autotune.contract import (
+    DTYPES,
+    Argument,
+    AutotuneError,
+    Divisor,
+    Launch,
+    TensorMap,
+    UsageError,
+    numpy_dtype,
+)
 
 TENSOR_MAP_BYTES = 128
 
-_POINTER = np.dtype(np.uint64)
-_STRIDE = 64  # each argument starts as aligned as any CUDA type needs
+_ADDRESS = np.dtype(np.uint64)
+_STRIDE = 128  # Each argument starts as aligned as any CUDA type needs.
+_PYTHON_TYPES = {bool: np.bool_, int: np.int32, float: np.float32, complex: np.complex64}
+
+_Item = tuple[Argument, int, np.dtype[Any]]
+"""A value that is no tuple, with an offset in its parameter and a dtype."""
 
 
 class ArgumentBlock:
-    """The `void**` that a launch takes.
+    """The `void**` that a launch takes, checked against the kernel's parameters.
 
-    `slots` lists, for each named argument, a one-element view that sets it. `tensor_maps`
-    lists each map with its place in the block, and the back end adds a slot for it.
+    `slots` lists, for each buffer, a one-element view that takes its address. `scalars` lists the
+    two stores of each run-time scalar. `tensor_maps` lists each map with its place in the block,
+    and the back end adds a slot for it.
     """
 
     def __init__(
-        self, args: Sequence[Argument], buffers: Collection[str], scalars: Mapping[str, np.generic]
+        self,
+        launch: Launch,
+        parameters: Sequence[Parameter],
+        buffers: Collection[str],
+        scalars: Mapping[str, np.generic],
     ) -> None:
-        self._named = dict.fromkeys(buffers, _POINTER) | {
-            name: value.dtype for name, value in scalars.items()
-        }
+        kernel, args = launch.kernel.name, launch.args
+        if len(args) != len(parameters):
+            raise AutotuneError(
+                f"{kernel} takes {len(parameters)} arguments, but the plan passes {len(args)}"
+            )
+        self._buffers, self._scalars = buffers, scalars
         self.slots: list[tuple[str, Any]] = []
+        self.scalars: list[tuple[str, Store, Store]] = []
         self.tensor_maps: list[tuple[TensorMap, int]] = []
-        dtypes = [self._dtype(arg) for arg in args]
-        self.sizes = [dtype.itemsize for dtype in dtypes]
 
-        *offsets, end = itertools.accumulate((_padded(size) for size in self.sizes), initial=0)
+        sizes = (parameter.size + -parameter.size % _STRIDE for parameter in parameters)
+        *starts, end = itertools.accumulate(sizes, initial=0)
         storage = np.zeros(end + _STRIDE, np.uint8)
         self._bytes = storage[-storage.ctypes.data % _STRIDE :]
-        for arg, dtype, offset in zip(args, dtypes, offsets, strict=True):
-            self._write(arg, self._bytes[offset : offset + dtype.itemsize].view(dtype))
+        for index, (arg, parameter) in enumerate(zip(args, parameters, strict=True)):
+            try:
+                for value, offset, dtype in self._placed(arg, parameter):
+                    self._write(value, starts[index] + offset, dtype)
+            except UsageError as error:
+                raise AutotuneError(f"argument {index + 1} of {kernel}: {error}") from None
 
         base = self._bytes.ctypes.data
-        self._pointers = (ctypes.c_void_p * len(args))(*(base + offset for offset in offsets))
+        self._pointers = (ctypes.c_void_p * len(args))(*(base + start for start in starts))
         self.address = ctypes.addressof(self._pointers)
 
-    def require_sizes(self, kernel: str, expected: Sequence[int]) -> None:
-        """Fail unless the kernel's parameters have the sizes of these arguments."""
-        if list(expected) != self.sizes:
-            raise AutotuneError(
-                f"{kernel} takes arguments of {list(expected)} bytes, but the plan passes "
-                f"{self.sizes}: an int or a float is 4 bytes, and a NumPy scalar has its own size"
-            )
+    def _placed(self, arg: Argument, parameter: Parameter) -> list[_Item]:
+        """The values in `arg`, at the offsets and with the types that the kernel has for them."""
+        own = self._own_dtype(arg)
+        items, members = list(_flattened(arg, 0, own)), parameter.members
+        if not members:  # Only the size is known, so the values keep their own types.
+            if own.itemsize != parameter.size:
+                raise UsageError(
+                    f"it takes {parameter.size} bytes, but {arg!r} has {own.itemsize}: in a struct "
+                    "with a union, a bit-field or a constructor, give each member's NumPy type"
+                )
+            return items
+        offsets = {member.offset for member in members}
+        if len(items) > len(members) and own.itemsize == parameter.size:
+            items = [item for item in items if item[1] in offsets]  # The rest spell out padding.
+        placed, position = [], 0
+        for value, _, dtype in items:
+            if position == len(members):
+                break
+            count, dtype = self._matched(value, dtype, members[position:], parameter.size)
+            placed.append((value, members[position].offset, dtype))
+            position += count
+        if (len(placed), position) != (len(items), len(members)):
+            raise UsageError(f"it takes {', '.join(m.dtype for m in members)}, not {arg!r}")
+        return placed
 
-    def _dtype(self, arg: Argument) -> np.dtype[Any]:
+    def _matched(
+        self, value: Argument, own: np.dtype[Any], members: Sequence[Member], size: int
+    ) -> tuple[int, np.dtype[Any]]:
+        """How many of `members` the value fills, and the dtype that it must be written in."""
+        first = members[0]
+        is_address = value is None or (isinstance(value, str) and value in self._buffers)
+        if own.name not in DTYPES:  # A tensor map or a structured scalar is copied as it is.
+            end = first.offset + own.itemsize
+            if end > size:
+                raise UsageError(f"it is too small for the {own.itemsize} bytes of {value!r}")
+            return sum(member.offset < end for member in members), own
+        if is_address or first.dtype == POINTER:  # A uint64 and a pointer may stand for each other.
+            if own != _ADDRESS or first.dtype not in (POINTER, "uint64"):
+                given = "a pointer" if is_address else "a number"
+                raise UsageError(f"it takes a {first.dtype}, but {value!r} is {given}")
+            return 1, _ADDRESS
+        dtype = numpy_dtype(first.dtype)
+        is_pair = own.kind == "c" and Member(first.offset + dtype.itemsize, first.dtype) in members
+        if is_pair and first.dtype in ("float32", "float64"):
+            return 2, np.dtype(f"c{2 * dtype.itemsize}")
+        if own == np.uint16 and first.dtype in ("float16", "bfloat16"):
+            raise UsageError(f"a uint16 could be the bits or the value of its {first.dtype}")
+        return 1, dtype
+
+    def _own_dtype(self, arg: Argument) -> np.dtype[Any]:
+        """The type that `arg` would have if the kernel had no say."""
         match arg:
-            case str() if arg in self._named:
-                return self._named[arg]
-            case str():
-                raise AutotuneError(f"the plan passes {arg!r}, which is not in {list(self._named)}")
-            case None:
-                return _POINTER
+            case str() if arg in self._scalars:
+                return self._scalars[arg].dtype
+            case str() if arg not in self._buffers:
+                known = [*self._buffers, *self._scalars]
+                raise UsageError(f"the plan passes {arg!r}, which is not in {known}")
+            case str() | None:
+                return _ADDRESS
             case np.generic():
                 return arg.dtype
             case Divisor():
                 return np.dtype("u4, u4, u4")
             case TensorMap():
-                self._dtype(arg.tensor)  # it must name a buffer
+                self._own_dtype(arg.tensor)  # The map must name a buffer.
                 return np.dtype((np.void, TENSOR_MAP_BYTES))
             case tuple():
-                return np.dtype([("", self._dtype(member)) for member in arg], align=True)
-            case bool():
-                return np.dtype(np.bool_)
-            case _:
-                return np.dtype(np.int32 if isinstance(arg, int) else np.float32)
+                return np.dtype([("", self._own_dtype(member)) for member in arg], align=True)
+        kinds = (kind for python, kind in _PYTHON_TYPES.items() if isinstance(arg, python))
+        return np.dtype(next(kinds, np.float32))
 
-    def _write(self, arg: Argument, view: np.ndarray[Any, Any]) -> None:
-        match arg:
-            case str():
-                # A memoryview takes an address several times faster than NumPy does.
-                is_pointer = self._named[arg] is _POINTER
-                self.slots.append((arg, view.data.cast("B").cast("l") if is_pointer else view))
-            case tuple():
-                for member, field in zip(arg, view.dtype.names or (), strict=True):
-                    self._write(member, view[field])
-            case Divisor():
-                view[0] = arg.members
+    def _write(self, value: Argument, offset: int, dtype: np.dtype[Any]) -> None:
+        place = self._bytes[offset : offset + dtype.itemsize]
+        match value:
+            case str() if value in self._scalars:
+                self.scalars.append((value, *stores(value, dtype, place.data)))
+            case str():  # A memoryview takes an address several times faster than NumPy does.
+                self.slots.append((value, place.data.cast("l")))
             case TensorMap():
-                self.tensor_maps.append((arg, view.ctypes.data))
-            case _:
-                view[0] = 0 if arg is None else arg
+                self.tensor_maps.append((value, place.ctypes.data))
+            case _ if value is not None:
+                place.view(dtype)[0] = converted("the value", value, dtype)
 
 
-def _padded(size: int) -> int:
-    return size + -size % _STRIDE
+def _flattened(arg: Argument, offset: int, dtype: np.dtype[Any]) -> Iterator[_Item]:
+    if not isinstance(arg, tuple | Divisor):
+        yield arg, offset, dtype
+        return
+    values = arg.members if isinstance(arg, Divisor) else arg
+    for value, (member, start, *_) in zip(values, (dtype.fields or {}).values(), strict=True):
+        yield from _flattened(value, offset + start, member)

@@ -1,6 +1,6 @@
 """What the rest of autotune needs from a device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,6 +11,9 @@ from autotune.backends.binaries import Binary, Compiler
 from autotune.contract import Device, Launch
 
 Stream = int
+PER_THREAD_STREAM = 2
+"""CUDA's handle for the calling thread's default stream, which is another in each thread."""
+
 Enqueue = Callable[[Stream], None]
 """Launches one kernel with the arguments that its block holds at that moment."""
 
@@ -27,7 +30,7 @@ class Memory:
 
     address: int
     nbytes: int
-    owner: object
+    owner: object = None
 
     def part(self, offset: int, nbytes: int) -> "Memory":
         return Memory(self.address + offset, nbytes, self.owner)
@@ -43,7 +46,7 @@ class Backend(Protocol):
 
     @property
     def stream(self) -> Stream:
-        """The stream that the methods below work on."""
+        """The stream that the methods below work on, unless they are given another."""
 
     def versions(self) -> dict[str, str]:
         """The tools that a measurement depends on."""
@@ -58,9 +61,9 @@ class Backend(Protocol):
     def allocate(self, nbytes: int) -> Memory:
         """Uninitialised memory, aligned to 16 bytes at least."""
 
-    def fill(self, memory: Memory, byte: int) -> None: ...
+    def fill(self, memory: Memory, byte: int, stream: Stream | None = None) -> None: ...
 
-    def copy(self, target: Memory, source: Memory) -> None: ...
+    def copy(self, target: Memory, source: Memory, stream: Stream | None = None) -> None: ...
 
     def upload(self, target: Memory, array: np.ndarray[Any, Any]) -> None: ...
 
@@ -69,7 +72,16 @@ class Backend(Protocol):
 
     def synchronize(self) -> None: ...
 
-    def bind(self, binary: Binary, launch: Launch, arguments: ArgumentBlock) -> Enqueue: ...
+    def bind(
+        self, binary: Binary, launch: Launch, arguments: ArgumentBlock, instance: Hashable = None
+    ) -> Enqueue:
+        """The binary is loaded once for each `instance`, with variables of its own."""
+
+    def address_of(self, binary: Binary, symbol: str, instance: Hashable) -> int:
+        """Where a variable is in that instance of the binary."""
+
+    def queue_of(self, stream: Stream) -> Hashable:
+        """A key that is equal for two launches only if they run one after the other."""
 
     def timer(self, call: Callable[[int], object], count: int, reset: Reset = None) -> Timer:
         """A timer for `call(0)` to `call(count - 1)`, run back to back on the stream."""

@@ -19,6 +19,14 @@ from autotune.paths import cache_dir
 from autotune.registry import load_registry
 from autotune.reports.tables import table
 
+_OLDEST_FOR_CUDA_13 = 75
+_CAPABILITY_ATTRIBUTES = (75, 76)  # These are the driver's numbers for the major and the minor.
+_TORCH_FIXES = {
+    12: "for --peers: install a CUDA 12 build of PyTorch, as its web site says; "
+    "a plain `pip install torch` would replace your CUDA 12 packages with 13",
+    13: "for --peers: pip install torch",
+}
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -31,7 +39,10 @@ class Finding:
 def doctor(plugin: options.Plugins = None, json: options.Json = False) -> None:
     """Say what works here, what is missing, and how to fix it."""
     cuda = _driver_cuda()
-    install = f'in a clone of autotune: pip install ".[cuda{12 if cuda // 1000 == 12 else 13}]"'
+    major = 12 if cuda // 1000 == 12 or 0 < _oldest_capability() < _OLDEST_FOR_CUDA_13 else 13
+    install = f'in a clone of autotune: pip install ".[cuda{major}]"'
+    has_cuda_12 = any(importlib.metadata.distributions(name="cupy-cuda12x"))
+    torch_fix = _TORCH_FIXES[12 if has_cuda_12 else major]
     driver_fix = "install NVIDIA's driver 550 or later; on Ubuntu: sudo ubuntu-drivers install"
     cpu = _probe("CPU", lambda: _run_kernel("cpu"), "install g++ or clang++: sudo apt install g++")
     gpu = _probe("GPU", lambda: _run_kernel("cuda:0"), install if cuda >= 12040 else driver_fix)
@@ -41,9 +52,7 @@ def doctor(plugin: options.Plugins = None, json: options.Json = False) -> None:
         cpu,
         cache,
         _probe("plugins", _load_plugins, "mend that plugin, or pip uninstall it"),
-        _probe(
-            "PyTorch", lambda: importlib.metadata.version("torch"), "for --peers: pip install torch"
-        ),
+        _probe("PyTorch", lambda: importlib.metadata.version("torch"), torch_fix),
     ]
     if json:
         show_json({"findings": findings})
@@ -70,6 +79,25 @@ def _driver_cuda() -> int:
     except OSError:
         return 0
     return version.value
+
+
+def _oldest_capability() -> int:
+    """The lowest compute capability among the GPUs, times ten, or 0 without any."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    count, value = ctypes.c_int(), ctypes.c_int()
+    driver.cuInit(0)
+    driver.cuDeviceGetCount(ctypes.byref(count))
+
+    def attribute(number: int, ordinal: int) -> int:
+        driver.cuDeviceGetAttribute(ctypes.byref(value), number, ordinal)
+        return value.value
+
+    major, minor = _CAPABILITY_ATTRIBUTES
+    gpus = range(count.value)
+    return min((10 * attribute(major, gpu) + attribute(minor, gpu) for gpu in gpus), default=0)
 
 
 def _run_kernel(name: str) -> str:

@@ -45,6 +45,15 @@ class Filter:
     alignment: int | None = None
 
 
+def chosen_ops(families: Sequence[Family], only: Filter) -> list[tuple[str, Op[Any]]]:
+    """The ops that the filter leaves, each with its family's name."""
+    ops = {op.name: (family.name, op) for family in families for op in family.ops}
+    names = [match_name("op", only.op, ops)] if only.op else list(ops)
+    if len(names) > 1 and (only.sample or only.config):
+        raise UsageError(f"--sample and --config need --op, one of {', '.join(names)}")
+    return [ops[name] for name in names]
+
+
 class ConformanceRunner:
     """Tests ops on one device, allowing each compile and each run `timeout` seconds."""
 
@@ -56,12 +65,8 @@ class ConformanceRunner:
         self.compiled: set[str] = set()
 
     def reports(self, families: Sequence[Family], only: Filter) -> Iterator[Report]:
-        ops = {op.name: (family.name, op) for family in families for op in family.ops}
-        names = [match_name("op", only.op, ops)] if only.op else list(ops)
-        if len(names) > 1 and (only.sample or only.config):
-            raise UsageError(f"--sample and --config need --op, one of {', '.join(names)}")
         # All are planned first, so that the compilers are never idle.
-        parts = [_OpCheck(self, *ops[name], only) for name in names]
+        parts = [_OpCheck(self, family, op, only) for family, op in chosen_ops(families, only)]
         return (part.run() for part in parts)
 
     def __enter__(self) -> Self:
@@ -83,7 +88,7 @@ class _OpCheck:
             self._fail("no samples", "give the op samples=[...], some small and awkward problems")
         elif only.sample and only.sample not in self._samples:
             raise UsageError(f"--sample {only.sample}: {op.name} has {len(self._samples)}")
-        config = _parse_config(op, only.config) if only.config else None
+        config = parse_config(op, only.config) if only.config else None
         defaults = self._prepare([only.sample] if only.sample else list(self._samples))
         self._runs: list[Run] = []
         try:
@@ -193,7 +198,7 @@ def _require_known_names(op: Op[Any], problem: object, device: Device) -> None:
             raise unknown_name("parameter", name, space)
 
 
-def _parse_config(op: Op[Any], text: str) -> Config:
+def parse_config(op: Op[Any], text: str) -> Config:
     """The config that prints as `text`. Parameters left out take their first value."""
     typed, *settings = re.split(r"\s+(?=\w+=)", text.strip())
     algorithm = match_name("algorithm", typed, op.algorithms)

@@ -2,6 +2,7 @@
 
 from autotune.contract.config import Config, Value
 from autotune.contract.device import WIDEST_ALIGNMENT, Device
+from autotune.contract.dtypes import DTYPES, FLOATS, ctype, numpy_dtype
 from autotune.contract.errors import (
     AutotuneError,
     CompileError,
@@ -16,10 +17,11 @@ from autotune.contract.op import Algorithm, Family, Op, Peer, Tolerance, Work
 from autotune.contract.plan import Argument, Divisor, Launch, Plan
 from autotune.contract.sizes import per_axis
 from autotune.contract.source import Kernel, Source
-from autotune.contract.tensor import FLOATS, Array, Signature, Tensor, ctype, numpy_dtype
+from autotune.contract.tensor import Array, Signature, Tensor
 from autotune.contract.tensor_map import TensorMap
 
 __all__ = [
+    "DTYPES",
     "FLOATS",
     "WIDEST_ALIGNMENT",
     "Algorithm",

@@ -8,7 +8,7 @@ from autotune.contract.errors import AutotuneError
 
 _CORE = Path(__file__).parent.parent
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
-_LOADERS = ("pluggy", "importlib_metadata")  # the second takes over once anything imports it
+_LOADERS = ("pluggy", "importlib_metadata")  # Once imported, the backport loads entry points.
 
 
 def blame(error: BaseException) -> str:

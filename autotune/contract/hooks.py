@@ -8,7 +8,7 @@ from autotune.contract.errors import AutotuneError
 from autotune.contract.op import Family
 
 PROJECT = "autotune"
-CONTRACT = 1
+CONTRACT = 2
 """Goes up whenever plugins are offered something new."""
 
 hookspec = pluggy.HookspecMarker(PROJECT)

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
@@ -34,11 +34,11 @@ class Divisor:
         return self.value, (2**32 * (2**shift - self.value)) // self.value + 1, shift
 
 
-Argument = str | int | float | np.generic | Divisor | TensorMap | tuple["Argument", ...] | None
+Argument = str | complex | np.generic | Divisor | TensorMap | tuple["Argument", ...] | None
 """A kernel argument.
 
-A string names a tensor, a workspace or a run-time scalar. An int is an `int` and a float a `float`;
-a NumPy scalar keeps its type. None is a null pointer, and a tuple is a struct of its members.
+A string names a tensor, a workspace or a run-time scalar. A number takes the type of the kernel's
+parameter. None is a null pointer, and a tuple is a struct of its members.
 """
 
 
@@ -59,6 +59,8 @@ class Launch:
     """
     cluster: int | tuple[int, ...] = 1
     """Blocks that run together and can read each other's shared memory, on sm_90 and later."""
+    constants: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """`__constant__` variables, each with the operand that is copied into it before the launch."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.kernel, Kernel):
@@ -70,6 +72,8 @@ class Launch:
                 raise TypeError(f"a launch's grid, block or cluster has 1 to 3 axes, not {extent}")
         if not isinstance(self.args, tuple):
             raise TypeError("a launch's args must be a tuple")
+        if not (isinstance(self.constants, Mapping) and _are_names(self.constants.values())):
+            raise TypeError("a launch's constants must be a dict from variables to operands' names")
 
     @property
     def grid_xyz(self) -> tuple[int, ...]:
@@ -90,11 +94,12 @@ class Launch:
             require(not maps, "the device has no tensor maps")
         if cluster != (1, 1, 1):
             require(device.capability >= _HOPPER, "the device has no clusters")
+            limit = min(_CLUSTER_LIMIT, device.multiprocessors)  # A MIG slice may be this small.
             require(
                 min(cluster) > 0
-                and math.prod(cluster) <= _CLUSTER_LIMIT
+                and math.prod(cluster) <= limit
                 and not any(map(operator.mod, grid, cluster)),
-                f"a cluster of {cluster} must divide the grid, in {_CLUSTER_LIMIT} blocks at most",
+                f"a cluster of {cluster} must divide the grid, in {limit} blocks at most",
             )
         require(_within(grid, _GRID_LIMITS), f"a grid of {grid} exceeds {_GRID_LIMITS}")
         require(
@@ -113,12 +118,17 @@ class Plan:
 
     launches: Sequence[Launch]
     workspace: Mapping[str, Tensor] = field(default_factory=dict)
+    zeroed: tuple[str, ...] = ()
+    """The outputs and workspaces that start each call at zero."""
 
     def __post_init__(self) -> None:
         listed = isinstance(self.launches, list | tuple)
         if not (listed and all(isinstance(launch, Launch) for launch in self.launches)):
             raise TypeError("a plan's launches must be a list of autotune.Launch")
         require_well_formed(self.workspace)
+        if not (isinstance(self.zeroed, list | tuple) and _are_names(self.zeroed)):
+            raise TypeError(f"a plan's zeroed must be a tuple of names, not {self.zeroed!r}")
+        object.__setattr__(self, "zeroed", tuple(self.zeroed))
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -126,6 +136,10 @@ class Plan:
 
     def __hash__(self) -> int:
         return hash((*self.launches, *self.workspace.items()))
+
+
+def _are_names(names: Iterable[object]) -> bool:
+    return all(isinstance(name, str) for name in names)
 
 
 def _xyz(extent: int | tuple[int, ...]) -> tuple[int, ...]:

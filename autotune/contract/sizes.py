@@ -10,7 +10,7 @@ _LARGEST_SIZE = 2**31 - 1
 
 
 def are_ints(sizes: object) -> bool:
-    """Whether `sizes` is a tuple of them."""
+    """Whether `sizes` is a tuple of Python or NumPy ints."""
     return isinstance(sizes, tuple) and all(isinstance(size, _INTS) for size in sizes)
 
 

@@ -1,73 +1,84 @@
 """CUDA source, and the kernels that compile-time values make of it."""
 
-import hashlib
+import dataclasses
 import inspect
 import linecache
+import math
+import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from autotune.contract.errors import CompileError
+from autotune.contract.options import parse_options
 
 CORE_HEADERS = Path(__file__).parent.parent / "include"
 
-Define = bool | int | float | str | tuple["Define", ...]
+Define = complex | str | np.generic | tuple["Define", ...]
+PathLike = str | os.PathLike[str]
 
-_INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 _C_NAME = re.compile(r"[A-Za-z_]\w*((::| )[A-Za-z_]\w*)*", re.ASCII)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Source:
-    """A `.cu` file. It may include the headers beside it and those under `<autotune/...>`."""
+    """A `.cu` file, which is read once. A new `Source` reads it afresh.
+
+    It may include the headers beside it, those in `include_dirs`, and `<autotune/...>`.
+    """
 
     path: Path
+    _folders: tuple[Path, ...]
     _inline: tuple[int, str] | None = None
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "path", Path(self.path).absolute())
+    def __init__(self, path: PathLike, include_dirs: Iterable[PathLike] = ()) -> None:
+        given = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs
+        folders = tuple(Path(folder).expanduser().absolute() for folder in given)
+        for folder in folders:
+            if not folder.is_dir():
+                raise ValueError(f"include_dirs has {folder}, which is not a folder")
+        vars(self).update(path=Path(path).absolute(), _folders=folders)
 
     @classmethod
-    def inline(cls, text: str) -> Self:
+    def inline(cls, text: str, include_dirs: Iterable[PathLike] = ()) -> Self:
         """CUDA written in a Python string. Compile errors point at the caller's file and line."""
-        caller = inspect.stack(context=0)[1]
-        return cls(Path(caller.filename), (_first_line(text, caller), text))
+        return cls.written_at(inspect.stack(context=0)[1], text, include_dirs)
+
+    @classmethod
+    def written_at(
+        cls, caller: inspect.FrameInfo, text: str, include_dirs: Iterable[PathLike] = ()
+    ) -> Self:
+        """As `inline`, for a function that was handed the text by `caller`."""
+        source = cls(caller.filename, include_dirs)
+        vars(source).update(_inline=(_first_line(text, caller), text))
+        return source
+
+    def reread(self) -> Self:
+        """The same source, with its file and its headers as they are now."""
+        source = type(self)(self.path, self._folders)
+        vars(source).update(_inline=self._inline)
+        return source
 
     def kernel(self, name: str, /, **defines: Define) -> "Kernel":
         """The `__global__` function `name`, compiled with each keyword as a macro.
 
         A tuple becomes a braced list, and a string must be the name of a type or a constant.
         """
-        return Kernel(self, name, tuple((key, _literal(defines[key])) for key in sorted(defines)))
+        return Kernel(self, name, tuple((key, macro_text(defines[key])) for key in sorted(defines)))
 
     @property
     def include_dirs(self) -> tuple[Path, ...]:
-        return self.path.parent, CORE_HEADERS, CORE_HEADERS / "standard"
+        """The folders that are searched for headers, in order."""
+        return self.path.parent, *self._folders, CORE_HEADERS, CORE_HEADERS / "standard"
 
     @cached_property
     def text(self) -> str:
         return self._inline[1] if self._inline else _read(self.path)
-
-    @cached_property
-    def digest(self) -> str:
-        """A hash of the text and of every header that it reaches, wherever they are installed."""
-        return self.fresh_digest()
-
-    def fresh_digest(self) -> str:
-        """`digest`, with the headers as they are on disk now."""
-        texts = {self.path: self.text}
-        pending = list(texts)
-        while pending:
-            includer = pending.pop()
-            for name in _INCLUDE.findall(texts[includer]):
-                places = (folder / name for folder in (includer.parent, *self.include_dirs))
-                header = next((place.resolve() for place in places if place.is_file()), None)
-                if header and header not in texts:
-                    texts[header] = _read(header)
-                    pending.append(header)
-        return hashlib.sha256("\0".join(texts.values()).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -77,11 +88,19 @@ class Kernel:
     source: Source
     name: str
     defines: tuple[tuple[str, str], ...]
+    options: tuple[str, ...] = ()
+
+    def with_options(self, *options: str) -> Self:
+        """This kernel, compiled with these NVRTC options as well."""
+        defines, flags = parse_options(options)
+        merged = tuple(sorted((dict(self.defines) | defines).items()))
+        return dataclasses.replace(self, defines=merged, options=self.options + flags)
 
     @property
     def identity(self) -> str:
-        """Equal for two kernels exactly when they compile to the same code."""
-        return f"{self.source.digest} {self.name} {self.defines}"
+        """A cheap key, which within one process is equal for kernels that have the same code."""
+        code = self.source.path.parent, self.source._folders, self.source.text
+        return f"{hash(code):x} {self.name} {self.defines} {self.options}"
 
     @property
     def translation_unit(self) -> str:
@@ -107,9 +126,15 @@ def _read(path: Path) -> str:
         raise CompileError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _literal(value: Define) -> str:
+def macro_text(value: Define) -> str:
+    if isinstance(value, np.generic):
+        value = value.item()
     if isinstance(value, tuple):
-        return "{" + ", ".join(map(_literal, value)) + "}"
+        return "{" + ", ".join(map(macro_text, value)) + "}"
+    if isinstance(value, complex):
+        return macro_text((value.real, value.imag))
     if isinstance(value, str) and not _C_NAME.fullmatch(value):
         raise ValueError(f"a compile-time string must be a C++ name, not {value!r}")
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"({0 if math.isnan(value) else math.copysign(1, value)} / 0.0)"
     return str(int(value) if isinstance(value, bool) else value)

@@ -7,39 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from autotune.contract.dtypes import DTYPES, numpy_dtype
 from autotune.contract.sizes import are_ints
 
 Array = Any
 """A CuPy array, a PyTorch tensor or a NumPy array."""
-
-FLOATS = ("float32", "float16", "bfloat16", "float64")
-
-CTYPES = {
-    "float32": "float",
-    "float16": "autotune::float16",
-    "bfloat16": "autotune::bfloat16",
-    "float64": "double",
-    "bool": "bool",
-    "int8": "signed char",
-    "uint8": "unsigned char",
-    "int16": "short",
-    "uint16": "unsigned short",
-    "int32": "int",
-    "uint32": "unsigned int",
-    "int64": "long long",
-    "uint64": "unsigned long long",
-}
-
-
-def ctype(dtype: str) -> str:
-    """The CUDA type for a dtype. The 16-bit floats are in `<autotune/numeric.cuh>`."""
-    return CTYPES[dtype]
-
-
-def numpy_dtype(dtype: str) -> np.dtype[Any]:
-    if dtype == "bfloat16":
-        import ml_dtypes  # noqa: F401 (it registers the name, and is slow to import)
-    return np.dtype(dtype)
 
 
 @dataclass(frozen=True)
@@ -51,7 +23,7 @@ class Tensor:
 
     @property
     def size(self) -> int:
-        return math.prod(map(int, self.shape))  # a NumPy int would overflow, and is no address
+        return math.prod(map(int, self.shape))  # A product of NumPy ints could overflow.
 
     @property
     def itemsize(self) -> int:
@@ -72,7 +44,7 @@ class Signature:
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
     scalars: Mapping[str, np.generic] = field(default_factory=dict)
-    """Run-time arguments: each value gives the C type, and is the one used in tuning."""
+    """Run-time arguments: each value is the one used in tuning."""
 
     def __post_init__(self) -> None:
         require_well_formed(self.tensors)
@@ -105,6 +77,6 @@ def require_well_formed(tensors: Mapping[str, Tensor]) -> None:
             raise TypeError(f"{name} must be a Tensor, not {tensor!r}")
         if not are_ints(tensor.shape):
             raise TypeError(f"the shape of {name} must be a tuple of ints, not {tensor.shape!r}")
-        if tensor.dtype not in CTYPES:
-            wanted = ", ".join(CTYPES)
+        if tensor.dtype not in DTYPES:
+            wanted = ", ".join(DTYPES)
             raise TypeError(f"the dtype of {name} must be one of {wanted}, not {tensor.dtype!r}")

@@ -13,7 +13,7 @@ class TensorMap:
 
     tensor: str
     dtype: str
-    """A float dtype, or `tf32` for float32 that is rounded as it is copied."""
+    """A real dtype, or `tf32` for float32 that is rounded as it is copied."""
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     """In bytes, for each axis but the innermost, which is dense."""

@@ -1,7 +1,8 @@
 """From a library call to a memoised launch. No call times a kernel."""
 
 from autotune.dispatch.choice import Choice, choose
-from autotune.dispatch.dispatcher import dispatched_ops, dispatcher, explain, forget_choices
+from autotune.dispatch.dispatcher import dispatched_ops, dispatcher
+from autotune.dispatch.memo import explain, forget_choices
 from autotune.dispatch.recording import record
 from autotune.dispatch.state import State
 

@@ -1,4 +1,4 @@
-"""The three kinds of array that a call can bring, behind one interface."""
+"""Adapters that put NumPy, CuPy and PyTorch arrays behind one interface."""
 
 import math
 from abc import ABC, abstractmethod
@@ -24,10 +24,12 @@ Allocator = Callable[[Values], Array]
 LOW_BITS = WIDEST_ALIGNMENT - 1
 
 
-class Kind(ABC):
+class ArrayAdapter(ABC):
     """One library's arrays. The defaults suit an array in host memory."""
 
     name: str
+    tracks_writes = False
+    """Whether `note_write` does anything."""
 
     @abstractmethod
     def inspect(self, array: Array, name: str, values: Values) -> Key:
@@ -61,6 +63,14 @@ class Kind(ABC):
     def dense_copy(self, array: Array) -> Array:
         return array.copy(order="C")
 
+    def to_host(self, array: Array) -> np.ndarray[Any, Any]:
+        """The array's values in NumPy. They may share its memory."""
+        return np.asarray(array)
+
+    def from_host(self, values: np.ndarray[Any, Any], like: Array) -> Array:
+        """`values` as an array of this kind, on the device of `like`."""
+        return values
+
     def assign(self, target: Array, source: Array) -> None:
         target[...] = source
 
@@ -83,7 +93,7 @@ class Kind(ABC):
         return function
 
 
-class NumpyKind(Kind):
+class NumpyAdapter(ArrayAdapter):
     name = "NumPy array"
 
     def inspect(self, array: Array, name: str, values: Values) -> Key:
@@ -111,7 +121,7 @@ class NumpyKind(Kind):
         return np.array(array, array.dtype.newbyteorder("="), order="C")
 
 
-class CupyKind(Kind):
+class CupyAdapter(ArrayAdapter):
     name = "CuPy array"
     types: ClassVar[set[type]] = set()
     """Holds `cupy.ndarray`, once a call has brought one."""
@@ -127,7 +137,7 @@ class CupyKind(Kind):
     def inspect(self, array: Array, name: str, values: Values) -> Key:
         data = array.data
         values[name] = address = data.ptr
-        strides = array._c_contiguous or array.strides  # `flags` costs ten times as much
+        strides = array._c_contiguous or array.strides  # `flags` costs ten times as much.
         return name, self, array.shape, strides, array.dtype, data.device_id, address & LOW_BITS
 
     def allocator(self, name: str, tensor: Tensor, ordinal: int) -> Allocator:
@@ -147,6 +157,13 @@ class CupyKind(Kind):
 
     def ordinal(self, array: Array) -> int:
         return int(array.data.device_id)
+
+    def to_host(self, array: Array) -> np.ndarray[Any, Any]:
+        return np.asarray(array.get())
+
+    def from_host(self, values: np.ndarray[Any, Any], like: Array) -> Array:
+        with like.device:
+            return self._cupy.asarray(values)
 
     def release(self, temporaries: list[Array]) -> None:
         # CuPy's pool knows nothing of graphs, and would hand out memory that replays still use.
@@ -168,8 +185,9 @@ class CupyKind(Kind):
         return _switching(ordinal, function, cuda.runtime.getDevice, cuda.Device)
 
 
-class TorchKind(Kind):
+class TorchAdapter(ArrayAdapter):
     name = "PyTorch tensor"
+    tracks_writes = True
 
     def __init__(self) -> None:
         import torch
@@ -182,11 +200,12 @@ class TorchKind(Kind):
             strides = array.is_contiguous() or array.stride()
         except RuntimeError as error:
             raise TypeError(f"a tensor must be strided and have storage: {error}") from None
-        offset, negated = address & LOW_BITS, array.is_neg()
-        return name, self, array.shape, strides, array.dtype, array.device, negated, offset
+        dtype = array.dtype
+        is_lazy = array.is_neg() or (dtype.is_complex and array.is_conj())
+        return name, self, array.shape, strides, dtype, array.device, is_lazy, address & LOW_BITS
 
     def allocator(self, name: str, tensor: Tensor, ordinal: int) -> Allocator:
-        # As compiled graphs allocate: `torch.empty` takes three times as long.
+        # Inductor's graphs allocate this way. `torch.empty` takes three times as long.
         guards: Any = self._torch._C._dynamo.guards
         empty = guards._empty_strided_cpu if ordinal == HOST else guards._empty_strided_cuda
         shape, dtype = tensor.shape, getattr(self._torch, tensor.dtype)
@@ -208,7 +227,7 @@ class TorchKind(Kind):
         return int(array.get_device())
 
     def is_dense(self, array: Array) -> bool:
-        return array.is_contiguous() and not array.is_neg()
+        return array.is_contiguous() and not (array.is_neg() or array.is_conj())
 
     def is_writable(self, array: Array) -> bool:
         return not _is_broadcast(array.shape, array.stride())
@@ -216,11 +235,20 @@ class TorchKind(Kind):
     def dense_copy(self, array: Array) -> Array:
         return array.detach().clone(memory_format=self._torch.contiguous_format)
 
+    # Both go through bytes, since PyTorch and NumPy do not share bfloat16 or the 8-bit floats.
+    def to_host(self, array: Array) -> np.ndarray[Any, Any]:
+        flat = self.dense_copy(array).cpu().view(-1).view(self._torch.uint8).numpy()
+        return np.asarray(flat.view(numpy_dtype(self.tensor(array).dtype)).reshape(array.shape))
+
+    def from_host(self, values: np.ndarray[Any, Any], like: Array) -> Array:
+        flat = self._torch.from_numpy(values.reshape(-1).view(np.uint8))
+        return flat.view(like.dtype).view(values.shape).to(like.device)
+
     def assign(self, target: Array, source: Array) -> None:
         target.data.copy_(source)
 
     def note_write(self, array: Array) -> None:
-        # Or autograd would not notice that a tensor saved for a backward pass has changed.
+        # Autograd must notice if a tensor that it saved for a backward pass has changed.
         self._torch.autograd.graph.increment_version(array)
 
     def stream_getter(self, ordinal: int) -> Callable[[], int]:
@@ -239,19 +267,19 @@ class TorchKind(Kind):
         return _switching(ordinal, function, cuda.current_device, cuda.device)
 
 
-_KINDS_BY_CLASS: dict[tuple[str, str], Callable[[], Kind]] = {
-    ("numpy", "ndarray"): NumpyKind,
-    ("cupy", "ndarray"): CupyKind,
-    ("torch", "Tensor"): TorchKind,
+_ADAPTERS_BY_CLASS: dict[tuple[str, str], Callable[[], ArrayAdapter]] = {
+    ("numpy", "ndarray"): NumpyAdapter,
+    ("cupy", "ndarray"): CupyAdapter,
+    ("torch", "Tensor"): TorchAdapter,
 }
-_kinds: dict[type, Kind] = {}
+_adapters: dict[type, ArrayAdapter] = {}
 
 
-def kind_of(name: str, array: object) -> Kind:
-    """The kind of the argument `name`, found without importing any array library."""
+def adapter_for(name: str, array: object) -> ArrayAdapter:
+    """The adapter for the argument `name`, found without importing any array library."""
     for base in type(array).__mro__:
-        if make := _KINDS_BY_CLASS.get((base.__module__, base.__name__)):
-            return _kinds.get(base) or _kinds.setdefault(base, make())
+        if make := _ADAPTERS_BY_CLASS.get((base.__module__, base.__name__)):
+            return _adapters.get(base) or _adapters.setdefault(base, make())
     raise TypeError(
         f"{name} must be a CuPy array, a PyTorch tensor or a NumPy array, "
         f"not {type(array).__name__}"

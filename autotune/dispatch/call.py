@@ -14,11 +14,11 @@ from typing import Any
 from autotune.backends import open_backend
 from autotune.backends.program import Program
 from autotune.contract import WIDEST_ALIGNMENT, Array, Op, Plan, Tensor
-from autotune.dispatch.arrays import Allocator, Values, device_name, kind_of
+from autotune.dispatch.arrays import Allocator, Values, adapter_for, device_name
 from autotune.dispatch.choice import Choice, choose
-from autotune.dispatch.operands import common_home, out_labels, require_scalars, require_tensors
+from autotune.dispatch.operands import common_location, out_labels, require_scalars, require_tensors
 from autotune.dispatch.shortcut import Shortcut, shortcut_for
-from autotune.dispatch.state import Launcher, State, backing_array, lending
+from autotune.dispatch.state import Launcher, State, backing_array, with_state
 
 Runner = Callable[[Sequence[Array], Sequence[Array], Values], Any]
 """Takes a call's inputs, its `out` arrays and the values, and returns the results."""
@@ -40,10 +40,11 @@ class Call:
         states = {name: backing_array(x) for name, x in inputs.items() if isinstance(x, State)}
         arrays = {name: x for name, x in inputs.items() if x is not None and name not in states}
         arrays |= zip(labels, outs, strict=True)
-        self._kind, self._ordinal = common_home(arrays or states or inputs)
-        tensors = {label: kind_of(label, x).tensor(x) for label, x in (arrays | states).items()}
+        self._adapter, self._ordinal = common_location(arrays or states or inputs)
+        tensors = {label: adapter_for(label, x).tensor(x) for label, x in (arrays | states).items()}
 
         self.op = op
+        self._borrowed: Program | None = None
         try:
             self.problem = describe(*map(tensors.get, inputs), *options)
         except AttributeError as error:
@@ -63,27 +64,29 @@ class Call:
         self._inputs = {name: at for at, name in enumerate(inputs) if name in signature.inputs}
         self._new = self._allocators({name: signature.outputs[name] for name in results})
         self._state = next(iter(states), None)
-        self._survey(arrays, {name: name for name in self._inputs if name in arrays} | out_names)
-        self._is_plain = len(results) == 1 and not (self._written or self._strided)
+        self._classify(arrays, {name: name for name in self._inputs if name in arrays} | out_names)
+        self._is_simple = len(results) == 1 and not (self._written or self._strided)
 
     def _allocators(self, tensors: Mapping[str, Tensor]) -> dict[str, Allocator]:
-        return {name: self._kind.allocator(name, x, self._ordinal) for name, x in tensors.items()}
+        return {
+            name: self._adapter.allocator(name, x, self._ordinal) for name, x in tensors.items()
+        }
 
-    def _survey(self, arrays: Mapping[str, Array], names: Mapping[str, str]) -> None:
+    def _classify(self, arrays: Mapping[str, Array], names: Mapping[str, str]) -> None:
         """Find which arrays are written, which need dense copies, and which could overlap."""
-        kind = self._kind
+        adapter = self._adapter
         self._written: list[str] = []
         self._strided: list[str] = []
         dense: dict[str, int] = {}
         alignment = WIDEST_ALIGNMENT
         for label, name in names.items():
             if name in self.signature.outputs:
-                if not kind.is_writable(arrays[label]):
+                if not adapter.is_writable(arrays[label]):
                     raise ValueError(f"{label} is read-only or broadcast, and cannot be written")
                 self._written.append(name)
-            if kind.is_dense(arrays[label]):
+            if adapter.is_dense(arrays[label]):
                 dense[name] = arrays[label].nbytes
-                alignment = math.gcd(alignment, kind.address(arrays[label]))
+                alignment = math.gcd(alignment, adapter.address(arrays[label]))
             else:
                 self._strided.append(name)
         self._hazards = [
@@ -96,38 +99,42 @@ class Call:
 
     @cached_property
     def choice(self) -> Choice:
-        return choose(self.op, self.problem, self._device)
+        return choose(self.op, self.problem, self._device, self._require_usable)
+
+    def _require_usable(self, plan: Plan) -> None:
+        if self.signature.bytes_written:
+            self._borrowed = Program(self._backend, plan, self.signature)
 
     @cached_property
     def run(self) -> Runner:
-        """Compiled when it is first needed."""
-        launch, stream = self._launcher(), self._kind.stream_getter(self._ordinal)
+        """The function that runs the call. The kernels are compiled when it is first needed."""
+        launch, stream = self._launcher(), self._adapter.stream_getter(self._ordinal)
 
-        def run_with_care(inputs: Sequence[Array], outs: Sequence[Array], values: Values) -> Any:
+        def run_general(inputs: Sequence[Array], outs: Sequence[Array], values: Values) -> Any:
             arrays, copies = self._gather(inputs, outs, values)
             launch(values, stream())
             return self._deliver(arrays, copies)
 
-        if not self._is_plain:
-            return self._kind.on_device(self._ordinal, run_with_care)
+        if not self._is_simple:
+            return self._adapter.on_device(self._ordinal, run_general)
         (allocate,) = self._new.values()
 
-        def run_plainly(inputs: Sequence[Array], outs: Sequence[Array], values: Values) -> Any:
+        def run_simple(inputs: Sequence[Array], outs: Sequence[Array], values: Values) -> Any:
             result = allocate(values)
             launch(values, stream())
             return result
 
-        return self._kind.on_device(self._ordinal, run_plainly)
+        return self._adapter.on_device(self._ordinal, run_simple)
 
     @cached_property
     def shortcut(self) -> Shortcut | None:
         """For a call on CuPy arrays, if all that it needs is one new array."""
-        if not (self._is_plain and self.signature.bytes_written) or self._plan.workspace:
+        if not (self._is_simple and self.signature.bytes_written) or self._plan.workspace:
             return None
         (name,) = self._new
         result = self.signature.outputs[name]
         shortcut = shortcut_for(self._program, self._parameters, name, result, self._ordinal)
-        return self._kind.on_device(self._ordinal, shortcut)
+        return self._adapter.on_device(self._ordinal, shortcut)
 
     @cached_property
     def _plan(self) -> Plan:
@@ -135,27 +142,28 @@ class Call:
 
     @cached_property
     def _program(self) -> Program:
-        return Program(self._backend, self._plan, self.signature)
+        plan = self._plan  # Choosing a borrowed config builds its program.
+        return self._borrowed or Program(self._backend, plan, self.signature)
 
     def _launcher(self) -> Launcher:
         if not self.signature.bytes_written:
             return lambda values, stream: None
-        kind, ordinal, state, program = self._kind, self._ordinal, self._state, self._program
+        adapter, ordinal, state, program = self._adapter, self._ordinal, self._state, self._program
         workspace = self._allocators(self._plan.workspace).values()
 
         def launch_with_workspace(values: Values, stream: int) -> None:
-            # A fresh one each time: the library's allocator keeps streams and graphs apart.
+            # Each call allocates its workspace, so the library keeps streams and graphs apart.
             scratch = [allocate(values) for allocate in workspace]
             program.launch(values, stream)
-            kind.release(scratch)
+            adapter.release(scratch)
 
         launch = launch_with_workspace if workspace else program.launch
-        return launch if state is None else lending(state, kind, ordinal, launch)
+        return launch if state is None else with_state(state, adapter, ordinal, launch)
 
     def _gather(
         self, inputs: Sequence[Array], outs: Sequence[Array], values: Values
     ) -> tuple[dict[str, Array], dict[str, Array]]:
-        """The operands, and stand-ins for those that are strided or written over another."""
+        """The operands, and dense copies of those that are strided or overlap an input."""
         arrays = {name: inputs[position] for name, position in self._inputs.items()}
         for position, (name, allocate) in enumerate(self._new.items()):
             if outs:
@@ -167,8 +175,8 @@ class Call:
             if name in self._new:
                 copies[name] = self._new[name](values)
             else:
-                copies[name] = self._kind.dense_copy(arrays[name])
-                values[name] = self._kind.address(copies[name])
+                copies[name] = self._adapter.dense_copy(arrays[name])
+                values[name] = self._adapter.address(copies[name])
         return arrays, copies
 
     def _overlapping(self, addresses: Values) -> set[str]:
@@ -184,9 +192,9 @@ class Call:
         """The new outputs; or, for an op that has none, those that it changed in place."""
         for name in self._written:
             if name in copies:
-                self._kind.assign(arrays[name], copies[name])
-            self._kind.note_write(arrays[name])
+                self._adapter.assign(arrays[name], copies[name])
+            self._adapter.note_write(arrays[name])
         if copies:
-            self._kind.release(list(copies.values()))
+            self._adapter.release(list(copies.values()))
         results = [arrays[name] for name in self._new or self.signature.outputs]
         return results[0] if len(results) == 1 else tuple(results)

@@ -2,12 +2,21 @@
 
 import dataclasses
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
-from autotune.contract import WIDEST_ALIGNMENT, Config, Device, Op, Rejected
+from autotune.contract import (
+    WIDEST_ALIGNMENT,
+    AutotuneError,
+    Config,
+    Device,
+    Op,
+    Plan,
+    Rejected,
+    ResourceError,
+)
 from autotune.store import (
     Entry,
     Results,
@@ -25,6 +34,7 @@ Origin = Literal["user", "shipped", "nearest", "default"]
 
 _NEIGHBOURS_TRIED = 32
 _MOST_DECLINED = 2  # Entries further off know no more than the default, and cost more compiles.
+_MOST_UNBUILT = 4
 
 
 @dataclass(frozen=True)
@@ -44,10 +54,15 @@ class Choice:
         return f"{self.op} on {self.device}: {self.config}\n{self.reason}"
 
 
-def choose(op: Op[Any], problem: object, device: Device) -> Choice:
-    """The first config that is accepted: the user's, the shipped, a neighbour's, the default."""
+def choose(
+    op: Op[Any], problem: object, device: Device, build: Callable[[Plan], object] | None = None
+) -> Choice:
+    """The first config that is accepted: the user's, the shipped, a neighbour's, the default.
+
+    A config that was not tuned for this problem and this source is passed over if `build` fails.
+    """
     model = dataclasses.replace(device, alignment=WIDEST_ALIGNMENT)
-    passed_over, declined = "", 0
+    passed_over, declined, unbuilt = "", 0, 0
     failed = None
     for origin, entry in _stored(op, problem, model):
         if origin != "nearest" and (why := entry.why_failed(op, problem, model)):
@@ -71,6 +86,12 @@ def choose(op: Op[Any], problem: object, device: Device) -> Choice:
                 break
             continue
         current = origin != "nearest" and entry.is_current(op, problem, model)
+        if not current and build and (fault := _fault(build, plan)):
+            passed_over += f"The config of {entry.id} cannot be built for this call: {fault}. "
+            unbuilt += 1
+            if unbuilt == _MOST_UNBUILT:
+                break
+            continue
         reason = passed_over + _reason(origin, entry, current)
         time_us = entry.time_us if current else None
         return Choice(op.name, problem, device.name, config, origin, reason, time_us)
@@ -102,6 +123,17 @@ def _stored(op: Op[Any], problem: object, device: Device) -> Iterator[tuple[Orig
     )
     for entry in NearestIndex(others).nearest(fields, _NEIGHBOURS_TRIED):
         yield "nearest", entry
+
+
+def _fault(build: Callable[[Plan], object], plan: Plan) -> str | None:
+    try:
+        build(plan)
+    except ResourceError:
+        raise
+    except AutotuneError as error:
+        lines = str(error).splitlines() or [type(error).__name__]
+        return next((line for line in lines if "error" in line), lines[0])
+    return None
 
 
 def _reason(origin: Origin, entry: Entry, current: bool) -> str:

@@ -1,40 +1,28 @@
-"""The memo in front of every library call. It decides for `shortcut`, which only repeats."""
+"""Finds each library call in the memo, or prepares it. A shortcut repeats what is decided here."""
 
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from marshal import dumps
 from typing import Any, TypeVar
 
 from autotune.contract import Array, Op
-from autotune.dispatch.arrays import Key, Values, kind_of
+from autotune.dispatch.arrays import Key, Values, adapter_for
 from autotune.dispatch.call import Call
-from autotune.dispatch.choice import Choice, loaded_results
 from autotune.dispatch.dynamo import is_traced, untraced
+from autotune.dispatch.memo import calls, explaining, offer, remember, shortcuts
 from autotune.dispatch.operands import out_labels
 from autotune.dispatch.recording import recorders
-from autotune.dispatch.shortcut import BY_VALUE, Shortcut, entry_for
+from autotune.dispatch.shortcut import BY_VALUE, entry_for
 from autotune.dispatch.state import State, inspect_state
 
 Problem = TypeVar("Problem")
-Kept = TypeVar("Kept")
-
-MEMO_LIMIT = 4096
 
 dispatched_ops: dict[str, Op[Any]] = {}
 """Every op that has a dispatcher, including those that no plugin declares."""
 
-_memo: dict[Key, Call] = {}
-_shortcuts: dict[Key, Shortcut] = {}
-_memo_lock = threading.Lock()
-_explaining: list[int] = []  # the threads that are inside `explain`
 _inspectors: dict[type, Callable[[Any, str, Values], Key]] = defaultdict(
-    lambda: _meet, {State: inspect_state}
+    lambda: _inspect_new_type, {State: inspect_state}
 )
-
-
-class _Explained(BaseException):
-    """Carries a choice out of the function being explained, past any `except Exception`."""
 
 
 def dispatcher(
@@ -61,11 +49,11 @@ def dispatcher(
             if is_traced():
                 return untraced(dispatch, inputs, options, out, values, shortcut_key)
             try:
-                # Unlike a tuple, this takes lists, and tells 2 from 2.0.
+                # Unlike a tuple, marshalled options may hold lists, and tell 2 from 2.0.
                 key: Key = (describe, dumps(options, BY_VALUE))
             except ValueError:
                 key = (describe, _typed(options))
-            if values:  # the scalars, which the addresses now join
+            if values:  # So far `values` holds only the scalars.
                 key += tuple(values)
             for position, name in positions:
                 if (array := inputs[position]) is not None:
@@ -76,14 +64,14 @@ def dispatcher(
                 for label, array in zip(out_labels(len(outs)), outs, strict=True):
                     key += _inspectors[type(array)](array, label, values)
 
-            call = _memo.get(key) or prepare(key, inputs, options, outs, values)
-            if _explaining and threading.get_ident() in _explaining:
-                raise _Explained(call.choice)
+            call = calls.get(key) or prepare(key, inputs, options, outs, values)
+            if explaining:
+                offer(call)
             if recorders and call.signature.bytes_written:
                 for recorder in list(recorders.values()):
                     recorder.count(op, call.problem)
             if shortcut_key and call.shortcut and _is_plain(options):
-                _remember(_shortcuts, shortcut_key, call.shortcut)
+                remember(shortcuts, shortcut_key, call.shortcut)
             return call.run(inputs, outs, values)
 
         def prepare(
@@ -92,46 +80,25 @@ def dispatcher(
             options: Sequence[object],
             outs: Sequence[Array],
             values: Values,
-        ) -> Call:
-            if not _is_plain(options):  # marshal keeps only a NumPy value's bytes
+        ) -> Any:
+            if not _is_plain(options):  # Marshal keeps only a NumPy value's bytes.
                 key = (describe, _typed(options), *key[2:])
-                if known := _memo.get(key):
+                if known := calls.get(key):
                     return known
             given = dict(zip(arrays, inputs, strict=True))
             addresses = [name for name in given if given[name] is not None]
             scalars = [name for name in values if name not in (*addresses, *out_labels(len(outs)))]
-            return _remember(_memo, key, Call(op, describe, given, options, outs, scalars))
+            return remember(calls, key, Call(op, describe, given, options, outs, scalars))
 
         positions = list(enumerate(arrays))
-        return entry_for(len(arrays), dispatch, _shortcuts, _explaining)
+        return entry_for(len(arrays), dispatch, shortcuts, explaining)
 
     return decorate
 
 
-def explain(function: Callable[..., object], /, *args: object, **kwargs: object) -> Choice:
-    """The config that `function(*args, **kwargs)` would launch, and why. Nothing is launched."""
-    _explaining.append(threading.get_ident())
-    try:
-        function(*args, **kwargs)
-    except _Explained as explained:
-        choice: Choice = explained.args[0]
-        return choice
-    finally:
-        _explaining.remove(threading.get_ident())
-    raise ValueError(f"{getattr(function, '__name__', function)} calls no autotune op")
-
-
-def forget_choices() -> None:
-    """Make later calls read the cache again."""
-    with _memo_lock:
-        loaded_results.cache_clear()
-        _memo.clear()
-        _shortcuts.clear()
-
-
-def _meet(array: Array, label: str, values: Values) -> Key:
+def _inspect_new_type(array: Array, label: str, values: Values) -> Key:
     """Inspect a type of array that no call has brought before."""
-    inspect = _inspectors[type(array)] = kind_of(label, array).inspect
+    inspect = _inspectors[type(array)] = adapter_for(label, array).inspect
     return inspect(array, label, values)
 
 
@@ -145,13 +112,5 @@ def _typed(option: object) -> Hashable:
     """A key for options that are not plain data. One that could change matches nothing."""
     if isinstance(option, list | tuple):
         return tuple(map(_typed, option))
-    may_change = hasattr(option, "__setitem__")  # a tensor can, although it has a hash
+    may_change = hasattr(option, "__setitem__")  # A tensor can change, although it has a hash.
     return (type(option), option) if not may_change and isinstance(option, Hashable) else object()
-
-
-def _remember(memo: dict[Key, Kept], key: Key, kept: Kept) -> Kept:
-    with _memo_lock:
-        memo[key] = kept
-        if len(memo) > MEMO_LIMIT:
-            del memo[next(iter(memo))]
-    return kept

@@ -3,27 +3,29 @@
 from collections.abc import Mapping, Sequence
 
 from autotune.contract import Array, Signature, Tensor
-from autotune.dispatch.arrays import HOST, Kind, device_name, kind_of
+from autotune.dispatch.arrays import HOST, ArrayAdapter, adapter_for, device_name
 
 
 def out_labels(count: int) -> list[str]:
     return ["out"] if count == 1 else [f"out[{index}]" for index in range(count)]
 
 
-def common_home(arrays: Mapping[str, Array]) -> tuple[Kind, int]:
-    """The kind and the device that all of a call's arrays must share."""
-    homes = {}
+def common_location(arrays: Mapping[str, Array]) -> tuple[ArrayAdapter, int]:
+    """The adapter and the device that all of a call's arrays must share."""
+    locations = {}
     for label, array in arrays.items():
-        kind = kind_of(label, array)
-        homes[label] = kind, kind.ordinal(array)
-    if not homes:
+        adapter = adapter_for(label, array)
+        locations[label] = adapter, adapter.ordinal(array)
+    if not locations:
         raise TypeError("out must be an array, since no other argument says which device to use")
-    (first, home), *others = homes.items()
+    (first, location), *others = locations.items()
     for label, other in others:
-        if other != home:
-            error = ValueError if other[0] is home[0] else TypeError
-            raise error(f"{label} is a {_described(*other)}, but {first} is a {_described(*home)}")
-    return home
+        if other != location:
+            error = ValueError if other[0] is location[0] else TypeError
+            raise error(
+                f"{label} is a {_described(*other)}, but {first} is a {_described(*location)}"
+            )
+    return location
 
 
 def require_tensors(expected: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> None:
@@ -41,5 +43,5 @@ def require_scalars(signature: Signature, given: Sequence[str]) -> None:
         raise TypeError(f"the scalars must be {list(signature.scalars)}, not {list(given)}")
 
 
-def _described(kind: Kind, ordinal: int) -> str:
-    return f"{kind.name} on {'the CPU' if ordinal == HOST else device_name(ordinal)}"
+def _described(adapter: ArrayAdapter, ordinal: int) -> str:
+    return f"{adapter.name} on {'the CPU' if ordinal == HOST else device_name(ordinal)}"

@@ -11,7 +11,7 @@ from typing import Any
 
 from autotune.backends.program import Program
 from autotune.contract import Array, Tensor, numpy_dtype
-from autotune.dispatch.arrays import LOW_BITS, CupyKind, Key, Values
+from autotune.dispatch.arrays import LOW_BITS, CupyAdapter, Key, Values
 from autotune.dispatch.recording import recorders
 
 Shortcut = Callable[..., Array]
@@ -46,7 +46,7 @@ _INSPECTION = """
             layout# = array#.shape, array#.dtype, data.device_id, address# & LOW_BITS
 """
 
-# As `CupyKind.allocator` and `Program.launch`.
+# This does the work of `CupyAdapter.allocator` and `Program.launch`.
 _SHORTCUT = """
 def shortcut({addresses}):
     result = new(ndarray)
@@ -77,7 +77,7 @@ def entry_for(
     )
     return _defined(
         source,
-        cupy_types=CupyKind.types,
+        cupy_types=CupyAdapter.types,
         dispatch=dispatch,
         shortcuts=shortcuts,
         explaining=explaining,
@@ -94,7 +94,7 @@ def shortcut_for(
     """A function that runs `program`, which must take only these inputs and the result `name`."""
     import cupy
 
-    slots, enqueues = program.bind()
+    slots, _, enqueues = binding = program.bind()
     positions = {operand: at for at, operand in enumerate([*inputs, name])}
     stores = (
         f"slot{at}[0] = address{positions[operand]};" for at, (operand, _) in enumerate(slots)
@@ -115,13 +115,13 @@ def shortcut_for(
         shape=result.shape,
         dtype=numpy_dtype(result.dtype).type,
         ordinal=ordinal,
-        idle=[_flat(slots, enqueues)],
+        idle=[_flat(*binding)],
         bind=lambda: _flat(*program.bind()),
     )
 
 
-def _flat(slots: Sequence[tuple[str, Any]], enqueues: Sequence[Any]) -> tuple[Any, ...]:
-    return *(slot for _, slot in slots), *enqueues
+def _flat(slots: Sequence[tuple[str, Any]], _: object, enqueues: Sequence[Any]) -> tuple[Any, ...]:
+    return *(slot for name, slot in slots), *enqueues
 
 
 def _each(text: str, count: int) -> str:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from autotune.backends import choose_backend
+from autotune.backends.protocol import PER_THREAD_STREAM
 from autotune.contract import Array
-from autotune.dispatch.arrays import HOST, Key, Kind, Values, device_name, kind_of
+from autotune.dispatch.arrays import HOST, ArrayAdapter, Key, Values, adapter_for, device_name
 
 Launcher = Callable[[Values, int], None]
 """Takes a launch's values by name, and a stream."""
@@ -32,50 +33,65 @@ class State:
         self._array: Array = np.empty_like(values, order="C")
         if self.device != "cpu":
             self._array = _gpu_array(values, int(self.device.removeprefix("cuda:")))
-        kind = kind_of("values", self._array)
-        self._ordinal = kind.ordinal(self._array)
-        self._address = kind.address(self._array)
+        adapter = adapter_for("values", self._array)
+        self._ordinal = adapter.ordinal(self._array)
+        self._address = adapter.address(self._array)
         self._key = (State, self.device, values.shape, values.dtype)
         self.write(values)
 
     def read(self) -> np.ndarray[Any, Any]:
         """A copy of the values, once the device has finished its work."""
         with self._lock:
-            self._settle()
-            return np.array(self._array if self._ordinal == HOST else self._array.get())
+            self._synchronize()
+            if self._ordinal == HOST:
+                return np.array(self._array)
+            with self._array.device:
+                return np.array(self._array.get())
 
     def write(self, values: np.ndarray[Any, Any]) -> None:
         """Replace the values in place, so that captured graphs see the new ones."""
         with self._lock:
-            self._settle()
+            self._synchronize()
             if self._ordinal == HOST:
                 self._array[...] = values
             else:
-                self._array.set(values)
-            self._settle()
+                with self._array.device:  # CuPy copies on a stream of the current device.
+                    self._array.set(values)
+            self._synchronize()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return State, (self.read(), self.device)
 
-    def _settle(self) -> None:
+    def _synchronize(self) -> None:
         if self._ordinal != HOST:
             self._array.device.synchronize()
         # The last stream to use the state, outside a capture (False) and inside one (True).
         self._streams: dict[bool, tuple[int, object]] = {}
+        self._last_use: Any = None  # An event takes the place of a per-thread stream.
 
-    def _follow(self, kind: Kind, stream: int) -> None:
+    def _wait_for_last_use(self, adapter: ArrayAdapter, stream: int) -> None:
         """Make the current stream wait for the last one that used this state."""
         if capturing := _is_capturing(stream):
             _captured.add(self)
+        elif self._last_use:
+            _cuda().runtime.streamWaitEvent(stream, self._last_use.ptr)
+            self._last_use = None
         last, _ = self._streams.get(capturing, (None, None))
         if stream != last:
             if last is not None and _is_capturing(last) == capturing:
-                _wait(stream, last)
-            self._streams[capturing] = stream, kind.stream_owner(self._ordinal)
+                event = _record(last)
+                _cuda().runtime.streamWaitEvent(stream, event.ptr)
+            self._streams[capturing] = stream, adapter.stream_owner(self._ordinal)
+
+    def _record_last_use(self, stream: int) -> None:
+        """No other thread can name this one's default stream, so its use is recorded at once."""
+        if not _is_capturing(stream):
+            del self._streams[False]
+            self._last_use = _record(stream)
 
 
 def inspect_state(state: State, name: str, values: Values) -> Key:
-    """As `Kind.inspect`. The address is known only while the state is lent."""
+    """As `ArrayAdapter.inspect`. The address is known only during a launch."""
     values[name] = state
     return name, state._key
 
@@ -84,20 +100,22 @@ def backing_array(state: State) -> Array:
     return state._array
 
 
-def lending(name: str, kind: Kind, ordinal: int, launch: Launcher) -> Launcher:
+def with_state(name: str, adapter: ArrayAdapter, ordinal: int, launch: Launcher) -> Launcher:
     """`launch`, given the address on the device `ordinal` in place of the state called `name`."""
 
     def launch_with_state(values: Values, stream: int) -> None:
         state: State = values[name]
         with state._lock:
             if ordinal == state._ordinal:
-                state._follow(kind, stream)
+                state._wait_for_last_use(adapter, stream)
                 values[name] = state._address
                 launch(values, stream)
+                if stream == PER_THREAD_STREAM:
+                    state._record_last_use(stream)
             else:
-                values[name] = visitor = State(state.read(), device_name(ordinal))
+                values[name] = copy = State(state.read(), device_name(ordinal))
                 launch_with_state(values, stream)
-                state.write(visitor.read())
+                state.write(copy.read())
 
     return launch_with_state
 
@@ -126,7 +144,7 @@ def _is_capturing(stream: int) -> bool:
     return bool(stream and _cuda().runtime.streamIsCapturing(stream))
 
 
-def _wait(stream: int, earlier: int) -> None:
+def _record(stream: int) -> Any:
     event = _cuda().Event(disable_timing=True)
-    _cuda().runtime.eventRecord(event.ptr, earlier)
-    _cuda().runtime.streamWaitEvent(stream, event.ptr)
+    _cuda().runtime.eventRecord(event.ptr, stream)
+    return event

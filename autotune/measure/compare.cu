@@ -2,8 +2,11 @@
 //
 // ACTUAL and EXPECTED are the two element types. With INTEGERS, only the absolute bound holds, and
 // no error is measured. Threads take CHUNK consecutive elements at a time, and each block adds its
-// findings to one `Verdict`.
+// findings to one `Verdict`. A complex element has two PARTS, which must both agree.
 #include <autotune/numeric.cuh>
+#if FP8
+#include <cuda_fp8.h>
+#endif
 
 using Count = unsigned long long;
 
@@ -47,19 +50,22 @@ extern "C" __global__ void compare(const ACTUAL* actual, const EXPECTED* expecte
   for (Count start = first; start < count; start += step) {
     const Count end = start + CHUNK < count ? start + CHUNK : count;
     for (Count i = start; i < end; ++i) {
-      mine.digest += mix(actual[i], i);
+      bool good = true;
+      for (Count part = i * PARTS; part < (i + 1) * PARTS; ++part) {
+        mine.digest += mix(actual[part], part);
 #if INTEGERS
-      const Count got = actual[i], wanted = expected[i];  // Doubles would round large ones.
-      const bool good = (actual[i] > expected[i] ? got - wanted : wanted - got) <= absolute;
+        const Count got = actual[part], wanted = expected[part];  // Doubles would round large ones.
+        good = (actual[part] > expected[part] ? got - wanted : wanted - got) <= absolute;
 #else
-      const double got = autotune::Wide<ACTUAL>(actual[i]);
-      const double wanted = autotune::Wide<EXPECTED>(expected[i]);
-      const bool good = agree(got, wanted, relative, absolute);
-      if (good && fabs(wanted) < autotune::infinity()) {
-        mine.error_squares += (got - wanted) * (got - wanted);
-        mine.reference_squares += wanted * wanted;
-      }
+        const double got = autotune::Wide<ACTUAL>(actual[part]);
+        const double wanted = autotune::Wide<EXPECTED>(expected[part]);
+        good &= agree(got, wanted, relative, absolute);
+        if (good && fabs(wanted) < autotune::infinity()) {
+          mine.error_squares += (got - wanted) * (got - wanted);
+          mine.reference_squares += wanted * wanted;
+        }
 #endif
+      }
       if (!good && mine.bad++ == 0) mine.first_bad = i;
     }
   }

@@ -9,7 +9,7 @@ import numpy as np
 from autotune.backends.program import Program
 from autotune.backends.protocol import Backend, Memory
 from autotune.contract import (
-    FLOATS,
+    DTYPES,
     Device,
     Launch,
     Plan,
@@ -86,9 +86,11 @@ def compare_plan(device: Device, actual: str, expected: str) -> Plan:
     threads, chunk = (128, 1) if device.is_gpu else (1, 4096)
     kernel = _SOURCE.kernel(
         "compare",
-        ACTUAL=ctype(actual),
-        EXPECTED=ctype(expected),
-        INTEGERS=actual not in FLOATS,
+        ACTUAL=ctype(DTYPES[actual].part or actual),
+        EXPECTED=ctype(DTYPES[expected].part or expected),
+        PARTS=2 if DTYPES[actual].part else 1,
+        INTEGERS=not DTYPES[actual].is_float,
+        FP8=actual.startswith("float8"),
         CHUNK=chunk,
     )
     args = ("actual", "expected", "count", "relative", "absolute", "verdict")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from autotune.contract import (
-    FLOATS,
+    DTYPES,
     AutotuneError,
     Config,
     Device,
@@ -28,13 +28,6 @@ from autotune.measure.verifier import Verifier
 
 HostArray = np.ndarray[Any, Any]
 
-# Relative bounds allow a 16-bit output one rounding; floors allow for the order of a long sum.
-_DEFAULT_BOUNDS = {
-    "float64": (1e-12, 1e-12),
-    "float32": (1e-5, 5e-5),
-    "float16": (2**-10, 1e-4),
-    "bfloat16": (2**-7, 1e-4),
-}
 _CHUNK = 1 << 20
 _NOISE_THREADS = 8
 
@@ -51,7 +44,7 @@ class Expected:
     @property
     def resembles_poison(self) -> bool:
         """Whether some element would pass if it were left with all its bits set."""
-        if self.values.dtype.name in FLOATS:
+        if DTYPES[self.values.dtype.name].is_float:
             return bool(np.isnan(self.values).any())
         all_ones = np.invert(np.zeros((), self.values.dtype))
         return bool(self.absolute or (self.values == all_ones).any())
@@ -133,32 +126,39 @@ def make_fixture(op: Op[Any], problem: object, seed: int) -> Fixture:
 def _noise(tensor: Tensor, rng: np.random.Generator) -> HostArray:
     """Floats are uniform with unit variance, which NumPy draws four times faster than normals."""
     dtype = numpy_dtype(tensor.dtype)
-    if tensor.dtype not in FLOATS:
+    if not DTYPES[tensor.dtype].is_float:
         return rng.integers(0, 2 if tensor.dtype == "bool" else 100, tensor.shape).astype(dtype)
-    noise = np.empty(tensor.size, dtype)
+    noise = np.empty(tensor.shape, dtype)
 
     def fill(chunk: HostArray, rng: np.random.Generator) -> None:
-        unit = rng.random(chunk.size, np.float64 if tensor.dtype == "float64" else np.float32)
+        unit = rng.random(chunk.size, np.float64 if chunk.itemsize == 8 else np.float32)
         unit -= 0.5
         unit *= math.sqrt(12)
         chunk[:] = unit
 
-    chunks = np.split(noise, range(_CHUNK, tensor.size, _CHUNK))
+    reals = _reals(noise)
+    chunks = np.split(reals, range(_CHUNK, reals.size, _CHUNK))
     with ThreadPoolExecutor(_NOISE_THREADS) as threads:
         list(threads.map(fill, chunks, [rng, *rng.spawn(len(chunks) - 1)]))
-    return noise.reshape(tensor.shape)
+    return noise
+
+
+def _reals(values: HostArray) -> HostArray:
+    """A flat view, in which a complex number is two elements."""
+    return values.reshape(-1).view(values.real.dtype)
 
 
 def _expected(name: str, answer: Any, tensor: Tensor, tolerance: Tolerance) -> Expected:
     label, absolute = f"the reference's {name}", float(tolerance.absolute or 0)
-    relative, floor = _DEFAULT_BOUNDS.get(tensor.dtype, (0, 0))
+    facts = DTYPES[tensor.dtype]
+    relative, floor = facts.bounds or (0, 0)
     floor = floor if tolerance.absolute is None else 0
     relative = relative if tolerance.relative is None else tolerance.relative
     floor = floor if tolerance.floor is None else tolerance.floor
-    if tensor.dtype not in FLOATS or relative == floor == absolute == 0:
+    if not facts.is_float or relative == floor == absolute == 0:
         return Expected(_conformed(label, answer, tensor, tensor.dtype), absolute=absolute)
-    values = _conformed(label, answer, tensor, "float64" if tensor.itemsize == 8 else "float32")
-    finest_step = float(np.nextafter(*np.array([0, 1], numpy_dtype(tensor.dtype))))
+    values = _conformed(label, answer, tensor, tensor.dtype if tensor.itemsize > 2 else "float32")
+    finest_step = float(np.nextafter(*np.array([0, 1], numpy_dtype(facts.part or tensor.dtype))))
     return Expected(values, relative, absolute + floor * _rms(values) + finest_step, tolerance.l2)
 
 
@@ -170,7 +170,7 @@ def _conformed(label: str, values: Any, tensor: Tensor, dtype: str) -> HostArray
 
 def _rms(values: HostArray) -> float:
     """The root mean square of the finite values."""
-    flat, rms = values.reshape(-1), 0.0
+    flat, rms = _reals(values), 0.0
     for start in range(0, flat.size, _CHUNK):
         chunk = flat[start : start + _CHUNK]
         if not np.isfinite(chunk).all():

@@ -92,6 +92,7 @@ class PeerBuffers:
 
 
 def _tensor(array: HostArray) -> torch.Tensor:
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+    """Through bytes, since PyTorch takes no NumPy array of bfloat16 or of an 8-bit float."""
+    tensor = torch.empty(array.shape, dtype=getattr(torch, array.dtype.name))
+    tensor.view(-1).view(torch.uint8).numpy()[:] = array.reshape(-1).view(np.uint8)
+    return tensor

@@ -19,6 +19,7 @@ BATCH = 4
 """Early in a study, this many configs are proposed before any of their times is known."""
 
 _LARGEST_BATCH = 16
+_LONG_STUDY = 256  # From here on, ranking would cost as much as trying a smaller batch.
 
 MOST_RANKED = 32
 """A sampler ranks this many configs, a batch and its runners-up, to keep compilers busy."""
@@ -46,6 +47,8 @@ class SpaceSampler(BaseSampler):
     @property
     def batch_size(self) -> int:
         """Up to a quarter of the trials so far: each batch costs one wait for the compilers."""
+        if len(self._taken) >= _LONG_STUDY:
+            return MOST_RANKED
         return min(max(len(self._taken) // (4 * BATCH), 1) * BATCH, _LARGEST_BATCH)
 
     def batch(self, study: Study) -> list[Config]:

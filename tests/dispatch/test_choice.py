@@ -1,3 +1,4 @@
+import dataclasses
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import pytest
 
 import autotune
 from autotune.backends import open_backend
+from autotune.dispatch import memo
 from autotune.store import shipped_store, user_store
 
 
@@ -115,7 +117,7 @@ def test_a_call_is_described_once_for_each_option(toy):
 
 
 def test_the_memo_is_bounded(toy, monkeypatch):
-    monkeypatch.setattr(sys.modules["autotune.dispatch.dispatcher"], "MEMO_LIMIT", 3)
+    monkeypatch.setattr(memo, "LIMIT", 3)
     for option in (1, 2, 3, 1, 4, 4, 1):
         toy.reverse(np.ones(4, np.float32), option=option)
     assert toy.described == [1, 2, 3, 4, 1]
@@ -128,3 +130,21 @@ def test_a_call_imports_nothing_heavy():
         "print(*{'optuna', 'sklearn', 'torch', 'cupy', 'rich', 'tomlkit'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []
+
+
+def test_a_borrowed_config_that_cannot_be_built_gives_way(toy, device):
+    source = autotune.Source.inline("static_assert(FITS); __global__ void k(float* y) { *y = 1; }")
+
+    def plan(problem, device, threads, vector, exact):
+        kernel = source.kernel("k", FITS=threads <= problem.shape[0])
+        return autotune.Plan([autotune.Launch(kernel, 1, 1, ("y",))])
+
+    algorithm = autotune.Algorithm(plan, toy.op.algorithms["only"].space)
+    op = dataclasses.replace(toy.op, algorithms={"only": algorithm})
+    call = autotune.dispatcher(op, "x")(lambda x: op.problem(x.shape))
+    toy.store(device, toy.entry(device, (130,), threads=128), toy.entry(device, (64,), threads=64))
+    x = np.ones(120, np.float32)
+    choice = autotune.explain(call, x, scale=1)
+    assert summary(choice) == ("nearest", 64, None)
+    assert "tuned_130 cannot be built" in choice.reason
+    assert call(x, scale=1)[0] == 1

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import autotune
-from autotune.dispatch import forget_choices
-from autotune.dispatch.arrays import HOST, kind_of
+from autotune.dispatch import forget_choices, memo
+from autotune.dispatch.arrays import HOST, adapter_for
 from autotune.plugins import conv, pool
 
 dispatcher = sys.modules["autotune.dispatch.dispatcher"]
@@ -51,7 +51,7 @@ def put(backend, arrays, monkeypatch):
         def make(values):
             return ndarray()._wrap(values)
 
-    kind_of("x", make(np.ones(1)))  # the first call that brings the type could leave no shortcut
+    adapter_for("x", make(np.ones(1)))  # The first call with a new type leaves no shortcut.
     return lambda values, dtype="float32": make(np.array(values, dtype).reshape(1, -1, 1))
 
 
@@ -66,7 +66,7 @@ def test_a_repeated_call_takes_its_own_arrays_past_the_dispatcher(put, monkeypat
 
     calls = [(None, None), (10, None), (None, [100, 200])]
     assert [layer([1, 2], 2, *rest) for rest in calls] == [[2, 4], [12, 14], [102, 204]]
-    monkeypatch.setattr(dispatcher, "_memo", None)
+    monkeypatch.setattr(dispatcher, "calls", None)
     assert [layer([3, 4], 3, *rest) for rest in calls] == [[9, 12], [19, 22], [109, 212]]
 
 
@@ -93,7 +93,7 @@ def test_an_unaligned_array_does_not_take_an_aligned_one_s_shortcut(put):
     x = put(range(8))
     for start in (0, 4, 1):
         pool.max_pool1d(x[:, start : start + 4], 2)
-    assert len(dispatcher._shortcuts) == 2
+    assert len(memo.shortcuts) == 2
 
 
 def test_a_repeated_call_is_still_explained_recorded_and_forgotten(put, tmp_path):
@@ -104,14 +104,14 @@ def test_a_repeated_call_is_still_explained_recorded_and_forgotten(put, tmp_path
         pool.max_pool1d(x, 2), pool.max_pool1d(x, 2)
     assert [problem["count"] for problem in tomllib.loads(path.read_text())["problem"]] == [2]
     forget_choices()
-    assert not dispatcher._shortcuts
+    assert not memo.shortcuts
 
 
 def test_shortcuts_are_bounded(put, monkeypatch):
-    monkeypatch.setattr(dispatcher, "MEMO_LIMIT", 2)
+    monkeypatch.setattr(memo, "LIMIT", 2)
     for size in (2, 4, 6):
         pool.max_pool1d(put(range(size)), 2)
-    assert len(dispatcher._shortcuts) == 2
+    assert len(memo.shortcuts) == 2
 
 
 def test_threads_share_a_shortcut(put):

@@ -1,5 +1,7 @@
 """Streams, graphs and several devices."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 SIZE = 2**20
@@ -67,3 +69,27 @@ def test_a_call_runs_on_the_gpu_of_its_arrays(toy, cupy):
         x = cupy.arange(3, dtype="float32")
     y = toy.reverse(x)
     assert (y.device.id, y.tolist(), cupy.cuda.Device().id) == (1, [4, 2, 0], 0)
+
+
+def test_threads_on_their_own_default_streams_draw_in_order(cupy):
+    from autotune.plugins import random
+
+    def draw(generator, size):
+        with cupy.cuda.Stream.ptds:
+            return generator.uniform(size=size)
+
+    sizes, shared, alone = [2**26, 4] * 4, random.Generator(3), random.Generator(3)
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        threads = [first, second] * 4
+        drawn = [t.submit(draw, shared, n).result() for t, n in zip(threads, sizes, strict=True)]
+        cupy.cuda.Device().synchronize()
+    assert all((values == alone.uniform(size=values.size)).all() for values in drawn)
+
+
+def test_a_generator_on_another_gpu_is_seeded_before_it_draws(cupy):
+    from autotune.plugins import random
+
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("there is only one GPU")
+    here, there = (random.Generator(3, device=f"cuda:{n}").uniform(size=8) for n in range(2))
+    assert here.tolist() == there.tolist()

@@ -8,10 +8,9 @@ import pytest
 
 from autotune import Algorithm, Config, Family, Launch, Op, Plan, Signature, Source, Tensor, ctype
 from autotune.backends import open_backend
-from autotune.backends.binaries import build, stored_binary
 from autotune.catalogue import Case
 from autotune.conformance import ConformanceRunner, Filter
-from autotune.contract import AutotuneError, CompileError
+from autotune.contract import AutotuneError
 from autotune.measure.evaluator import Evaluator
 from autotune.measure.fixture import make_fixture
 from autotune.store import fingerprint
@@ -127,17 +126,3 @@ def test_any_change_to_a_launch_makes_an_entry_stale(change):
     plan = op.plan(Row(), open_backend("cpu").device, Config("only"))
     changed = Plan([dataclasses.replace(plan.launches[0], **change)])
     assert fingerprint(plan) != fingerprint(changed)
-
-
-def test_an_edited_header_is_never_kept_under_the_old_hash(tmp_path):
-    compiler, header = open_backend("cpu").compiler, tmp_path / "factor.cuh"
-    header.write_text("#define FACTOR 2\n")
-    (tmp_path / "k.cu").write_text(
-        '#include "factor.cuh"\n__global__ void k(int* y) { *y = FACTOR; }'
-    )
-    kernel = Source(tmp_path / "k.cu").kernel("k")
-    assert stored_binary(compiler, kernel) is None
-    header.write_text("#define FACTOR 3\n")
-    with pytest.raises(CompileError, match="has changed: restart"):
-        build(compiler, kernel)
-    assert stored_binary(compiler, kernel) is None

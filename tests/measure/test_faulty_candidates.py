@@ -22,7 +22,7 @@ WRONG = {
 FAILING = {
     "illegal_address": (Outcome.CRASHED, "(?i)illegal.address"),
     "out_of_memory": (Outcome.CRASHED, "out of (GPU )?memory"),
-    "missing_argument": (Outcome.CRASHED, "twice takes arguments of"),
+    "missing_argument": (Outcome.CRASHED, "twice takes 6 arguments"),
     "bad_syntax": (Outcome.NOT_COMPILED, r"twice\.cu.22.*not_declared_anywhere"),
     "raises": (Outcome.NOT_PLANNED, r"plugin\.py:\d+: KeyError: 'tile'"),
 }

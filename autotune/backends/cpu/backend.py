@@ -6,9 +6,8 @@ import mmap
 import os
 import platform
 import re
-import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,8 +17,17 @@ import numpy as np
 from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import Binary, Compiler, build
 from autotune.backends.cpu.compiler import HOST_HEADERS, HostCompiler, compiler_version
+from autotune.backends.cpu.scratch import scratch_folder
 from autotune.backends.protocol import Enqueue, Memory, Reset, Stream, Timer
-from autotune.contract import WIDEST_ALIGNMENT, CompileError, Device, DeviceError, Launch, Source
+from autotune.contract import (
+    WIDEST_ALIGNMENT,
+    CompileError,
+    Device,
+    DeviceError,
+    Launch,
+    ResourceError,
+    Source,
+)
 
 _RUNTIME = Source(HOST_HEADERS.with_name("runtime.cpp")).kernel("nothing")
 _FENCE_BYTES = 1 << 16
@@ -61,17 +69,17 @@ class CpuBackend:
         try:
             region = mmap.mmap(-1, pages + 2 * _FENCE_BYTES, mmap.MAP_PRIVATE)
         except (OSError, OverflowError):
-            raise DeviceError(f"out of memory: cannot allocate {nbytes:,} bytes") from None
+            raise ResourceError(f"out of memory: cannot allocate {nbytes:,} bytes") from None
         start = ctypes.addressof(ctypes.c_char.from_buffer(region))
         end = start + _FENCE_BYTES + pages
         for fence in (start, end):
             _libc().mprotect(ctypes.c_void_p(fence), ctypes.c_size_t(_FENCE_BYTES), _NO_ACCESS)
         return Memory(end - nbytes - -nbytes % WIDEST_ALIGNMENT, nbytes, region)
 
-    def fill(self, memory: Memory, byte: int) -> None:
+    def fill(self, memory: Memory, byte: int, stream: Stream | None = None) -> None:
         ctypes.memset(memory.address, byte, memory.nbytes)
 
-    def copy(self, target: Memory, source: Memory) -> None:
+    def copy(self, target: Memory, source: Memory, stream: Stream | None = None) -> None:
         ctypes.memmove(target.address, source.address, source.nbytes)
 
     def upload(self, target: Memory, array: np.ndarray[Any, Any]) -> None:
@@ -86,9 +94,16 @@ class CpuBackend:
     def synchronize(self) -> None:
         pass
 
-    def bind(self, binary: Binary, launch: Launch, arguments: ArgumentBlock) -> Enqueue:
-        kernel = _Kernel.in_dll(_load(binary), binary.symbol)
-        arguments.require_sizes(launch.kernel.name, kernel.sizes[: kernel.parameters])
+    def address_of(self, binary: Binary, symbol: str, instance: Hashable) -> int:
+        return ctypes.addressof(ctypes.c_char.in_dll(_load(binary, instance), symbol))
+
+    def queue_of(self, stream: Stream) -> Hashable:
+        return 0
+
+    def bind(
+        self, binary: Binary, launch: Launch, arguments: ArgumentBlock, instance: Hashable = None
+    ) -> Enqueue:
+        kernel = ctypes.c_void_p.in_dll(_load(binary, instance), binary.symbol)
         run = _runtime(self.device.name)
         workers = min(self.device.multiprocessors, math.prod(launch.grid_xyz))
         extents = (*launch.grid_xyz, *launch.block_xyz, launch.shared_bytes, workers, False)
@@ -113,25 +128,17 @@ class CpuBackend:
         return lambda samples: [sample() for _ in range(samples)]
 
 
-class _Kernel(ctypes.Structure):
-    """`autotune::host::Kernel`."""
-
-    _fields_ = (
-        ("run_threads", ctypes.c_void_p),
-        ("parameters", ctypes.c_int),
-        ("sizes", ctypes.POINTER(ctypes.c_int)),
-    )
-
-
 @cache
-def _load(binary: Binary) -> ctypes.CDLL:
-    with tempfile.NamedTemporaryFile(prefix="autotune-", suffix=".so") as file:
-        file.write(binary.image)
-        file.flush()
+def _load(binary: Binary, instance: Hashable = None) -> ctypes.CDLL:
+    with scratch_folder() as folder:
+        library = folder / "kernel.so"
+        library.write_bytes(binary.image)
         try:
-            return ctypes.CDLL(file.name)
-        except OSError as error:  # such as a function that is declared and never defined
-            raise CompileError(str(error).removeprefix(f"{file.name}: ")) from None
+            return ctypes.CDLL(str(library))
+        except OSError as error:
+            reason = str(error).removeprefix(f"{library}: ")
+            # A function may be declared and never defined. Other failures are the machine's.
+            raise (CompileError if "symbol" in reason else ResourceError)(reason) from None
 
 
 @cache

@@ -102,7 +102,7 @@ class Scheduler : Block {
   Fiber* running;
   struct {
     Fiber* fiber;  // null unless the thread is waiting
-    Company lanes;
+    Waiters lanes;
   } waits[most_threads];
   unsigned waiting;
 
@@ -140,7 +140,7 @@ class Scheduler : Block {
     for (int lane = 0; lane < warpSize; ++lane)
       live |= unsigned(!!waits[warp + lane].fiber) << lane;
     for (unsigned untried = live; untried;) {
-      const Company lanes = waits[warp + __builtin_ctz(untried)].lanes;
+      const Waiters lanes = waits[warp + __builtin_ctz(untried)].lanes;
       unsigned arrived = 0;
       for (int lane = 0; lane < warpSize; ++lane) {
         arrived |= unsigned(waits[warp + lane].lanes == lanes) << lane;
@@ -194,7 +194,7 @@ class Scheduler : Block {
     switch_context(self.running->context, self.home);
   }
 
-  static void suspend(Block& block, unsigned thread, Company lanes) {
+  static void suspend(Block& block, unsigned thread, Waiters lanes) {
     Scheduler& self = static_cast<Scheduler&>(block);
     self.waits[thread] = {self.running, lanes};
     ++self.waiting;

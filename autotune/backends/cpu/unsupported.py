@@ -2,7 +2,7 @@
 
 import re
 
-_GPU_HEADERS = r"(?:mma\.h|cu(?:da|b|te|tlass|rand|Complex)\S*|thrust/\S*|cooperative_groups/\S*)"
+_GPU_HEADERS = r"(?:mma\.h|cu(?:da|b|te|tlass|rand)\S*|thrust/\S*|cooperative_groups/\S*)"
 _FEATURES = {
     r"error: .*(?:\basm\b|constraint)|Assembler messages|<inline asm>": "inline PTX",
     rf"fatal error: '?({_GPU_HEADERS})(?:: No such file|' file not found)": "<{}>",

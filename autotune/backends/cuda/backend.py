@@ -1,7 +1,8 @@
 """One CUDA GPU. CuPy owns the memory, the streams, the events and the graphs."""
 
 import contextlib
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +12,11 @@ from cuda.bindings import driver
 
 from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import Binary, Compiler
-from autotune.backends.cuda.driver import call, driver_version, identify
-from autotune.backends.cuda.launch import bind
+from autotune.backends.cuda.driver import call, driver_version, identify, using
+from autotune.backends.cuda.launch import address_of, bind
 from autotune.backends.cuda.nvrtc import Nvrtc, nvrtc_version
-from autotune.backends.protocol import Enqueue, Memory, Reset, Stream, Timer
-from autotune.contract import DeviceError, Launch
+from autotune.backends.protocol import PER_THREAD_STREAM, Enqueue, Memory, Reset, Stream, Timer
+from autotune.contract import Launch, ResourceError
 
 
 class CudaBackend:
@@ -31,7 +32,7 @@ class CudaBackend:
 
     @cached_property
     def _stream(self) -> Any:
-        """Only measuring uses it, and measuring makes this GPU the current one."""
+        """The stream for measuring. Making it also makes this GPU the current one."""
         cupy.cuda.Device(self._ordinal).use()
         return cupy.cuda.Stream(non_blocking=True)
 
@@ -62,31 +63,45 @@ class CudaBackend:
             with self._stream:
                 pointer = cupy.cuda.alloc(nbytes)
         except cupy.cuda.memory.OutOfMemoryError:
-            raise DeviceError(f"out of GPU memory: cannot allocate {nbytes:,} bytes") from None
+            raise ResourceError(f"out of GPU memory: cannot allocate {nbytes:,} bytes") from None
         return Memory(pointer.ptr, nbytes, pointer)
 
-    def fill(self, memory: Memory, byte: int) -> None:
-        call(driver.cuMemsetD8Async, memory.address, byte, memory.nbytes, self.stream)
+    def fill(self, memory: Memory, byte: int, stream: Stream | None = None) -> None:
+        self._enqueue(driver.cuMemsetD8Async, memory.address, byte, memory.nbytes, stream)
 
-    def copy(self, target: Memory, source: Memory) -> None:
-        self._transfer(target.address, source.address, source.nbytes)
+    def copy(self, target: Memory, source: Memory, stream: Stream | None = None) -> None:
+        self._enqueue(driver.cuMemcpyAsync, target.address, source.address, source.nbytes, stream)
 
     def upload(self, target: Memory, array: np.ndarray[Any, Any]) -> None:
         dense = np.ascontiguousarray(array)
-        self._transfer(target.address, dense.ctypes.data, dense.nbytes)
+        self.copy(target, Memory(dense.ctypes.data, dense.nbytes))
         self.synchronize()
 
     def download(self, source: Memory, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
         array = np.empty(source.nbytes // dtype.itemsize, dtype)
-        self._transfer(array.ctypes.data, source.address, source.nbytes)
+        self.copy(Memory(array.ctypes.data, source.nbytes), source)
         self.synchronize()
         return array
 
     def synchronize(self) -> None:
         call(driver.cuStreamSynchronize, self.stream)
 
-    def bind(self, binary: Binary, launch: Launch, arguments: ArgumentBlock) -> Enqueue:
-        return bind(self._context, self.device, binary, launch, arguments)
+    def bind(
+        self, binary: Binary, launch: Launch, arguments: ArgumentBlock, instance: Hashable = None
+    ) -> Enqueue:
+        return bind(self._context, self.device, binary, launch, arguments, instance)
+
+    def address_of(self, binary: Binary, symbol: str, instance: Hashable) -> int:
+        return address_of(self._context, self.device, binary, symbol, instance)
+
+    def queue_of(self, stream: Stream) -> Hashable:
+        # The default stream cannot be captured, and a timer's graphs replay on their own stream.
+        if not stream or ("_stream" in vars(self) and stream == self.stream):
+            return stream
+        with using(self._context):
+            if call(driver.cuStreamIsCapturing, stream):
+                return "graph", int(driver.cuStreamGetCaptureInfo(stream)[2])
+        return (stream, threading.get_native_id()) if stream == PER_THREAD_STREAM else stream
 
     def timer(self, call: Callable[[int], object], count: int, reset: Reset = None) -> Timer:
         self._stream.begin_capture()
@@ -96,7 +111,7 @@ class CudaBackend:
         finally:
             graph = self._stream.end_capture()
 
-        def replay(operands: object = call) -> None:  # the default keeps the operands alive
+        def replay(operands: object = call) -> None:  # The default keeps the operands alive.
             graph.launch(self._stream)
 
         return self.replay_timer(replay, count, reset)
@@ -123,6 +138,10 @@ class CudaBackend:
 
         return sample
 
-    def _transfer(self, target: int, source: int, nbytes: int) -> None:
+    def _enqueue(
+        self, function: Any, target: int, value: int, nbytes: int, stream: Stream | None
+    ) -> None:
         if nbytes:
-            call(driver.cuMemcpyAsync, target, source, nbytes, self.stream)
+            stream = self.stream if stream is None else stream
+            with using(self._context):  # A caller's thread may have no context yet.
+                call(function, target, value, nbytes, stream)

@@ -7,7 +7,7 @@ from typing import Any
 from cuda import pathfinder
 from cuda.bindings import driver
 
-from autotune.contract import Device, DeviceError
+from autotune.contract import Device, DeviceError, ResourceError
 
 
 def call(function: Any, *args: object) -> Any:
@@ -20,7 +20,8 @@ def call(function: Any, *args: object) -> Any:
 
 def failure(status: Any) -> DeviceError:
     _, text = driver.cuGetErrorString(status)
-    return DeviceError(f"{text.decode()} ({status.name})" if text else status.name)
+    kind = ResourceError if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else DeviceError
+    return kind(f"{text.decode()} ({status.name})" if text else status.name)
 
 
 @contextmanager
@@ -68,4 +69,6 @@ def identify(ordinal: int) -> tuple[Device, str]:
         shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         l2_bytes=attribute("L2_CACHE_SIZE"),
     )
-    return device, bytes(call(driver.cuDeviceGetUuid, handle).bytes).hex()
+    # In CUDA 12, only the second version tells the MIG slices of one card apart.
+    get_uuid = getattr(driver, "cuDeviceGetUuid_v2", driver.cuDeviceGetUuid)
+    return device, bytes(call(get_uuid, handle).bytes).hex()

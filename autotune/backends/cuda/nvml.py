@@ -12,7 +12,10 @@ def other_processes(ordinal: int, serial: str) -> int:
     _, _, ours = driver.cuDevicePrimaryCtxGetState(call(driver.cuDeviceGet, ordinal))
     nvml.init_v2()
     try:
-        handle = nvml.device_get_handle_by_uuid(f"GPU-{uuid.UUID(serial)}")
+        try:
+            handle = nvml.device_get_handle_by_uuid(f"GPU-{uuid.UUID(serial)}")
+        except nvml.NvmlError:
+            handle = nvml.device_get_handle_by_uuid(f"MIG-{uuid.UUID(serial)}")
         return len(nvml.device_get_compute_running_processes_v3(handle)) - bool(ours)
     finally:
         nvml.shutdown()

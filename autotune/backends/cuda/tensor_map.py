@@ -7,7 +7,7 @@ from cuda.bindings import driver
 
 from autotune.backends.arguments import TENSOR_MAP_BYTES
 from autotune.backends.cuda.driver import call, using
-from autotune.contract import TensorMap
+from autotune.contract import DTYPES, TensorMap
 
 
 class TensorMapSlot:
@@ -22,7 +22,7 @@ class TensorMapSlot:
         if address == self._address:
             return
         failed = not self._address or driver.cuTensorMapReplaceAddress(self._encoded, address)[0]
-        if failed:  # the first use, or a thread that has no context yet
+        if failed:  # This is the first use, or the thread has no context yet.
             with using(self._context):
                 encoded = _encode(self._described, address)
             ctypes.memmove(self._location, encoded.getPtr(), TENSOR_MAP_BYTES)
@@ -30,10 +30,10 @@ class TensorMapSlot:
 
 
 def _encode(described: TensorMap, address: int) -> Any:
-    dtype = "tfloat32" if described.dtype == "tf32" else described.dtype
+    dtype = "TFLOAT32" if described.dtype == "tf32" else DTYPES[described.dtype].tensor_map
     swizzle = f"{described.swizzle}B" if described.swizzle else "NONE"
     tensor = (
-        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{dtype.upper()}"),
+        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{dtype}"),
         len(described.shape),
         address,
         [driver.cuuint64_t(size) for size in described.shape],

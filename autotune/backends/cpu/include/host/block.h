@@ -5,8 +5,8 @@ namespace autotune::host {
 
 // Whom a thread waits for: a mask of its warp's lanes, the whole block, or, with only upper bits
 // set, whichever lanes wait with the same bits.
-using Company = unsigned long long;
-constexpr Company whole_block = 0;
+using Waiters = unsigned long long;
+constexpr Waiters whole_block = 0;
 
 // One block runs on one host thread. Its CUDA threads run in turn, each until it ends or waits.
 struct Block {
@@ -19,7 +19,7 @@ struct Block {
   void* dynamic_shared;
   const void* posted[1024];  // what each thread shows its warp during an exchange
   // Suspends `thread` until the `lanes` of its warp, or the whole block, have waited or ended.
-  void (*wait)(Block& block, unsigned thread, Company lanes);
+  void (*wait)(Block& block, unsigned thread, Waiters lanes);
 
   unsigned in_order(unsigned turn, unsigned count) const {
     return backwards ? count - 1 - turn : turn;
@@ -28,8 +28,6 @@ struct Block {
 
 struct Kernel {
   void (*run_threads)(Block& block, void** arguments);
-  int parameters;
-  const int* sizes;
 };
 
 // One variable, because each one in a shared library costs a look-up.
@@ -39,7 +37,7 @@ static thread_local struct {
   uint3 thread_index;
 } current;
 
-inline void wait_for(Company lanes) {
+inline void wait_for(Waiters lanes) {
   const auto self = current;
   self.block->wait(*self.block, self.thread, lanes);
   current = self;
@@ -64,10 +62,18 @@ struct SharedBinding {
 
 }  // namespace autotune::host
 
-#define threadIdx (autotune::host::current.thread_index)
-#define blockIdx (autotune::host::current.block->index)
-#define blockDim (autotune::host::current.block->size)
-#define gridDim (autotune::host::current.block->grid)
+#define __AUTOTUNE_BUILT_IN(name, value) \
+  static inline __attribute__((always_inline)) const auto& name() { return value; }
+__AUTOTUNE_BUILT_IN(__thread_index, autotune::host::current.thread_index)
+__AUTOTUNE_BUILT_IN(__block_index, autotune::host::current.block->index)
+__AUTOTUNE_BUILT_IN(__block_size, autotune::host::current.block->size)
+__AUTOTUNE_BUILT_IN(__grid_size, autotune::host::current.block->grid)
+#undef __AUTOTUNE_BUILT_IN
+
+#define threadIdx (::__thread_index())
+#define blockIdx (::__block_index())
+#define blockDim (::__block_size())
+#define gridDim (::__grid_size())
 
 inline void __syncthreads() { autotune::host::wait_for(autotune::host::whole_block); }
 inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }

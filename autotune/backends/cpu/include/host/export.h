@@ -30,17 +30,21 @@ struct Exported<function, void (*)(Parameters...)> {
     while (block.started < block.threads) {
       const unsigned thread = block.in_order(block.started++, block.threads);
       current = {&block, thread, {thread, 0, 0}};
-      if (!flat) threadIdx = {thread % size.x, thread / size.x % size.y, thread / size.x / size.y};
+      if (!flat) {
+        current.thread_index = {thread % size.x, thread / size.x % size.y,
+                                thread / size.x / size.y};
+      }
       call(arguments);
     }
   }
-
-  static constexpr int sizes[] = {sizeof(Parameters)..., 0};
-  static constexpr Kernel kernel = {run_threads, sizeof...(Parameters), sizes};
 };
 
 }  // namespace autotune::host
 
-#define AUTOTUNE_EXPORT(...)                                                                       \
-  extern "C" __attribute__((visibility("default"))) const autotune::host::Kernel autotune_kernel = \
-      autotune::host::Exported<__VA_ARGS__>::kernel;
+template <auto function>
+constexpr autotune::host::Kernel __autotune_export = {
+    autotune::host::Exported<function>::run_threads};
+
+#define __AUTOTUNE_EXPORT(...)                                        \
+  __attribute__((__visibility__("default"))) auto __autotune_kernel = \
+      __autotune_export<__VA_ARGS__>;

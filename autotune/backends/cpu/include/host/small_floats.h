@@ -29,7 +29,7 @@ struct alignas(4) Pair {
   Small<Raw> x, y;
 
   Pair() = default;
-  Pair(Small<Raw> x, Small<Raw> y) : x(x), y(y) {}
+  constexpr Pair(Small<Raw> x, Small<Raw> y) : x(x), y(y) {}
 };
 
 }  // namespace autotune::host
@@ -104,8 +104,6 @@ template <class Raw> AUTOTUNE_TWO __lowhigh2highlow(AUTOTUNE_TWO a) { return {a.
 
 // The conversions, whose names spell out the type.
 #define AUTOTUNE_SMALL_FLOAT(name, One, Two, Raw)                                        \
-  using One = autotune::host::Small<Raw>;                                                \
-  using Two = autotune::host::Pair<Raw>;                                                 \
   inline One __float2##name(float a) { return a; }                                       \
   inline One __float2##name##_rn(float a) { return a; }                                  \
   inline One __double2##name(double a) { return a; }                                     \

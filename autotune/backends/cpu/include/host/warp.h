@@ -61,7 +61,7 @@ inline Value reduce(unsigned lanes, Value mine, Combine combine) {
 
 // The lanes that reach the caller's line together.
 inline unsigned __activemask(int line = __builtin_LINE()) {
-  autotune::host::wait_for(autotune::host::Company(line) << 32);
+  autotune::host::wait_for(autotune::host::Waiters(line) << 32);
   return autotune::host::current.block->released;
 }
 

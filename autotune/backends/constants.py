@@ -1,0 +1,70 @@
+"""Copies operands into a kernel's `__constant__` variables before each launch.
+
+Those variables belong to the loaded module, so launches that could run at the same time must not
+share one. Each stream and each captured graph gets an instance of the module to itself.
+"""
+
+import threading
+from collections.abc import Hashable, Mapping
+
+from autotune.backends.arguments import ArgumentBlock
+from autotune.backends.binaries import Binary
+from autotune.backends.protocol import Backend, Enqueue, Memory, Stream
+from autotune.contract import AutotuneError, Launch, Tensor
+
+_lock = threading.Lock()  # Threads that share a stream must not come between a copy and its launch.
+
+
+def bind_with_constants(
+    backend: Backend,
+    binary: Binary,
+    launch: Launch,
+    arguments: ArgumentBlock,
+    buffers: Mapping[str, Tensor],
+) -> Enqueue:
+    """As `Backend.bind`. It adds a slot to `arguments` for each operand that is copied."""
+    copies = [
+        _checked(binary, launch, variable, name, buffers)
+        for variable, name in launch.constants.items()
+    ]
+    sources = [[0] for _ in copies]
+    arguments.slots += zip(launch.constants.values(), sources, strict=True)
+    bound: dict[Hashable, tuple[Enqueue, list[Memory]]] = {}
+
+    def bind(queue: Hashable) -> tuple[Enqueue, list[Memory]]:
+        # The sizes count too, so that what a short operand leaves of a variable is never written.
+        instance = queue, tuple(copies)
+        targets = [Memory(backend.address_of(binary, s, instance), size) for s, size in copies]
+        return backend.bind(binary, launch, arguments, instance), targets
+
+    def enqueue(stream: Stream) -> None:
+        queue = backend.queue_of(stream)
+        with _lock:
+            launch_kernel, targets = bound.get(queue) or bound.setdefault(queue, bind(queue))
+            for target, (address,) in zip(targets, sources, strict=True):
+                backend.copy(target, Memory(address, target.nbytes), stream)
+            launch_kernel(stream)
+
+    return enqueue
+
+
+def _checked(
+    binary: Binary, launch: Launch, variable: str, name: str, buffers: Mapping[str, Tensor]
+) -> tuple[str, int]:
+    """The symbol of `variable`, and the number of bytes that the operand `name` puts in it."""
+    sizes, symbol = dict(binary.constants), variable
+    if "::" in variable:
+        symbol = f"_ZN{''.join(f'{len(part)}{part}' for part in variable.split('::'))}E"
+    if symbol not in sizes:
+        known = ", ".join(sorted(each for each in sizes if each[0] not in "_$")) or "none"
+        raise AutotuneError(
+            f"the source of {launch.kernel.name} has no __constant__ variable {variable!r} that is "
+            f"neither static nor const; at file scope it has {known}"
+        )
+    if name not in buffers:
+        raise AutotuneError(f"the plan copies {name!r}, which is not in {list(buffers)}")
+    if (nbytes := buffers[name].nbytes) > sizes[symbol]:
+        raise AutotuneError(
+            f"{name} has {nbytes:,} bytes, but __constant__ {variable} holds {sizes[symbol]:,}"
+        )
+    return symbol, nbytes

@@ -1,0 +1,59 @@
+"""What earlier calls decided, and `explain`, which asks a call for its decision."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from autotune.dispatch.arrays import Key
+from autotune.dispatch.choice import Choice, loaded_results
+
+Kept = TypeVar("Kept")
+
+LIMIT = 4096
+
+calls: dict[Key, Any] = {}
+"""Each kind of call, prepared. Every one has a `choice`."""
+shortcuts: dict[Key, Any] = {}
+explaining: list[int] = []
+"""The threads that are inside `explain`."""
+
+_lock = threading.Lock()
+
+
+class _Explained(BaseException):
+    """Carries a choice out of the function being explained, past any `except Exception`."""
+
+
+def remember(memo: dict[Key, Any], key: Key, kept: Kept) -> Kept:
+    with _lock:
+        memo[key] = kept
+        if len(memo) > LIMIT:
+            del memo[next(iter(memo))]
+    return kept
+
+
+def forget_choices() -> None:
+    """Make later calls read the cache again."""
+    with _lock:
+        loaded_results.cache_clear()
+        calls.clear()
+        shortcuts.clear()
+
+
+def explain(function: Callable[..., object], /, *args: object, **kwargs: object) -> Choice:
+    """The config that `function(*args, **kwargs)` would launch, and why. Nothing is launched."""
+    explaining.append(threading.get_ident())
+    try:
+        function(*args, **kwargs)
+    except _Explained as explained:
+        choice: Choice = explained.args[0]
+        return choice
+    finally:
+        explaining.remove(threading.get_ident())
+    raise ValueError(f"{getattr(function, '__name__', function)} calls no autotune op")
+
+
+def offer(call: Any) -> None:
+    """End the call with its choice, if this thread is inside `explain`."""
+    if threading.get_ident() in explaining:
+        raise _Explained(call.choice)
