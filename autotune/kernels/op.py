@@ -1,0 +1,109 @@
+"""The op that a declared kernel stands for."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from autotune.contract import (
+    WIDEST_ALIGNMENT,
+    Algorithm,
+    Config,
+    Device,
+    Launch,
+    Op,
+    Plan,
+    Signature,
+    Source,
+    Value,
+    require,
+)
+from autotune.contract.by_name import ByName
+from autotune.kernels.declaration import Declaration
+from autotune.kernels.problem import RUN_TIME, KernelProblem
+from autotune.store import fingerprint
+
+
+def kernel_op(kernel: Declaration, source: Source) -> Op[KernelProblem]:
+    """An op that can be planned and launched. Tuning gives it data and a reference."""
+
+    def plan(problem: KernelProblem, device: Device, /, **tunables: Value) -> Plan:
+        # Users' kernels assume what their allocators give, so a call copies a misaligned view.
+        require(device.alignment == WIDEST_ALIGNMENT, "the arrays are not aligned")
+        known = {"device": device, **problem.by_name, **tunables}
+        grid, block, shared_bytes, options = (
+            kernel.launch[label](known) for label in ("grid", "block", "shared_bytes", "options")
+        )
+        options = [options] if isinstance(options, str) else options
+        launch = Launch(
+            source.kernel(kernel.name, **tunables).with_options(*options),
+            _whole("grid", grid),
+            _whole("block", block),
+            tuple(problem.fixed.get(name, name) for name in kernel.args),
+            _whole("shared_bytes", shared_bytes),
+            constants={name: name for name in kernel.constants},
+        )
+        return Plan([launch])
+
+    where = [_on_problem(constraint, kernel) for constraint in kernel.constraints]
+    return Op(
+        _op_name(kernel, source),
+        KernelProblem,
+        lambda problem: signature_of(kernel, problem, {}),
+        Config(kernel.short_name),
+        {kernel.short_name: Algorithm(plan, kernel.space, where=where)},
+    )
+
+
+def signature_of(
+    kernel: Declaration, problem: KernelProblem, arguments: Mapping[str, Any]
+) -> Signature:
+    """The run-time scalars take the values in `arguments`, where it has them."""
+    arrays = problem.arrays
+    absent = [name for name in kernel.written if problem.fixed.get(name, 0) is None]
+    for name in (*kernel.written, *kernel.constants):
+        if name not in (*arrays, *absent):
+            raise TypeError(f"{name} must be an array, since its bytes are copied or written")
+    run_time = (name for name, kind, _ in problem.operands if kind == RUN_TIME)
+    return Signature(
+        {name: tensor for name, tensor in arrays.items() if name not in kernel.outputs},
+        {name: arrays[name] for name in kernel.written if name in arrays},
+        {name: np.asarray(arguments.get(name, 0.0))[()] for name in run_time},  # type: ignore[misc]
+    )
+
+
+def _op_name(kernel: Declaration, source: Source) -> str:
+    """Other code under the same name is another op, so it never gets this one's configs."""
+    options = kernel.launch["options"]
+    identity = [
+        source.kernel(kernel.name),
+        [kernel.args, kernel.outputs, kernel.updates, sorted(kernel.space)],
+        options.names or options({}),
+    ]
+    return f"{kernel.short_name}-{fingerprint(identity)[:8]}"
+
+
+def _on_problem(constraint: ByName, kernel: Declaration) -> Callable[..., object]:
+    """The constraint as an `Algorithm` takes it, with `problem` in place of the arguments."""
+    arguments = (*kernel.args, *kernel.constants)
+    others = [name for name in constraint.names if name not in arguments]
+    if len(others) == len(constraint.names):
+        return constraint.function
+
+    def holds(problem: KernelProblem, *values: object) -> object:
+        return constraint(problem.by_name | dict(zip(others, values, strict=True)))
+
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [inspect.Parameter(name, kind) for name in ("problem", *others)]
+    vars(holds)["__signature__"] = inspect.Signature(parameters)
+    return holds
+
+
+def _whole(label: str, size: Any) -> Any:
+    """A size, or a tuple of them, as ints. `np.ceil` and `/` give whole numbers as floats."""
+    if isinstance(size, list | tuple):
+        return tuple(_whole(label, each) for each in size)
+    if not (isinstance(size, int | float | np.number) and size >= 0 and size == int(size)):
+        raise TypeError(f"{label} must give whole numbers, not {size!r}")
+    return int(size)

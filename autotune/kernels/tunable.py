@@ -1,0 +1,116 @@
+"""`TunableKernel`: a kernel, its tunables and its launch, to be tuned and called."""
+
+import inspect
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from autotune.contract import Config, Source, Tolerance, UsageError, Value
+from autotune.contract.source import PathLike
+from autotune.dispatch import memo
+from autotune.dispatch.arrays import Key, Values
+from autotune.dispatch.dynamo import is_traced, untraced
+from autotune.kernels.declaration import Declaration
+from autotune.kernels.launcher import Inspectors, Launcher
+from autotune.kernels.op import kernel_op
+
+if TYPE_CHECKING:
+    from autotune.kernels.result import KernelResult
+
+Size = int | Sequence[int] | Callable[..., int | Sequence[int]]
+Tunables = Config | Mapping[str, Value]
+
+_FILE_NAME = re.compile(r"[^\n{;]+\.\w+")
+
+
+class TunableKernel:
+    """A CUDA kernel whose macros are tuned on the caller's own arrays. See docs/kernels.md.
+
+    Each function takes, by name, the tunables and arguments that it needs, and `device`.
+    """
+
+    def __init__(
+        self,
+        source: PathLike,
+        name: str,
+        *,
+        args: Sequence[str],
+        space: Mapping[str, Iterable[Value]],
+        grid: Size,
+        block: Size,
+        outputs: Sequence[str] = (),
+        updates: Sequence[str] = (),
+        constants: Sequence[str] = (),
+        where: Sequence[Callable[..., object]] = (),
+        shared_bytes: int | Callable[..., int] = 0,
+        options: Sequence[str] | Callable[..., Sequence[str]] = (),
+        include_dirs: Iterable[PathLike] = (),
+    ) -> None:
+        names = {"args": args, "outputs": outputs, "updates": updates, "constants": constants}
+        launch = {"grid": grid, "block": block, "shared_bytes": shared_bytes, "options": options}
+        self._kernel = kernel = Declaration(name, names, space, where, launch)
+        if isinstance(source, str) and not _FILE_NAME.fullmatch(source):
+            self._source = Source.written_at(inspect.stack(context=0)[1], source, include_dirs)
+        elif (path := Path(source).expanduser()).is_file():
+            self._source = Source(path, include_dirs)
+        else:
+            raise UsageError(f"there is no file {os.fspath(source)}")
+        kernel.require_macros(self._source)
+        self._op = kernel_op(kernel, self._source)
+        self._inspectors = Inspectors(kernel.planned)
+
+    def tune(
+        self,
+        /,
+        *args: Any,
+        expected: Mapping[str, Any] | None = None,
+        baseline: Tunables | None = None,
+        verify: Callable[..., object] | None = None,
+        tolerance: Tolerance | None = None,
+        trials: int | None = None,
+        time: float | None = None,
+        seed: int = 0,
+        force: bool = False,
+        device: str | None = None,
+        **constants: Any,
+    ) -> "KernelResult":
+        """Find and store the fastest config that is right on copies of these arguments."""
+        start = monotonic()
+        # A program that only launches need not load the tuner.
+        from autotune.kernels.check import Check
+        from autotune.kernels.tuning import kernel_settings, tune_kernel
+
+        kernel = self._kernel
+        arguments = kernel.arguments(args, constants)
+        settings = kernel_settings(trials, time, seed, force)
+        self._source = self._source.reread()
+        self._op = kernel_op(kernel, self._source)
+        check = Check(kernel, arguments, expected, baseline, verify, tolerance)
+        return tune_kernel(self._op, check, settings, device, start)
+
+    def __call__(self, /, *args: Any, config: Tunables | None = None, **constants: Any) -> None:
+        """Launch the stored winner, or `config`, on the arrays' device and current stream."""
+        if is_traced():
+            return untraced(lambda: self(*args, config=config, **constants))  # type: ignore[no-any-return]
+        kernel, inspectors = self._kernel, self._inspectors
+        arguments = dict(zip(kernel.args, args, strict=False))
+        if constants or len(args) != len(kernel.args) or kernel.constants:
+            arguments = kernel.arguments(args, constants)
+        chosen = None if config is None else kernel.config("config", config)
+        key: Key = (self._op, chosen)
+        values: Values = {}
+        for name, argument in arguments.items():
+            key += inspectors[type(argument)](argument, name, values)
+        launcher = memo.calls.get(key) or memo.remember(
+            memo.calls, key, Launcher(kernel, self._op, arguments, chosen)
+        )
+        if memo.explaining:
+            memo.offer(launcher)
+        launcher.run(arguments, values)
+        return None
+
+    def __repr__(self) -> str:
+        return f"<TunableKernel {self._kernel.name}({', '.join(self._kernel.args)})>"

@@ -1,0 +1,111 @@
+"""Runs the tuner on one kernel's problem, with a progress bar."""
+
+import dataclasses
+import math
+import sys
+
+from tqdm import tqdm
+
+from autotune.backends import choose_backend
+from autotune.backends.protocol import Backend
+from autotune.catalogue import Case
+from autotune.cluster import local_executor
+from autotune.contract import AutotuneError, Config, Op, Rejected, ResourceError, UsageError
+from autotune.dispatch import forget_choices
+from autotune.dispatch.arrays import device_name
+from autotune.kernels.check import Check
+from autotune.kernels.launcher import location_of
+from autotune.kernels.problem import KernelProblem
+from autotune.kernels.result import KernelResult
+from autotune.measure.evaluator import Evaluator
+from autotune.search.trial import Trial
+from autotune.store import user_store
+from autotune.studies.journal import latest_study
+from autotune.studies.paths import JournalPaths
+from autotune.tuning.scheduler import Scheduler
+from autotune.tuning.settings import Settings, checked_settings
+from autotune.tuning.task import TuneResult
+
+_NO_LIMIT = 10**9
+
+
+def kernel_settings(trials: int | None, time: float | None, seed: int, force: bool) -> Settings:
+    """With a time and no number of trials, the one problem has all of the time to itself."""
+    settings = checked_settings(trials, time, seed, force)
+    trials = _NO_LIMIT if settings.time and not settings.trials else settings.trials
+    return dataclasses.replace(settings, trials=trials, peaks=False)
+
+
+def tune_kernel(
+    op: Op[KernelProblem], check: Check, settings: Settings, device: str | None, start: float
+) -> KernelResult:
+    problem = check.problem
+    _, ordinal = location_of(check.kernel, {name: check.arguments[name] for name in problem.arrays})
+    backend, _ = choose_backend(str(device or device_name(ordinal)))
+    try:
+        op, checked_by = check.applied_to(op, backend.device)
+    except Rejected as rejection:
+        raise UsageError(str(rejection)) from None
+    case = Case(f"{check.kernel.short_name}_{problem.label}", op, problem)
+
+    tuned = _tune(backend, case, settings, start)
+    if tuned.skipped and not _still_passes(backend, tuned, settings):
+        tuned = _tune(backend, case, dataclasses.replace(settings, force=True), start)
+    forget_choices()
+    if not tuned.entry:
+        raise AutotuneError(f"{check.kernel.short_name}: {tuned.failure}")
+    trials, exhausted = tuned.trials, tuned.exhausted
+    if tuned.skipped and (
+        study := latest_study(JournalPaths(user_store()).path(backend.device, case))
+    ):
+        trials = study.trials
+        exhausted = not study.sampled and len(trials) >= study.candidates
+    config = Config.from_dict(tuned.entry.config)
+    return KernelResult(
+        config, tuned.entry.time_us, backend.device.name, checked_by, exhausted, trials
+    )
+
+
+def _tune(backend: Backend, case: Case, settings: Settings, start: float) -> TuneResult:
+    with _ProgressBar(case.id, settings.trials) as bar:
+        executor = local_executor([backend], settings, bar.count)
+        results = [result for _, result in Scheduler(executor, [case], settings, start).run()]
+    if not results:
+        raise AutotuneError(f"{settings.time:g} s are too few to check any config of {case.id}")
+    return results[0]
+
+
+def _still_passes(backend: Backend, tuned: TuneResult, settings: Settings) -> bool:
+    """The cache's key has no data, so a stored winner has not yet met this call's check."""
+    assert tuned.entry
+    case, config = tuned.case, Config.from_dict(tuned.entry.config)
+    with Evaluator(backend, settings.timeout) as evaluator:
+        try:
+            evaluator.verify(case, config, case.op.plan(case.problem, backend.device, config))
+        except ResourceError:
+            raise
+        except AutotuneError:
+            return False
+    return True
+
+
+class _ProgressBar(tqdm):  # type: ignore[misc]
+    """It is shown in a terminal and in a notebook, and not in a log."""
+
+    monitor_interval = 0
+
+    def __init__(self, label: str, trials: int | None) -> None:
+        super().__init__(
+            desc=label,
+            total=None if trials == _NO_LIMIT else trials,
+            unit=" configs",
+            leave=False,
+            disable=False if "ipykernel" in sys.modules else None,
+        )
+        self._best_us = math.inf
+
+    def count(self, case: Case, trial: Trial) -> None:
+        if trial.timing and trial.timing.time_us < self._best_us:
+            self._best_us = trial.timing.time_us
+            self.set_postfix_str(f"best {self._best_us:,.2f} µs", refresh=False)
+        self.update()
