@@ -18,6 +18,7 @@ _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 _BLOCK_LIMITS = (1024, 1024, 64)
 _THREAD_LIMIT = 1024
 _CLUSTER_LIMIT = 8
+_SMALL_SLICE = 32  # A MIG slice with fewer multiprocessors may not hold the largest cluster.
 _HOPPER = 90
 
 
@@ -94,7 +95,8 @@ class Launch:
             require(not maps, "the device has no tensor maps")
         if cluster != (1, 1, 1):
             require(device.capability >= _HOPPER, "the device has no clusters")
-            limit = min(_CLUSTER_LIMIT, device.multiprocessors)  # A MIG slice may be this small.
+            is_small_slice = "MIG" in device.name and device.multiprocessors < _SMALL_SLICE
+            limit = 2 if is_small_slice else _CLUSTER_LIMIT
             require(
                 min(cluster) > 0
                 and math.prod(cluster) <= limit

@@ -1,19 +1,18 @@
 """What earlier calls decided, and `explain`, which asks a call for its decision."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from autotune.dispatch.arrays import Key
 from autotune.dispatch.choice import Choice, loaded_results
 
 Kept = TypeVar("Kept")
 
 LIMIT = 4096
 
-calls: dict[Key, Any] = {}
+calls: dict[Any, Any] = {}
 """Each kind of call, prepared. Every one has a `choice`."""
-shortcuts: dict[Key, Any] = {}
+shortcuts: dict[Any, Any] = {}
 explaining: list[int] = []
 """The threads that are inside `explain`."""
 
@@ -24,7 +23,7 @@ class _Explained(BaseException):
     """Carries a choice out of the function being explained, past any `except Exception`."""
 
 
-def remember(memo: dict[Key, Any], key: Key, kept: Kept) -> Kept:
+def remember(memo: dict[Any, Any], key: Hashable, kept: Kept) -> Kept:
     with _lock:
         memo[key] = kept
         if len(memo) > LIMIT:

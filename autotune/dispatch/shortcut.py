@@ -75,7 +75,7 @@ def entry_for(
         layouts=_each("layout#,", inputs),
         addresses=_each("address#,", inputs),
     )
-    return _defined(
+    return defined(
         source,
         cupy_types=CupyAdapter.types,
         dispatch=dispatch,
@@ -107,7 +107,7 @@ def shortcut_for(
         stores="".join(stores),
         launches=_each("enqueue#(stream);", len(enqueues)),
     )
-    return _defined(
+    return defined(
         source,
         ndarray=cupy.ndarray,
         new=cupy.ndarray.__base__.__new__,
@@ -128,7 +128,7 @@ def _each(text: str, count: int) -> str:
     return "".join(text.replace("#", str(number)) for number in range(count))
 
 
-def _defined(source: str, **scope: Any) -> Callable[..., Any]:
+def defined(source: str, **scope: Any) -> Callable[..., Any]:
     """The one function that `source` defines, with `scope` as its globals."""
     defined: dict[str, Callable[..., Any]] = {}
     exec(compile(source, f"<{__name__}>", "exec"), scope, defined)

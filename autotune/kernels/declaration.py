@@ -60,6 +60,8 @@ class Declaration:
         if len(args) != len(self.args):
             wanted = f"{len(self.args)} arguments ({', '.join(self.args)})"
             raise TypeError(f"{self.short_name} takes {wanted}, not {len(args)}")
+        if not (constants or self.constants):
+            return dict(zip(self.args, args, strict=True))
         for name in constants.keys() - self.constants:
             raise TypeError(f"{self.short_name} has no keyword or constant {name!r}")
         for name in self.constants:

@@ -10,10 +10,18 @@ from autotune.backends import open_backend
 from autotune.backends.program import Program
 from autotune.contract import WIDEST_ALIGNMENT, Config, Op, Plan, Rejected, UsageError
 from autotune.dispatch import Choice, choose
-from autotune.dispatch.arrays import HOST, ArrayAdapter, Values, adapter_for, device_name
+from autotune.dispatch.arrays import (
+    HOST,
+    ArrayAdapter,
+    CupyAdapter,
+    Values,
+    adapter_for,
+    device_name,
+)
 from autotune.dispatch.operands import common_location
 from autotune.kernels.declaration import Declaration
 from autotune.kernels.problem import KernelProblem, is_fixed, is_value
+from autotune.kernels.shortcut import shortcut_for
 
 Inspector = Callable[[Any, str, Values], tuple[Any, ...]]
 
@@ -29,6 +37,8 @@ class Launcher:
         config: Config | None,
     ) -> None:
         self._op, self._config = op, config
+        self.calls = 0
+        self._has_constants = bool(kernel.constants)
         self._problem = problem = KernelProblem.of(arguments, kernel.planned)
         self._signature = signature = op.tensors(problem)
         arrays = {name: arguments[name] for name in problem.arrays}
@@ -51,7 +61,7 @@ class Launcher:
         op, problem, device = self._op, self._problem, self._backend.device
         try:
             if not self._config:
-                return choose(op, problem, device, self._program)
+                return choose(op, problem, device, self._build)
             op.plan(problem, device, self._config)
         except Rejected as rejection:
             raise UsageError(str(rejection)) from None
@@ -61,8 +71,7 @@ class Launcher:
     @cached_property
     def run(self) -> Callable[[Mapping[str, Any], Values], None]:
         """Takes the call's arguments, and their addresses and run-time scalars."""
-        plan = self._op.plan(self._problem, self._backend.device, self.choice.config)
-        launch, adapter = self._program(plan).launch, self._adapter
+        launch, adapter = self._program.launch, self._adapter
         stream, hazards, unfit = adapter.stream_getter(self._ordinal), self._hazards, self._unfit
         noted = self._written if adapter.tracks_writes else ()
 
@@ -84,7 +93,19 @@ class Launcher:
 
         return adapter.on_device(self._ordinal, run)
 
-    def _program(self, plan: Plan) -> Program:
+    def shortcut(self, arguments: Mapping[str, Any]) -> Callable[..., bool] | None:
+        """A quicker way to repeat the call, if it has one."""
+        if self._has_constants or not isinstance(self._adapter, CupyAdapter):
+            return None
+        run_time, ordinal = self._signature.scalars, self._ordinal
+        shortcut = shortcut_for(self._program, arguments, run_time, self._hazards, ordinal)
+        return shortcut and self._adapter.on_device(ordinal, shortcut)
+
+    @cached_property
+    def _program(self) -> Program:
+        return self._build(self._op.plan(self._problem, self._backend.device, self.choice.config))
+
+    def _build(self, plan: Plan) -> Program:
         return Program(self._backend, plan, self._signature)
 
 

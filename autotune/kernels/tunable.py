@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Size = int | Sequence[int] | Callable[..., int | Sequence[int]]
 Tunables = Config | Mapping[str, Value]
 
+_MOST_SHORTCUTS = 4
 _FILE_NAME = re.compile(r"[^\n{;]+\.\w+")
 
 
@@ -60,7 +61,7 @@ class TunableKernel:
             raise UsageError(f"there is no file {os.fspath(source)}")
         kernel.require_macros(self._source)
         self._op = kernel_op(kernel, self._source)
-        self._inspectors = Inspectors(kernel.planned)
+        self._inspectors, self._count = Inspectors(kernel.planned), len(kernel.args)
 
     def tune(
         self,
@@ -93,24 +94,36 @@ class TunableKernel:
 
     def __call__(self, /, *args: Any, config: Tunables | None = None, **constants: Any) -> None:
         """Launch the stored winner, or `config`, on the arrays' device and current stream."""
+        if config is None and not (constants or memo.explaining) and len(args) == self._count:
+            for shortcut in memo.shortcuts.get(self._op, ()):
+                if shortcut(*args):
+                    return
         if is_traced():
-            return untraced(lambda: self(*args, config=config, **constants))  # type: ignore[no-any-return]
-        kernel, inspectors = self._kernel, self._inspectors
-        arguments = dict(zip(kernel.args, args, strict=False))
-        if constants or len(args) != len(kernel.args) or kernel.constants:
-            arguments = kernel.arguments(args, constants)
+            untraced(self._launch, args, config, constants)
+        else:
+            self._launch(args, config, constants)
+
+    def _launch(
+        self, args: Sequence[Any], config: Tunables | None, constants: Mapping[str, Any]
+    ) -> None:
+        kernel, op, inspectors = self._kernel, self._op, self._inspectors
+        arguments = kernel.arguments(args, constants)
         chosen = None if config is None else kernel.config("config", config)
-        key: Key = (self._op, chosen)
+        key: Key = (op, chosen)
         values: Values = {}
         for name, argument in arguments.items():
             key += inspectors[type(argument)](argument, name, values)
         launcher = memo.calls.get(key) or memo.remember(
-            memo.calls, key, Launcher(kernel, self._op, arguments, chosen)
+            memo.calls, key, Launcher(kernel, op, arguments, chosen)
         )
         if memo.explaining:
             memo.offer(launcher)
         launcher.run(arguments, values)
-        return None
+        launcher.calls += 1
+        # A second call shows that this kind repeats. Each shortcut slows down those after it.
+        if launcher.calls == 2 and not chosen and (shortcut := launcher.shortcut(arguments)):
+            shortcuts = shortcut, *memo.shortcuts.get(op, ())
+            memo.remember(memo.shortcuts, op, shortcuts[:_MOST_SHORTCUTS])
 
     def __repr__(self) -> str:
         return f"<TunableKernel {self._kernel.name}({', '.join(self._kernel.args)})>"

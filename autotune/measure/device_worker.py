@@ -22,7 +22,7 @@ from autotune.store import Peaks
 
 _FIRST_SAMPLES = 2
 _MORE_SAMPLES = 4
-_GRAPH_LAUNCH_US = 100.0  # Launching a graph of one call takes no longer than this.
+_GRAPH_LAUNCH_US = 30.0  # Launching a graph of one call takes no longer than this.
 _SCREENING_US = 500.0  # Short replays only rank candidates. The finalists get longer ones.
 _SECONDS_A_CANDIDATE = 0.1
 
@@ -93,7 +93,7 @@ class DeviceWorker:
         """A rough time, from fewer samples if the candidate takes longer than `slow_us`."""
         buffers, start = self._buffers, time.perf_counter()
         rough_us = buffers.rough_us(program, plan, 1)
-        if rough_us > 3 * slow_us + _GRAPH_LAUNCH_US:
+        if rough_us > 1.2 * slow_us + _GRAPH_LAUNCH_US:
             return Timing.of([rough_us])
         timer = buffers.timer(program, plan, rough_us, _SCREENING_US)
         samples = timer(_FIRST_SAMPLES if self._backend.device.is_gpu else 1)

@@ -68,9 +68,22 @@ def forward(rank: int) -> Function:
 
         `weight` is `[out, *kernel, in / groups]`. `batch_norm` is `(mean, var, weight, bias, eps)`.
         """
+        if batch_norm is None and activation in _WITHOUT_SCALARS:  # Unpacking would slow this call.
+            return calls.forward(
+                x,
+                weight,
+                bias,
+                residual,
+                rank,
+                activation,
+                groups,
+                stride,
+                padding,
+                dilation,
+                allow_tf32,
+                out=out,
+            )
         options = rank, activation, groups, stride, padding, dilation, allow_tf32
-        if batch_norm is None and activation in _WITHOUT_SCALARS:
-            return calls.forward(x, weight, bias, residual, *options, out=out)
         norm, scalars = _epilogue_arguments(batch_norm, activation, negative_slope)
         call = calls.forward_with_norm if norm else calls.forward
         return call(*norm, x, weight, bias, residual, *options, out=out, **scalars)

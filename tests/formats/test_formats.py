@@ -17,7 +17,7 @@ from autotune.plugins.random import Generator
 from autotune.registry import load_registry
 from autotune.reports.baseline import read_baseline
 from autotune.search.trial import Timing
-from autotune.store import problem_fields, user_store
+from autotune.store import describes, user_store
 from autotune.store.peers import load_comparisons
 from autotune.studies.journal import latest_study
 from autotune.studies.paths import JournalPaths
@@ -46,7 +46,8 @@ def test_a_catalogue_gives_the_same_cache_keys():
     assert (cases[0].tags, cases[0].count) == (("first",), 3)
     for case, row in zip(cases, tomllib.loads(path.read_text())["problem"], strict=True):
         fields = {key: row[key] for key in row.keys() - {"id", "op", "tags", "count"}}
-        assert (case.op.name, problem_fields(case.problem)) == (row["op"], fields)
+        assert case.op.name == row["op"]
+        assert describes(fields, case.problem)  # Later fields must be at their defaults.
 
 
 def test_the_peers_times(cache_dir):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import autotune
+from autotune.dispatch import memo
 
 N = 100
 
@@ -65,3 +66,24 @@ def test_pytorch_tensors_are_tuned_and_launched(make, backend):
     saxpy(3.0, x, x, z, N)
     torch.testing.assert_close(z, 4 * x)
     assert z._version > version
+
+
+def test_a_repeated_call_notices_every_change(make, arrays):
+    saxpy, put = make(), arrays.put
+    x, z = put(np.arange(2 * N, dtype=np.float32)), put(np.zeros(2 * N, np.float32))
+    for a, view, n in [(2.0, slice(N), N)] * 3 + [
+        (4.0, slice(N), N),
+        (2.0, slice(N), N - 1),
+        (2.0, slice(1, N + 1), N),
+        (2.0, slice(0, 2 * N, 2), N),
+        (3, slice(N), N),
+    ]:
+        z[:] = 0
+        saxpy(a, x[view], x[view], z[:N], n)
+        expected = (a + 1) * np.arange(2 * N)[view] * (np.arange(N) < n)
+        np.testing.assert_array_equal(arrays.get(z[:N]), expected)
+    assert bool(memo.shortcuts) == (arrays.module is not np)
+    with pytest.raises(ValueError, match="a must fit the kernel's float32"):
+        saxpy(1e300, x[:N], x[:N], z[:N], N)
+    saxpy(2.0, x[:N], x[:N], x[4 : N + 4], N)
+    np.testing.assert_array_equal(arrays.get(x[4 : N + 4]), 3 * np.arange(N))

@@ -3,7 +3,6 @@
 import contextlib
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from types import SimpleNamespace
 
 from autotune import Algorithm, Config, Device, Launch, Op, Plan, Signature, Source, Tensor, require
@@ -32,7 +31,7 @@ class Typed(Sized):
 
 
 def make_op(text="int kernel;", space=SPACE):
-    source = Source(Path(__file__), (1, text))
+    source = Source.inline(text)
 
     def plan(problem, device, a, b, **others):
         require(a != 12, "a is too large")

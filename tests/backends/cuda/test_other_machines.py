@@ -43,8 +43,10 @@ def test_a_mig_slice_is_looked_up_by_its_own_name(monkeypatch):
 def test_a_small_slice_refuses_a_larger_cluster():
     launch = Launch(Source.inline("").kernel("k"), 8, 32, (), cluster=8)
     launch.require_fit(device_model("sm_90"))
-    with pytest.raises(Rejected, match="in 4 blocks at most"):
-        launch.require_fit(dataclasses.replace(device_model("sm_90"), multiprocessors=4))
+    with pytest.raises(Rejected, match="in 2 blocks at most"):
+        launch.require_fit(
+            dataclasses.replace(device_model("sm_90"), name="H100 MIG 1g.10gb", multiprocessors=16)
+        )
 
 
 @pytest.mark.parametrize(

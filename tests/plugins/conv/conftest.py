@@ -9,7 +9,7 @@ def force(monkeypatch):
     """Makes the public functions launch a given config, or `pick(op, problem, device)`."""
 
     def use(pick):
-        def choose(op, problem, device):
+        def choose(op, problem, device, build):
             config = pick(op, problem, device) if callable(pick) else pick
             return Choice(op.name, problem, device.name, config, "default", "forced")
 

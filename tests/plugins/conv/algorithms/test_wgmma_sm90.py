@@ -262,8 +262,8 @@ def test_it_compiles_without_spills_and_takes_the_plans_arguments(plan_of, name)
     binary = build(Nvrtc(90), launch.kernel)
     assert binary.registers > 0
     assert binary.spilled_bytes == 0
-    block = ArgumentBlock(launch.args, {**problem.tensors().tensors, **plan.workspace}, {})
-    assert list(binary.parameter_bytes) == block.sizes
+    buffers = {**problem.tensors().tensors, **plan.workspace}
+    assert ArgumentBlock(launch, binary.parameters, buffers, {}).slots
 
 
 @pytest.mark.parametrize("change", [{"capability": 80}, {"capability": 120}, {"alignment": 8}])
