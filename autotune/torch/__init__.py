@@ -1,5 +1,7 @@
 """Convolution and pooling for PyTorch, as functions or for a whole model. See docs/pytorch.md."""
 
+from autotune.torch.compile.backend import register as _register
+from autotune.torch.compile.explanation import explain
 from autotune.torch.eager.model import accelerate, skipped_layers
 from autotune.torch.ops.functional import (
     adaptive_avg_pool2d,
@@ -15,6 +17,9 @@ __all__ = [
     "adaptive_max_pool2d",
     "avg_pool2d",
     "conv2d",
+    "explain",
     "max_pool2d",
     "skipped_layers",
 ]
+
+_register()

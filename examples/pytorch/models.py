@@ -1,4 +1,6 @@
-"""ResNet-50, MobileNetV2 and VGG-16 with random weights. `shrink` divides every channel count."""
+"""ResNet-50, MobileNetV2, VGG-16 and U-Net, with random weights. `shrink` divides the channels."""
+
+from itertools import pairwise
 
 import torch
 from torch import nn
@@ -38,6 +40,27 @@ class InvertedResidual(nn.Module):
         return x + self.layers(x) if self.has_shortcut else self.layers(x)
 
 
+class UNet(nn.Module):
+    def __init__(self, widths=(32, 64, 128, 256, 512)):
+        super().__init__()
+        self.down = nn.ModuleList(double_conv(*pair) for pair in pairwise((3, *widths)))
+        steps = list(pairwise(widths[::-1]))
+        self.upsample = nn.ModuleList(nn.ConvTranspose2d(*pair, 2, 2) for pair in steps)
+        self.up = nn.ModuleList(double_conv(2 * width, width) for _, width in steps)
+        self.pool = nn.MaxPool2d(2)
+        self.head = nn.Conv2d(widths[0], 2, 1)
+
+    def forward(self, x):
+        skips = []
+        for level in self.down[:-1]:
+            skips.append(level(x))
+            x = self.pool(skips[-1])
+        x = self.down[-1](x)
+        for upsample, level in zip(self.upsample, self.up, strict=True):
+            x = level(torch.cat([skips.pop(), upsample(x)], 1))
+        return self.head(x)
+
+
 class Classifier(nn.Module):
     def __init__(self, features, pooled_size, *head):
         super().__init__()
@@ -53,6 +76,11 @@ def conv_norm(inputs, outputs, kernel, stride=1, groups=1, activation=None):
     conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
     rest = [activation(inplace=True)] if activation else []
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), *rest)
+
+
+def double_conv(inputs, outputs):
+    layers = (conv_norm(channels, outputs, 3, activation=nn.ReLU) for channels in (inputs, outputs))
+    return nn.Sequential(*layers)
 
 
 def resnet50(shrink=1, depths=(3, 4, 6, 3)):

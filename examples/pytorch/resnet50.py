@@ -47,11 +47,11 @@ with torch.inference_mode(), tempfile.TemporaryDirectory() as folder:
     untuned_ms = milliseconds(fast, x)
 
     choices = autotune.tune(catalog=workload, trials=options.trials, device=options.device)
-    print(f"TuneResult {len(choices)} problems")
+    print(f"Tuned {len(choices)} problems")
 
     expected = model(x)
     error = (fast(x) - expected).abs().max() / expected.abs().max()
     print(f"Largest difference, relative to the largest output: {error:.1e}")
     print(f"PyTorch  {milliseconds(model, x):8.2f} ms")
     print(f"Untuned  {untuned_ms:8.2f} ms")
-    print(f"TuneResult    {milliseconds(fast, x):8.2f} ms")
+    print(f"Tuned    {milliseconds(fast, x):8.2f} ms")

@@ -111,7 +111,7 @@ def test_the_example_records_tunes_and_compares():
         [sys.executable, script, "--small", "--trials=1", "--device=cpu"],
         text=True,
     )
-    assert "TuneResult 7 problems" in printed
+    assert "Tuned 7 problems" in printed
     assert float(re.search(r"largest output: (\S+)", printed)[1]) < 1e-4
 
 

@@ -1,1 +1,1 @@
-"""The back end of `torch.compile`: passes that put the kernels into the graphs of Inductor."""
+"""The back end of `torch.compile`: a pass that puts the kernels into Inductor's graphs."""

@@ -1,0 +1,97 @@
+"""Reads and makes the nodes of an ATen graph, each of which holds its value as a fake tensor."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node, map_arg
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+
+aten = torch.ops.aten
+
+# These tell the partitioner which pass a node is in and whether to recompute it, and name it.
+_INHERITED = (
+    *("partitioner_tag", "recompute", "ac_graph_id", "custom"),
+    *("nn_module_stack", "fwd_nn_module_stack", "stack_trace"),
+)
+
+
+class Builder:
+    """Inserts nodes that stand for `source`, ahead of the node `before`."""
+
+    def __init__(self, source: Node, before: Node | None = None) -> None:
+        self._source, self._before = source, before or source
+        self._made: list[Node] = []
+
+    def __call__(self, target: Any, *args: Any, **kwargs: Any) -> Node:
+        graph, meta = self._before.graph, self._source.meta
+        with graph.inserting_before(self._before):
+            node = graph.call_function(target, args, kwargs)
+        node.meta = {key: meta[key] for key in _INHERITED if key in meta}
+        node.meta["val"] = evaluate(node)
+        self._made.append(node)
+        return node
+
+    def sizes(self, x: Node, axes: Sequence[int]) -> list[int | Node]:
+        """The sizes of some axes, as arguments. A symbolic size needs a node."""
+        shape = value(x).shape
+        return [
+            shape[axis] if isinstance(shape[axis], int) else self(aten.sym_size.int, x, axis)
+            for axis in axes
+        ]
+
+    def dense(self, x: Node, order: Sequence[int]) -> Node:
+        """A copy whose axes lie in memory in this order, the outermost first."""
+        moved = self(aten.permute.default, x, list(order))
+        copy = self(aten.clone.default, moved, memory_format=torch.contiguous_format)
+        return self(aten.permute.default, copy, [order.index(axis) for axis in range(len(order))])
+
+    def discard(self) -> None:
+        for node in reversed(self._made):
+            node.graph.erase_node(node)
+
+
+def value(node: Node) -> Any:
+    return node.meta.get("val")
+
+
+def evaluate(node: Node) -> Any:
+    """The node's fake value, from those of its arguments."""
+    target: Any = node.target
+    return target(*map_arg(node.args, value), **map_arg(node.kwargs, value))
+
+
+def arguments(node: Node) -> dict[str, Any]:
+    """An operator's arguments by name, in order, with the defaults filled in."""
+    target: Any = node.target
+    defaults = {argument.name: argument.default_value for argument in target._schema.arguments}
+    return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
+
+
+def are_equal(sizes: Sequence[Any], others: Sequence[Any]) -> bool:
+    """Whether the sizes are equal in every call of the graph. This adds no guard."""
+    return len(sizes) == len(others) and statically_known_true(sym_eq(tuple(sizes), tuple(others)))
+
+
+def are_alike(x: Any, y: Tensor) -> bool:
+    """Whether `x` is a tensor of the shape, dtype and device of `y`."""
+    return (
+        isinstance(x, Tensor)
+        and (x.dtype, x.device) == (y.dtype, y.device)
+        and are_equal(x.shape, y.shape)
+    )
+
+
+def is_ours(node: Node) -> bool:
+    return getattr(node.target, "namespace", "") == "autotune"
+
+
+def layer_name(node: Node) -> str:
+    """The dotted name of the innermost module that made the node, or nothing outside any."""
+    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+    source = list(stack.values())[-1][0] if stack else ""
+    # Dynamo gives an expression, such as `getattr(L['self'].blocks, '0')._modules['conv']`.
+    dotted = re.sub(r"""(?:\._modules\[|, )(['"])(.*?)\1[])]""", r".\2", source)
+    return dotted.partition("].")[2]

@@ -1,0 +1,79 @@
+"""Values are channels-last between kernels, and as traced wherever a program could tell."""
+
+import pytest
+import torch
+from torch.nn import functional
+from torch.testing import assert_close
+
+WEIGHT = torch.randn(4, 4, 3, 3, generator=torch.Generator().manual_seed(0)) / 6
+
+
+@torch.library.custom_op("layout_tests::in_memory_order", mutates_args=())
+def in_memory_order(x: torch.Tensor) -> torch.Tensor:
+    return x.as_strided([x.numel()], [1]).clone()
+
+
+in_memory_order.register_fake(lambda x: x.new_empty(x.numel()))
+
+
+def conv(x):
+    return functional.conv2d(x, WEIGHT, padding=1)
+
+
+USES = {
+    "output": lambda y: y.sin(),
+    "view": lambda y: y.view(2, -1).sin(),
+    "sliced output": lambda y: y[:, 1:, ::2],
+    "split output": lambda y: y.sin().chunk(2, 1),
+    "as_strided": lambda y: y[1].as_strided((3, 5), (7, 2), 1).sin(),
+    "bits": lambda y: y.view(torch.float64).view(torch.float32).sin(),
+    "complex": lambda y: torch.view_as_complex(y.view(2, 4, 4, 2, 2)).abs(),
+    "custom op": lambda y: in_memory_order(y.sin()),
+    "output and operand": lambda y: (y, conv(y)),
+    "branch": lambda y: torch.cond(
+        y.sum() > 0, lambda y: conv(y).view(-1), lambda y: -y.view(-1), [y]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", USES)
+def test_code_that_depends_on_strides_gets_the_traced_ones(name, rewritten):
+    def model(x):
+        return USES[name](conv(x))
+
+    fast, x = rewritten(model), torch.randn(2, 4, 4, 4)
+    assert_close(fast(x), model(x), rtol=1e-4, atol=1e-4, check_stride=True)
+    assert fast.fused
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    """The graphs that the pass has rewritten."""
+    from autotune.torch.compile import inductor
+
+    seen, rewrite = [], inductor.rewrite
+    monkeypatch.setattr(inductor, "rewrite", lambda x, how: seen.append(x) or rewrite(x, how))
+    return seen
+
+
+def calls(graph, op):
+    return graph.find_nodes(op="call_function", target=op.default)
+
+
+def test_only_the_input_the_weight_and_the_output_are_copied(rewritten, graphs):
+    fast = rewritten(lambda x: conv(conv(x).tanh() * conv(x)))
+    fast(torch.randn(2, 4, 4, 4))
+    assert len(calls(graphs[0], torch.ops.aten.clone)) == 3
+
+
+def test_a_growing_concatenation_starts_from_an_earlier_one(rewritten, graphs):
+    def dense_block(x):
+        features = [x]
+        for _ in range(14):
+            features.append(torch.cat(features, 1).sin().mean(1, keepdim=True))
+        return torch.cat(features, 1), torch.cat(features[1:], 0)
+
+    assert_close(rewritten(dense_block)(x := torch.randn(2, 1, 3, 3)), dense_block(x))
+    *along_channels, along_batch = calls(graphs[0], torch.ops.aten.cat)
+    assert max(len(cat.args[0]) for cat in along_channels) == 5
+    assert len(along_batch.args[0]) == 14
