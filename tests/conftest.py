@@ -40,6 +40,7 @@ def cache_dir(tmp_path, monkeypatch):
     (folder / "binaries").symlink_to(binaries)
     monkeypatch.setenv("AUTOTUNE_CACHE_DIR", str(folder))
     monkeypatch.delenv("AUTOTUNE_PLUGINS", raising=False)
+    monkeypatch.delenv("AUTOTUNE_PIN", raising=False)
     monkeypatch.setattr(paths, "SHIPPED_RESULTS", tmp_path / "shipped")
     forget_choices()
     return folder

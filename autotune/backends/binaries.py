@@ -1,10 +1,14 @@
-"""Compiled kernels, kept on disk for as long as all that went into them is unchanged."""
+"""Compiled kernels, kept on disk for as long as all that went into them is unchanged.
+
+A kernel's key leaves out the compiler's version. An imported binary lies under that key, so that
+it is found without a compiler. One that was compiled here lies under the key and the version.
+"""
 
 import contextlib
 import hashlib
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -23,9 +27,10 @@ from autotune.backends.parameters import Parameter, read_parameters
 from autotune.contract import CompileError, Kernel
 from autotune.contract.source import CORE_HEADERS
 from autotune.paths import binaries_dir
-from autotune.store.files import write_atomically
+from autotune.store.files import StoreError, write_atomically, write_file
 
 _KEY_DIGITS = 40
+_UNREADABLE = (OSError, msgspec.DecodeError, UnicodeDecodeError)
 
 
 class Binary(msgspec.Struct, frozen=True):
@@ -46,8 +51,11 @@ class Compiler(Protocol):
     """Picklable, so that a process that can be killed may do the compiling."""
 
     @property
-    def identity(self) -> str:
-        """The compiler's version, target and options."""
+    def version(self) -> str: ...
+
+    @property
+    def target(self) -> str:
+        """What it compiles for, and its options. This is known even if it is not installed."""
 
     @property
     def include_dirs(self) -> tuple[Path, ...]:
@@ -65,8 +73,8 @@ class Compiler(Protocol):
 
 class _Stored(msgspec.Struct, frozen=True):
     binary: Binary
-    headers: tuple[str, ...]
-    headers_digest: str
+    headers: dict[str, str]
+    """The digest of the files of each name."""
     uses_toolkit: bool
     """Whether a header came from the compiler's own folders, which can be slow to find."""
 
@@ -91,15 +99,8 @@ def described(image: bytes, symbol: str, **usage: int) -> Binary:
 
 
 def stored_binary(compiler: Compiler, kernel: Kernel) -> Binary | None:
-    try:
-        content = _path(compiler, kernel).read_bytes()
-        checksum, stored = msgspec.msgpack.decode(content, type=tuple[int, _Stored])
-    except (OSError, msgspec.DecodeError, UnicodeDecodeError):
-        return None
-    if checksum != _checksum(stored):  # Damaged code must never run.
-        return None
-    digest = contents_digest(stored.headers, search_path(compiler, kernel, stored.uses_toolkit))
-    return stored.binary if digest == stored.headers_digest else None
+    stored = _find(compiler, kernel)
+    return stored.binary if stored else None
 
 
 def build(compiler: Compiler, kernel: Kernel) -> Binary:
@@ -111,13 +112,39 @@ def build(compiler: Compiler, kernel: Kernel) -> Binary:
     uses_toolkit = bool(outermost(headers, compiler.include_dirs))
     folders = search_path(compiler, kernel, uses_toolkit)
     names = include_names(headers, folders)
-    stored = _Stored(binary, names, contents_digest(names, folders), uses_toolkit)
+    stored = _Stored(binary, {name: contents_digest(name, folders) for name in names}, uses_toolkit)
     # Every kernel reads a header, so an empty list was lost. An edit may follow the read.
     if headers and not changed_since(started, headers):
-        content = msgspec.msgpack.encode((_checksum(stored), stored))
+        path = _own_path(compiler, _key(compiler, kernel))
         with contextlib.suppress(OSError):  # A full or read-only disk costs only a later compile.
-            write_atomically(_path(compiler, kernel), content, durable=False)
+            write_atomically(path, _encode(stored), durable=False)
     return binary
+
+
+def portable_binary(compiler: Compiler, kernel: Kernel) -> tuple[str, bytes]:
+    """The key and the file of a kernel that has been built, for `import_binary` elsewhere."""
+    if not (stored := _find(compiler, kernel)):
+        raise StoreError(f"the binary of {kernel.name} could not be kept in {binaries_dir()}")
+    return _key(compiler, kernel), _encode(stored)
+
+
+def import_binary(key: str, content: bytes) -> None:
+    write_file(binaries_dir() / key, content)
+
+
+def note_binaries(compiler: Compiler, label: str, kernels: Iterable[Kernel]) -> None:
+    """Keep the binaries of built kernels under a label, for a process that lacks their source."""
+    with contextlib.suppress(StoreError):  # The export says what it lacks.
+        binaries = dict(portable_binary(compiler, kernel) for kernel in kernels)
+        write_file(_note_path(compiler, label), msgspec.msgpack.encode(binaries))
+
+
+def noted_binaries(compiler: Compiler, label: str) -> dict[str, bytes]:
+    try:
+        content = _note_path(compiler, label).read_bytes()
+        return msgspec.msgpack.decode(content, type=dict[str, bytes])
+    except _UNREADABLE:
+        return {}
 
 
 def delete_binaries() -> None:
@@ -140,10 +167,50 @@ def _compile(compiler: Compiler, kernel: Kernel) -> tuple[Binary, list[Header]]:
                 raise
 
 
+def _find(compiler: Compiler, kernel: Kernel) -> _Stored | None:
+    key = _key(compiler, kernel)
+    imported = _read(binaries_dir() / key)
+    # A machine without a compiler lacks the compiler's headers too.
+    if imported and not any(_changed_headers(compiler, kernel, imported)):
+        return imported
+    own = _read(_own_path(compiler, key))
+    return own if own and not _changed_headers(compiler, kernel, own) else None
+
+
+def _changed_headers(compiler: Compiler, kernel: Kernel, stored: _Stored) -> list[str]:
+    """Today's digest of each header that is not as it was, which is empty for one that is gone."""
+    folders = search_path(compiler, kernel, stored.uses_toolkit)
+    digests = ((contents_digest(name, folders), then) for name, then in stored.headers.items())
+    return [now for now, then in digests if now != then]
+
+
+def _read(path: Path) -> _Stored | None:
+    try:
+        checksum, stored = msgspec.msgpack.decode(path.read_bytes(), type=tuple[int, _Stored])
+    except _UNREADABLE:
+        return None
+    return stored if checksum == _checksum(stored) else None  # Damaged code must never run.
+
+
+def _encode(stored: _Stored) -> bytes:
+    return msgspec.msgpack.encode((_checksum(stored), stored))
+
+
 def _checksum(stored: _Stored) -> int:
     return zlib.crc32(msgspec.msgpack.encode(stored))
 
 
-def _path(compiler: Compiler, kernel: Kernel) -> Path:
-    parts = compiler.identity, kernel.source.text, kernel.name, kernel.defines, kernel.options
-    return binaries_dir() / hashlib.sha256(ascii(parts).encode()).hexdigest()[:_KEY_DIGITS]
+def _key(compiler: Compiler, kernel: Kernel) -> str:
+    return _hash(compiler.target, kernel.source.text, kernel.name, kernel.defines, kernel.options)
+
+
+def _own_path(compiler: Compiler, key: str) -> Path:
+    return binaries_dir() / _hash(compiler.version, key)
+
+
+def _note_path(compiler: Compiler, label: str) -> Path:
+    return binaries_dir() / _hash(compiler.target, label)
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:_KEY_DIGITS]

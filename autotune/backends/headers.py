@@ -1,8 +1,7 @@
 """The headers that a compiler says it has read."""
 
 import hashlib
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,16 +53,17 @@ def include_names(headers: Sequence[Header], search_path: Sequence[Path]) -> tup
     return tuple(sorted(names))
 
 
-def contents_digest(names: Sequence[str], search_path: Sequence[Path]) -> str:
-    """A hash of every file with one of these names, so a new one that shadows another counts."""
-    digest = hashlib.sha256()
-    for label, path in _places(names, search_path):
+def contents_digest(name: str, search_path: Sequence[Path]) -> str:
+    """A hash of every file of this name, so that one which shadows another counts; "" for none."""
+    paths = [name] if name.startswith("/") else [f"{folder}/{name}" for folder in search_path]
+    found = b""
+    for index, path in enumerate(paths):
         try:
             with open(path, "rb") as file:  # noqa: PTH123 (a Path costs as much as the read)
-                digest.update(os.fsencode(label) + hashlib.sha256(file.read()).digest())
+                found += b"%d %b" % (index, hashlib.sha256(file.read()).digest())
         except OSError:
             continue
-    return digest.hexdigest()
+    return hashlib.sha256(found).hexdigest()[:32] if found else ""
 
 
 def changed_since(time_ns: int, headers: Sequence[Header]) -> bool:
@@ -71,12 +71,3 @@ def changed_since(time_ns: int, headers: Sequence[Header]) -> bool:
         return any(Path(header.path).stat().st_ctime_ns >= time_ns for header in headers)
     except OSError:
         return True
-
-
-def _places(names: Sequence[str], search_path: Sequence[Path]) -> Iterator[tuple[str, str]]:
-    for index, folder in enumerate(map(str, search_path)):
-        for name in names:
-            if not name.startswith("/"):
-                yield f"{index} {name}", f"{folder}/{name}"
-            elif not index:
-                yield name, name

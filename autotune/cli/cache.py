@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from autotune.backends.binaries import delete_binaries
+from autotune.backends.binaries import delete_binaries, import_binary
 from autotune.cli import options
 from autotune.cli.devices import each_model
 from autotune.cli.output import show, show_json, tell
@@ -20,13 +21,14 @@ from autotune.store import (
     Results,
     StoreError,
     entry_document,
+    exports,
     maintenance,
-    read_results,
     user_store,
     writing,
 )
 from autotune.tuning.settings import Settings
 from autotune.tuning.status import EntryStatus, Status, entry_status, verify
+from autotune.tuning.winner_binaries import winner_binaries
 
 app = typer.Typer(help="Look at or change the stored results.", no_args_is_help=True)
 
@@ -101,29 +103,58 @@ def export_entries(
         Path, typer.Argument(metavar="FILE", help="Made, or merged into if it is an export.")
     ],
     families: options.Families = None,
+    studies: Annotated[
+        bool, typer.Option("--studies", help="Add the searches, for others to learn from.")
+    ] = False,
+    binaries: Annotated[
+        bool, typer.Option("--binaries", help="Add the winners' compiled kernels.")
+    ] = False,
     device: options.DeviceName = "auto",
     plugin: options.Plugins = None,
 ) -> None:
     """Write the device's results to a file, for `import` on another machine."""
-    registry, model = load_registry(), options.open_device(device).device
-    ours = user_store().read(model, strict=True)
-    ours.entries = _chosen(ours, registry, families)
-    maintenance.export(user_store(), ours, file, _currency(registry))
-    show(f"Exported {_entries(len(ours.entries))} to {file}")
+    registry, backend, store = load_registry(), options.open_device(device), user_store()
+    ours, attached = store.read(backend.device, strict=True), exports.Attachments()
+    ours.entries = entries = _chosen(ours, registry, families)
+    counts = [_entries(len(entries))]
+    if studies:
+        attached.studies = exports.packed_studies(store, backend.device, {e.op for e in entries})
+        counts.append(_studies(len(attached.studies)))
+    if binaries:
+        attached.binaries = winner_binaries(backend, entries, registry.ops)
+        counts.append(_binaries(len(attached.binaries)))
+    exports.write_export(file, ours, attached, _currency(registry))
+    show(f"Exported {', '.join(counts)} to {file}")
 
 
 @app.command("import")
 def import_entries(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Exports or cache files.")],
+    binaries: Annotated[
+        bool,
+        typer.Option("--binaries", help="Take the compiled kernels too. Your programs run them."),
+    ] = False,
     plugin: options.Plugins = None,
 ) -> None:
     """Merge results into the cache, each file under the device that it was measured on."""
     registry, store = load_registry(), user_store()
-    for file, theirs in [(file, _read(file)) for file in files]:  # All are read before any is used.
+    read = [_read(file) for file in files]  # All are read before any is used.
+    for file, (theirs, attached) in zip(files, read, strict=True):
         with store.update(theirs.device) as ours:
             taken = maintenance.merge(ours, theirs, _currency(registry))
-        counts = f"{taken} of {_entries(len(theirs.entries))}"
-        show(f"Imported {counts} from {file} into {store.path(theirs.device)}")
+        counts = [f"{taken} of {_entries(len(theirs.entries))}"]
+        if attached.studies:
+            taken = exports.import_studies(store, theirs.device, attached.studies)
+            counts.append(f"{taken} of {_studies(len(attached.studies))}")
+        if attached.binaries and binaries:
+            for key, content in attached.binaries.items():
+                import_binary(key, exports.unpack(content))
+            counts.append(_binaries(len(attached.binaries)))
+        show(f"Imported {', '.join(counts)} from {file} into {store.path(theirs.device)}")
+        if attached.binaries and not binaries:
+            tell("Its binaries are left out. They are code: add --binaries if you trust the file.")
+        elif binaries and not attached.binaries:
+            tell("It has no binaries. `cache export --binaries` adds them.")
 
 
 @app.command()
@@ -155,9 +186,9 @@ def _currency(registry: Registry) -> maintenance.IsCurrent:
     return is_current
 
 
-def _read(file: Path) -> Results:
+def _read(file: Path) -> tuple[Results, exports.Attachments]:
     try:
-        return read_results(file)
+        return exports.read_export(file)
     except StoreError as error:
         raise UsageError(str(error)) from error
 
@@ -186,5 +217,10 @@ def _stored_time(one: EntryStatus) -> str:
     return f"{one.entry.time_us:,.2f}" if one.status == Status.CURRENT else ""
 
 
-def _entries(count: int) -> str:
-    return "1 entry" if count == 1 else f"{count:,} entries"
+def _counted(one: str, many: str, count: int) -> str:
+    return f"{count:,} {one if count == 1 else many}"
+
+
+_entries = partial(_counted, "entry", "entries")
+_studies = partial(_counted, "study", "studies")
+_binaries = partial(_counted, "binary", "binaries")

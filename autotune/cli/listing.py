@@ -7,6 +7,7 @@ from autotune.cli import options
 from autotune.cli.output import show, show_json, tell
 from autotune.contract import AutotuneError, Config, Device, Family, Op
 from autotune.dispatch import choose
+from autotune.dispatch.stored import pinned_results
 from autotune.registry import load_registry
 from autotune.reports.tables import table
 from autotune.runtime.plugin_errors import plugin_code
@@ -23,6 +24,7 @@ def list_families(
     registry = load_registry()
     chosen = registry.select(families or ())
     model = options.open_device(device).device
+    pinned_results()  # A bad pin is one error, and not one for each problem.
     listings = [_listing(family, registry.ops, model) for family in chosen]
     if json:
         show_json({"device": model, "families": listings})
@@ -58,12 +60,12 @@ def _problem(case: Case, device: Device) -> dict[str, Any]:
     except AutotuneError as error:
         tell(f"{case.id}: {error}")
         return labels | {"status": "no config", "config": None, "time_us": None}
-    if choice.origin in ("nearest", "default"):
+    if choice.origin in ("sibling", "nearest", "default"):
         status = "untuned"
     elif choice.time_us is None:
         status = "stale"
     else:
-        status = "tuned" if choice.origin == "user" else "shipped"
+        status = "tuned" if choice.origin == "user" else choice.origin
     return labels | {"status": status, "config": choice.config.as_dict(), "time_us": choice.time_us}
 
 

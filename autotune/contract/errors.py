@@ -14,7 +14,7 @@ class DeviceError(AutotuneError, RuntimeError):
 
 
 class ResourceError(DeviceError):
-    """The machine ran out of memory or disk, or killed a process. No candidate is to blame."""
+    """The machine lacks memory, disk or a compiler, or killed a process. No config is to blame."""
 
 
 class CompileError(AutotuneError):

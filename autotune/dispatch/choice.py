@@ -2,10 +2,9 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, Literal
+from typing import Any
 
 from autotune.contract import (
     WIDEST_ALIGNMENT,
@@ -17,24 +16,13 @@ from autotune.contract import (
     Rejected,
     ResourceError,
 )
-from autotune.store import (
-    Entry,
-    Results,
-    Store,
-    StoreError,
-    describes,
-    problem_fields,
-    shipped_store,
-    user_store,
-)
-from autotune.store.files import warn_unreadable
-from autotune.store.nearest import NearestIndex, has_same_sizes
+from autotune.dispatch.stored import Origin, Stored, stored_entries
+from autotune.store import problem_fields
+from autotune.store.nearest import has_same_sizes
 
-Origin = Literal["user", "shipped", "nearest", "default"]
-
-_NEIGHBOURS_TRIED = 32
 _MOST_DECLINED = 2  # Entries further off know no more than the default, and cost more compiles.
 _MOST_UNBUILT = 4
+_WHERE = {"pinned": "Pinned", "user": "Tuned here", "shipped": "Shipped with autotune"}
 
 
 @dataclass(frozen=True)
@@ -57,15 +45,16 @@ class Choice:
 def choose(
     op: Op[Any], problem: object, device: Device, build: Callable[[Plan], object] | None = None
 ) -> Choice:
-    """The first config that is accepted: the user's, the shipped, a neighbour's, the default.
+    """The first config that is accepted: of those that are stored, and then the default.
 
     A config that was not tuned for this problem and this source is passed over if `build` fails.
     """
     model = dataclasses.replace(device, alignment=WIDEST_ALIGNMENT)
     passed_over, declined, unbuilt = "", 0, 0
     failed = None
-    for origin, entry in _stored(op, problem, model):
-        if origin != "nearest" and (why := entry.why_failed(op, problem, model)):
+    for stored in stored_entries(op, problem, model):
+        origin, entry = stored.origin, stored.entry
+        if not stored.is_borrowed and (why := entry.why_failed(op, problem, model)):
             failed = entry.config
             passed_over += f"The {origin} entry failed its check: {why}. "
             advice = "no config is known to be right, so mend the plugin and tune it again"
@@ -85,44 +74,19 @@ def choose(
             if declined == _MOST_DECLINED:
                 break
             continue
-        current = origin != "nearest" and entry.is_current(op, problem, model)
+        current = not stored.is_borrowed and entry.is_current(op, problem, model)
         if not current and build and (fault := _fault(build, plan)):
             passed_over += f"The config of {entry.id} cannot be built for this call: {fault}. "
             unbuilt += 1
             if unbuilt == _MOST_UNBUILT:
                 break
             continue
-        reason = passed_over + _reason(origin, entry, current)
+        reason = passed_over + _reason(stored, current)
         time_us = entry.time_us if current else None
         return Choice(op.name, problem, device.name, config, origin, reason, time_us)
     reason = passed_over + "No tuned entry fits, so this is the plugin's default."
     config = op.default_config(problem, device)
     return Choice(op.name, problem, device.name, config, "default", reason)
-
-
-@cache
-def loaded_results(store: Store, device: Device) -> Results:
-    try:
-        return store.read(device)
-    except StoreError as error:
-        warn_unreadable(error)
-        return Results(device=device)
-
-
-def _stored(op: Op[Any], problem: object, device: Device) -> Iterator[tuple[Origin, Entry]]:
-    stores: dict[Origin, Store] = {"user": user_store(), "shipped": shipped_store()}
-    for origin, store in stores.items():
-        if exact := loaded_results(store, device).find(op, problem):
-            yield origin, exact
-    fields = problem_fields(problem)
-    others = (
-        entry
-        for store in stores.values()
-        for entry in loaded_results(store, device).nearest(op.name, fields, _NEIGHBOURS_TRIED)
-        if not (entry.failed or describes(entry.problem, problem))
-    )
-    for entry in NearestIndex(others).nearest(fields, _NEIGHBOURS_TRIED):
-        yield "nearest", entry
 
 
 def _fault(build: Callable[[Plan], object], plan: Plan) -> str | None:
@@ -136,10 +100,15 @@ def _fault(build: Callable[[Plan], object], plan: Plan) -> str | None:
     return None
 
 
-def _reason(origin: Origin, entry: Entry, current: bool) -> str:
-    if origin == "nearest":
-        return f"Borrowed from {entry.id}, the nearest tuned problem whose config fits."
-    where = "Tuned here" if origin == "user" else "Shipped with autotune"
+def _reason(stored: Stored, current: bool) -> str:
+    entry, card = stored.entry, ""
+    if sibling := stored.sibling:
+        card = f" on {sibling.name} ({sibling.multiprocessors} multiprocessors)"
+    if stored.origin == "sibling":
+        return f"Borrowed from {entry.id}{card}, a card of the same architecture."
+    if stored.origin == "nearest":
+        return f"Borrowed from {entry.id}{card}, the nearest tuned problem whose config fits."
+    where = _WHERE[stored.origin]
     if current:
         return f"{where} as {entry.id}: {entry.time_us:.2f} ± {entry.spread_us:.2f} µs."
     return f"{where} as {entry.id}, but stale: the source has changed since, so tune it again."

@@ -4,7 +4,8 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from autotune.dispatch.choice import Choice, loaded_results
+from autotune.dispatch.choice import Choice
+from autotune.dispatch.stored import forget_results
 
 Kept = TypeVar("Kept")
 
@@ -34,7 +35,7 @@ def remember(memo: dict[Any, Any], key: Hashable, kept: Kept) -> Kept:
 def forget_choices() -> None:
     """Make later calls read the cache again."""
     with _lock:
-        loaded_results.cache_clear()
+        forget_results()
         calls.clear()
         shortcuts.clear()
 

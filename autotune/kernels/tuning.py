@@ -7,6 +7,7 @@ import sys
 from tqdm import tqdm
 
 from autotune.backends import choose_backend
+from autotune.backends.binaries import note_binaries
 from autotune.backends.protocol import Backend
 from autotune.catalogue import Case
 from autotune.cluster import local_executor
@@ -61,6 +62,9 @@ def tune_kernel(
         trials = study.trials
         exhausted = not study.sampled and len(trials) >= study.candidates
     config = Config.from_dict(tuned.entry.config)
+    # `cache export --binaries` cannot plan a kernel that only the user's script declares.
+    kernels = op.plan(problem, backend.device, config).kernels
+    note_binaries(backend.compiler, tuned.entry.source, kernels)
     return KernelResult(
         config, tuned.entry.time_us, backend.device.name, checked_by, exhausted, trials
     )

@@ -1,12 +1,10 @@
-"""Merging, exporting and clearing results."""
+"""Merging and clearing results."""
 
 import shutil
 from collections.abc import Callable
-from pathlib import Path
 
-from autotune.contract import Device, UsageError
-from autotune.store.codec import read_results, write_results
-from autotune.store.files import StoreError, writing
+from autotune.contract import Device
+from autotune.store.files import writing
 from autotune.store.peers import drop_comparisons
 from autotune.store.records import Entry
 from autotune.store.results import Results
@@ -30,22 +28,6 @@ def merge(ours: Results, theirs: Results, is_current: IsCurrent) -> int:
     ours.peaks = ours.peaks or theirs.peaks
     ours.unknown = theirs.unknown | ours.unknown
     return len(taken)
-
-
-def export(store: Store, results: Results, file: Path, is_current: IsCurrent) -> None:
-    """Write `results` to a new file, or merge them into an earlier export for the same device."""
-    with writing(file):
-        if file.exists() and not file.is_file():
-            raise UsageError(f"{file} is not a regular file")
-        is_new = not file.exists() or not file.stat().st_size
-    try:
-        target = Results(device=results.device) if is_new else read_results(file)
-    except StoreError as error:
-        raise UsageError(f"{file} exists, and is not an export to merge into") from error
-    if store.path(target.device) != store.path(results.device):
-        raise UsageError(f"{file} holds results for another device, {target.device.name}")
-    merge(target, results, is_current)
-    write_results(file, target)
 
 
 def clear(store: Store, device: Device, ops: set[str] | None) -> int:

@@ -1,7 +1,7 @@
 """Reads and updates a folder of cache files."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,15 +30,14 @@ class Store:
     """Each file as this object last saw it, so that only another writer costs a new decoding."""
 
     def path(self, device: Device) -> Path:
-        name = f"{device.name}-{device.architecture}-{device.multiprocessors}"
-        return self.folder / f"{re.sub(r'[^a-z0-9_]+', '-', name.lower()).strip('-')}.json"
+        return self.folder / f"{model_name(device)}.json"
 
     def files(self) -> list[Path]:
         return sorted(self.folder.glob("*.json"))
 
     def studies(self, device: Device, op: str | None = None) -> Path:
         """The folder of the searches made on a device, or of those for one op."""
-        return self.folder / "studies" / self.path(device).stem / (op or "")
+        return self.folder / "studies" / model_name(device) / (op or "")
 
     def read(self, device: Device, *, strict: bool = False) -> Results:
         """The device's results. Unless `strict`, a damaged file costs only a warning."""
@@ -52,11 +51,12 @@ class Store:
 
     def read_all(self) -> Iterator[Results]:
         """The results of every device. A file that cannot be read costs only a warning."""
-        for path in self.files():
-            try:
-                yield self._load(path)
-            except StoreError as error:
-                warn_unreadable(error)
+        return self._read_each(self.files())
+
+    def read_siblings(self, device: Device) -> Iterator[Results]:
+        """As `read_all`, for the other models of the device's architecture."""
+        named_alike = self.folder.glob(f"*-{_slug(device.architecture)}-*.json")
+        return self._read_each(sorted(set(named_alike) - {self.path(device)}))
 
     @contextmanager
     def update(self, device: Device) -> Iterator[Results]:
@@ -73,6 +73,13 @@ class Store:
             write_file(path, content := encode_results(results, path))
             self._decoded[path] = content, results
 
+    def _read_each(self, files: Iterable[Path]) -> Iterator[Results]:
+        for path in files:
+            try:
+                yield self._load(path)
+            except StoreError as error:
+                warn_unreadable(error)
+
     def _read(self, device: Device) -> Results:
         try:
             return self._load(self.path(device))
@@ -86,6 +93,15 @@ class Store:
         if path not in self._decoded or self._decoded[path][0] != content:
             self._decoded[path] = content, decode_results(content, path)
         return self._decoded[path][1]
+
+
+def model_name(device: Device) -> str:
+    """The name that a device's results are filed under. Cards that share it are one model."""
+    return _slug(f"{device.name}-{device.architecture}-{device.multiprocessors}")
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9_]+", "-", text.lower()).strip("-")
 
 
 def user_store() -> Store:

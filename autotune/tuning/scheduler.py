@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import os
 import time
 import warnings
 from collections.abc import Generator, Iterator, Sequence
@@ -14,6 +15,7 @@ import msgspec
 from autotune.catalogue import Case
 from autotune.contract import AutotuneError, Config, Device
 from autotune.dispatch import forget_choices
+from autotune.dispatch.stored import PIN_VARIABLE
 from autotune.measure.prefetch import LOOK_AHEAD
 from autotune.runtime.plugin_errors import plugin_code
 from autotune.runtime.worker import WorkerLost
@@ -59,6 +61,8 @@ class Scheduler:
 
     def run(self) -> Finished:
         """Yield each case once it is stored. Those that the time does not reach are left out."""
+        if os.environ.get(PIN_VARIABLE):
+            warnings.warn(f"calls ignore new results while {PIN_VARIABLE} is set", stacklevel=1)
         try:
             yield from self._run()
         finally:

@@ -7,7 +7,7 @@ from typing import Any
 
 from autotune.backends.protocol import Backend
 from autotune.catalogue import Case, decode_problem
-from autotune.contract import AutotuneError, Config, Device, Op, ResourceError
+from autotune.contract import AutotuneError, Config, Device, Op, Plan, ResourceError
 from autotune.measure.evaluator import Evaluator
 from autotune.runtime.plugin_errors import plugin_code
 from autotune.search.trial import Timing
@@ -45,6 +45,13 @@ def entry_status(entry: Entry, ops: Mapping[str, Op[Any]], device: Device) -> En
     return EntryStatus(entry, Status.STALE if reason else Status.CURRENT, reason)
 
 
+def entry_plan(entry: Entry, op: Op[Any], device: Device) -> tuple[Case, Plan]:
+    """The entry's problem, and the launches that today's code makes of its config."""
+    with plugin_code("planning"):
+        case = Case(entry.id, op, _problem(entry, op))
+        return case, op.plan(case.problem, device, Config.from_dict(entry.config))
+
+
 def verify(
     backend: Backend, entries: Iterable[Entry], ops: Mapping[str, Op[Any]], timeout: float
 ) -> Iterator[EntryStatus]:
@@ -58,9 +65,7 @@ def verify(
 def _run_again(evaluator: Evaluator, known: EntryStatus, op: Op[Any]) -> EntryStatus:
     entry, config = known.entry, Config.from_dict(known.entry.config)
     try:
-        with plugin_code("planning"):
-            case = Case(entry.id, op, _problem(entry, op))
-            plan = op.plan(case.problem, evaluator.backend.device, config)
+        case, plan = entry_plan(entry, op, evaluator.backend.device)
     except AutotuneError:
         return known  # The entry is stale, and for this very reason.
     try:

@@ -9,7 +9,7 @@ import pytest
 import autotune
 from autotune.backends import open_backend
 from autotune.dispatch import memo
-from autotune.store import shipped_store, user_store
+from autotune.store import FailedCheck, shipped_store, user_store
 
 
 @pytest.fixture
@@ -148,3 +148,30 @@ def test_a_borrowed_config_that_cannot_be_built_gives_way(toy, device):
     assert summary(choice) == ("nearest", 64, None)
     assert "tuned_130 cannot be built" in choice.reason
     assert call(x, scale=1)[0] == 1
+
+
+def test_a_sibling_card_s_entry_is_borrowed_and_the_card_is_named(toy, device):
+    def card(name, **changes):
+        return dataclasses.replace(device, name=name, **changes)
+
+    toy.store(card("Stranger", architecture="sm_90"), toy.entry(device, (100,), threads=128))
+    assert explain(toy, 100).origin == "default"
+    far = card(device.name, multiprocessors=1000)
+    toy.store(far, toy.entry(device, (100,), threads=128), where=shipped_store())
+    assert summary(explain(toy, 100)) == ("sibling", 128, None)
+    assert f"on {device.name} (1000 multiprocessors)" in explain(toy, 100).reason
+
+    toy.store(card("Twin"), toy.entry(device, (100,), threads=64))
+    assert summary(explain(toy, 100)) == ("sibling", 64, None)
+    assert summary(explain(toy, 104)) == ("nearest", 64, None)
+    assert "tuned_100 on Twin" in explain(toy, 104).reason
+    toy.store(device, toy.entry(device, (100,), threads=32))
+    assert summary(explain(toy, 100)) == ("user", 32, 1.5)
+    assert summary(explain(toy, 104)) == ("nearest", 32, None)
+
+
+def test_a_sibling_s_entry_that_failed_its_check_is_not_borrowed(toy, device):
+    entry = toy.entry(device, (100,), threads=64)
+    failed = msgspec.structs.replace(entry, failed=FailedCheck("wrong", entry.source))
+    toy.store(dataclasses.replace(device, name="Twin"), failed)
+    assert explain(toy, 100).origin == explain(toy, 104).origin == "default"

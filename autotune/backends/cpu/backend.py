@@ -29,7 +29,7 @@ from autotune.contract import (
     Source,
 )
 
-_RUNTIME = Source(HOST_HEADERS.with_name("runtime.cpp")).kernel("nothing")
+RUNTIME = Source(HOST_HEADERS.with_name("runtime.cpp")).kernel("nothing")
 _FENCE_BYTES = 1 << 16
 _NO_ACCESS = 0
 
@@ -143,7 +143,7 @@ def _load(binary: Binary, instance: Hashable = None) -> ctypes.CDLL:
 
 @cache
 def _runtime(processor: str) -> Any:
-    run = _load(build(HostCompiler(processor), _RUNTIME)).autotune_launch
+    run = _load(build(HostCompiler(processor), RUNTIME)).autotune_launch
     run.restype = ctypes.c_char_p
     return run
 

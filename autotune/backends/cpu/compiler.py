@@ -15,7 +15,7 @@ from autotune.backends.cpu.scratch import scratch_folder
 from autotune.backends.cpu.shared_memory import host_shared
 from autotune.backends.cpu.unsupported import explained
 from autotune.backends.headers import Header, include_tree
-from autotune.contract import CompileError, DeviceError, Kernel, ResourceError
+from autotune.contract import CompileError, Kernel, ResourceError
 
 HOST_HEADERS = Path(__file__).with_name("include")
 
@@ -52,12 +52,16 @@ _EXHAUSTED = (errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE)
 @dataclass(frozen=True)
 class HostCompiler:
     processor: str
-    """Part of the identity, because code is built for this processor's instructions."""
+    """Part of the target, because code is built for this processor's instructions."""
     sanitize: bool = False
 
     @property
-    def identity(self) -> str:
-        return f"{compiler_version()} {self.processor} {self._options}"
+    def version(self) -> str:
+        return compiler_version()
+
+    @property
+    def target(self) -> str:
+        return f"{self.processor} {self._options}"
 
     @property
     def include_dirs(self) -> tuple[Path, ...]:
@@ -126,5 +130,5 @@ def _command() -> str:
     return os.environ.get("CXX", "").strip() or "c++"
 
 
-def _unusable() -> DeviceError:
-    return DeviceError(f"the C++ compiler {_command()!r} cannot be run; see `autotune doctor`")
+def _unusable() -> ResourceError:
+    return ResourceError(f"the C++ compiler {_command()!r} cannot be run; see `autotune doctor`")

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from cuda import pathfinder
+from cuda import bindings, pathfinder
 from cuda.bindings import nvrtc
 
 from autotune.backends.binaries import Binary, described, search_path, translation_unit
@@ -29,15 +29,20 @@ class Nvrtc:
     capability: int
 
     @property
-    def identity(self) -> str:
-        return f"NVRTC {nvrtc_version()} {self._target} {_OPTIONS}"
+    def version(self) -> str:
+        return nvrtc_version()
+
+    @property
+    def target(self) -> str:
+        # A driver loads the cubins of any NVRTC of its major version, which the bindings share.
+        return f"CUDA {bindings.__version__.partition('.')[0]} sm_{self.capability} {_OPTIONS}"
 
     @property
     def include_dirs(self) -> tuple[Path, ...]:
         return toolkit_headers()
 
     @property
-    def _target(self) -> str:
+    def _architecture(self) -> str:
         if self.capability not in (known := _capabilities()):
             if self.capability > max(known):
                 cure = 'install a newer one: pip install --upgrade "cuda-toolkit[nvrtc]"'
@@ -55,7 +60,7 @@ class Nvrtc:
         self, kernel: Kernel, first: Sequence[str] = (), headers: list[Header] | None = None
     ) -> Binary:
         includes = (f"-I{folder}" for folder in search_path(self, kernel))
-        options = [*_OPTIONS, f"-arch={self._target}", *includes, *kernel.options]
+        options = [*_OPTIONS, f"-arch={self._architecture}", *includes, *kernel.options]
         if any(re.match("--?std=", option) for option in kernel.options):
             options.remove("--std=c++17")
         if tuple(map(int, nvrtc_version().split("."))) >= (12, 9):
@@ -104,7 +109,7 @@ def nvrtc_version() -> str:
     try:
         _, major, minor = nvrtc.nvrtcVersion()
     except (RuntimeError, pathfinder.DynamicLibNotFoundError) as error:
-        raise DeviceError("NVRTC is not installed; see `autotune doctor`") from error
+        raise ResourceError("NVRTC is not installed; see `autotune doctor`") from error
     return f"{major}.{minor}"
 
 
