@@ -1,0 +1,92 @@
+"""From a call's arrays and options to its problem."""
+
+from typing import Any
+
+from autotune import FLOATS, Tensor, dispatcher
+from autotune.plugins.norm import ops
+from autotune.plugins.norm.problems import Backward, Forward
+
+_PARAMETERS = "weight", "bias"
+_RUNNING = "running_mean", "running_var"
+
+
+@dispatcher(ops.FORWARD, "x", *_PARAMETERS, *_RUNNING, "num_batches_tracked", "residual")
+def forward(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    num_batches_tracked: Tensor | None,
+    residual: Tensor | None,
+    training: bool,
+    activation: str | None,
+    cumulative: bool,
+    statistics: bool,
+    mask: bool,
+) -> Forward:
+    return Forward(
+        **_layer(x, weight, bias, running_mean, running_var),
+        training=training,
+        activation=activation,
+        residual=residual is not None,
+        mask=mask,
+        running=running_mean is not None or running_var is not None,
+        counted=num_batches_tracked is not None,
+        cumulative=cumulative,
+        statistics=statistics,
+    )
+
+
+@dispatcher(
+    ops.BACKWARD, "grad", "x", "mean", "invstd", *_PARAMETERS, "residual", "mask", "second_grad"
+)
+def backward(
+    grad: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    invstd: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    mask: Tensor | None,
+    second_grad: Tensor | None,
+    training: bool,
+    activation: str | None,
+    grad_residual: bool,
+) -> Backward:
+    return Backward(
+        **_layer(x, weight, bias),
+        training=training,
+        activation=activation,
+        residual=residual is not None,
+        mask=mask is not None,
+        second_grad=second_grad is not None,
+        grad_residual=grad_residual,
+    )
+
+
+def _layer(
+    x: Tensor | None, weight: Tensor | None, bias: Tensor | None, *running: Tensor | None
+) -> dict[str, Any]:
+    if x is None:
+        raise TypeError("x must be an array, not None")
+    if x.dtype not in FLOATS:
+        raise TypeError(f"x must have dtype {', '.join(FLOATS)}, not {x.dtype}")
+    if len(x.shape) < 2:
+        raise ValueError(f"x must have shape (batch, ..., channels), not {x.shape}")
+    first = next(filter(None, (weight, bias, *running)), None)
+    if first and first.shape == x.shape[1:2] != x.shape[-1:]:
+        raise ValueError(
+            f"x of shape {x.shape} has {x.shape[-1]} channels, but the parameters have "
+            f"{x.shape[1]}; PyTorch's order would fit, so move axis 1 of x to the end"
+        )
+    return {
+        "batch": x.shape[0],
+        "size": x.shape[1:-1],
+        "channels": x.shape[-1],
+        "dtype": x.dtype,
+        "weight": weight is not None,
+        "bias": bias is not None,
+        "narrow_parameters": first is not None and first.dtype == x.dtype,
+    }

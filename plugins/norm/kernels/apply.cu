@@ -1,0 +1,30 @@
+// The second pass. It starts at the last row, since the L2 still holds the end of the first pass.
+//
+// UNROLL     the steps that a thread has in flight
+// FINALIZES  whether every block merges the partials for itself, which saves a launch. If so, the
+//            workspace is that of `norm_reduce`, and otherwise the table of `norm_finalize`.
+#include "merge.cuh"
+
+KERNEL norm_apply(Operands operands, Shape shape, Split split, Split reduced,
+                  const Real* workspace) {
+  const Tile tile(shape, split, Order::descending);
+  await_previous_kernel();
+
+  auto steps = in_batches<UNROLL>(
+      tile.steps, [&](int step) { return SecondPass::fetch(operands, tile, step); });
+  Reals of[coefficients];
+  if constexpr (FINALIZES) {
+    const Column column(shape);
+    const Channel channel(operands, column.channel, column.writes());
+    const Partial total = column.merge_blocks(workspace, shape, reduced);
+    column.broadcast(channel.finalize(operands, column.channel, column.writes(), total, shape.rows),
+                     of);
+  } else {
+#pragma unroll
+    for (int k = 0; k < coefficients; ++k) {
+      of[k] = read_vector(workspace + size_t(k) * shape.channels + tile.channel);
+    }
+  }
+  steps.for_each(
+      [&](const auto& inputs, int step) { SecondPass::apply(operands, tile, of, inputs, step); });
+}

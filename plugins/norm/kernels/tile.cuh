@@ -1,0 +1,141 @@
+// Which elements a thread has. A tensor is a row-major matrix, with a column for each channel.
+//
+// blockIdx.x picks a tile of blockDim.x vectors of channels, and a thread stays in one of them. The
+// blockDim.y * gridDim.y threads in a column take its rows in turn, one in each step, so the grid
+// moves through memory as one front. Blocks along z, if any, each take a run of those steps.
+//
+// THREADS      the most threads in a block, whose shape is chosen at run time
+// INDEX        a signed type that can count the vectors in x
+// RESIDENT     whether x and the gradient stay in shared memory between the two passes
+// EVICT_FIRST  whether the last read of an element frees its place in the L2
+#pragma once
+
+#include <autotune/copy.cuh>
+#include <autotune/overlap.cuh>
+
+#include "elements.cuh"
+
+// At most 128 registers a thread, so a plan can count on 512 threads in each multiprocessor.
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 512 / THREADS)
+
+// How the rows divide among the threads of a column.
+struct Split {
+  int blocks, depth;  // gridDim.y and blockDim.y
+  int steps, longer;  // Each thread has `steps` rows, and the first `longer` have one more.
+  int run;            // the most steps in one block
+
+  __device__ __forceinline__ int rows_of_thread(int block, int y) const {
+    return steps + (block * depth + y < longer);
+  }
+  __device__ __forceinline__ int rows_of_block(int block) const {
+    return steps * depth + min(max(longer - block * depth, 0), depth);
+  }
+};
+
+struct Shape {
+  int rows, channels;
+};
+
+enum class Order { ascending, descending };
+
+// The tensors that both passes read.
+enum Kept { kept_x, kept_grad };
+constexpr int kept_tensors = BACKWARD ? 2 : 1;
+
+__device__ __forceinline__ int thread_rank() { return threadIdx.y * blockDim.x + threadIdx.x; }
+
+struct Tile {
+  int channel;  // the first of this thread's
+  int steps;
+  INDEX first, stride;  // in vectors
+
+  __device__ __forceinline__ Tile(Shape shape, Split split, Order order) {
+    const int vectors = shape.channels / VECTOR, vector = blockIdx.x * blockDim.x + threadIdx.x;
+    const int skipped = blockIdx.z * split.run, threads = split.blocks * split.depth;
+    const INDEX row = INDEX(skipped) * threads + blockIdx.y * split.depth + threadIdx.y;
+    const bool ascends = order == Order::ascending;
+    channel = min(vector, vectors - 1) * VECTOR;
+    steps = min(split.rows_of_thread(blockIdx.y, threadIdx.y) - skipped, split.run);
+    if (vector >= vectors) steps = 0;
+    first = (ascends ? row : shape.rows - 1 - row) * vectors + vector;
+    stride = INDEX(ascends ? threads : -threads) * vectors;
+  }
+
+  // A step's place in the mask, which has one byte for each vector.
+  __device__ __forceinline__ INDEX vector(int step) const { return first + step * stride; }
+
+  template <class Value>
+  __device__ __forceinline__ Value* at(Value* tensor, int step) const {
+    return tensor + (long long)vector(step) * VECTOR;
+  }
+
+  __device__ __forceinline__ Packed read(const Element* tensor, int step, bool is_last) const {
+    return ::read(at(tensor, step), EVICT_FIRST && is_last);
+  }
+
+  // A slot belongs to one thread, so no barrier guards it.
+  static __device__ __forceinline__ Packed& slot(Kept kept, int step) {
+    extern __shared__ Packed slots[];
+    return slots[(step * kept_tensors + kept) * THREADS + thread_rank()];
+  }
+
+  __device__ __forceinline__ void start_copy(Kept kept, const Element* tensor, int step) const {
+    constexpr int count = ALIGNED ? VECTOR : 1;
+#pragma unroll
+    for (int i = 0; i < VECTOR; i += count) {
+      copy_async<count>(reinterpret_cast<Element*>(&slot(kept, step)) + i, at(tensor, step) + i);
+    }
+  }
+
+  __device__ __forceinline__ Packed read_kept(Kept kept, const Element* tensor, int step,
+                                              bool is_last) const {
+    return RESIDENT ? slot(kept, step) : read(tensor, step, is_last);
+  }
+};
+
+// Has the grid bring the first `count` elements into the L2, while the previous kernel drains.
+__device__ __forceinline__ void prefetch_start(const Element* tensor, unsigned count) {
+  constexpr unsigned slice = 4096 / sizeof(Element);
+  if (thread_rank() > 0) return;
+  const unsigned block = blockIdx.y * gridDim.x + blockIdx.x, blocks = gridDim.x * gridDim.y;
+  for (size_t first = size_t(block) * slice; first < count; first += size_t(blocks) * slice) {
+    prefetch(tensor + first, min(slice, count - unsigned(first)) * sizeof(Element));
+  }
+}
+
+// A loop over `fetch(0)` to `fetch(count - 1)` with `size` of them in flight. The first batch is
+// requested on construction, so whatever comes before `for_each` hides its latency.
+template <int size, class Fetch>
+struct Batches {
+  const int count;
+  const Fetch fetch;
+  decltype(fetch(0)) items[size] = {};
+
+  __device__ __forceinline__ Batches(int count, Fetch fetch) : count(count), fetch(fetch) {
+    request(0);
+  }
+
+  __device__ __forceinline__ void request(int first) {
+#pragma unroll
+    for (int i = 0; i < size; ++i) {
+      if (first + i < count) items[i] = fetch(first + i);
+    }
+  }
+
+  template <class Use>
+  __device__ __forceinline__ void for_each(Use use) {
+#pragma unroll 1
+    for (int first = 0; first < count; first += size) {
+      if (first > 0) request(first);
+#pragma unroll
+      for (int i = 0; i < size; ++i) {
+        if (first + i < count) use(items[i], first + i);
+      }
+    }
+  }
+};
+
+template <int size, class Fetch>
+__device__ __forceinline__ Batches<size, Fetch> in_batches(int count, Fetch fetch) {
+  return {count, fetch};
+}

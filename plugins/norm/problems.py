@@ -1,0 +1,166 @@
+"""The two problems, and the tensors of each."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from autotune import FLOATS, Signature, Tensor, numpy_dtype, per_axis
+
+MASKABLE = ("relu", "relu6", "leaky_relu")
+"""The activations whose derivative takes two values, and so fits in a bit."""
+ACTIVATIONS = (*MASKABLE, "hardswish", "sigmoid", "silu", "gelu", "mish")
+
+_MOST_ROWS = 2**31 - 2**24  # This leaves room for a step that runs past the end.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Norm:
+    """A batch norm of an input `(batch, *size, channels)`."""
+
+    batch: int = 1
+    size: tuple[int, ...] = ()
+    channels: int
+    dtype: str = "float32"
+    training: bool = True
+    weight: bool = True
+    bias: bool = True
+    narrow_parameters: bool = False
+    """Whether 16-bit data has parameters and running statistics of its dtype, and not float32."""
+    activation: str | None = None
+    residual: bool = False
+    mask: bool = False
+
+    def __post_init__(self) -> None:
+        if self.dtype not in FLOATS:
+            raise TypeError(f"dtype must be one of {', '.join(FLOATS)}, not {self.dtype}")
+        self._set("batch", *per_axis("batch", self.batch, 1, least=0))
+        self._set("channels", *per_axis("channels", self.channels, 1))
+        self._set("size", per_axis("size", self.size, len(self.size), 0) if self.size else ())
+        self._set("narrow_parameters", self.narrow_parameters and self.data.itemsize == 2)
+        if isinstance(self.activation, str):
+            self._set("activation", self.activation.lower())
+        if self.activation not in (None, *ACTIVATIONS):
+            known = ", ".join(ACTIVATIONS)
+            raise ValueError(f"activation must be None or one of {known}, not {self.activation!r}")
+        if self.mask and self.activation not in MASKABLE:
+            raise ValueError(f"a mask is for {', '.join(MASKABLE)}, not {self.activation}")
+        if self.training and self.rows == 1:
+            raise ValueError(
+                f"training needs more than one value for each channel, but x has {self.data}"
+            )
+        if self.rows > _MOST_ROWS:
+            raise ValueError(f"a channel can have {_MOST_ROWS:,} values, not {self.rows:,}")
+
+    def _set(self, field: str, value: object) -> None:
+        """Equal problems must have equal fields, which are their key in the cache."""
+        object.__setattr__(self, field, value)
+
+    @property
+    def rows(self) -> int:
+        return self.batch * math.prod(self.size)
+
+    @property
+    def data(self) -> Tensor:
+        return Tensor((self.batch, *self.size, self.channels), self.dtype)
+
+    @property
+    def statistic(self) -> Tensor:
+        return Tensor((self.channels,), "float64" if self.dtype == "float64" else "float32")
+
+    @property
+    def parameter(self) -> Tensor:
+        return Tensor((self.channels,), self.dtype) if self.narrow_parameters else self.statistic
+
+    @property
+    def vector(self) -> int:
+        """The channels of one thread, and of one byte of the mask."""
+        return math.gcd(self.channels, 16 // self.data.itemsize)
+
+    @property
+    def mask_bytes(self) -> Tensor:
+        return Tensor((self.batch, *self.size, self.channels // self.vector), "uint8")
+
+    def _scalars(self, **values: float | None) -> dict[str, np.generic]:
+        values["negative_slope"] = 0.01 if self.activation == "leaky_relu" else None
+        real = numpy_dtype(self.statistic.dtype).type
+        return {name: real(value) for name, value in values.items() if value is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forward(Norm):
+    running: bool = True
+    """Whether there are running statistics."""
+    counted: bool = False
+    """Whether to add one to `num_batches_tracked`."""
+    cumulative: bool = False
+    """Whether the momentum is one over that count."""
+    statistics: bool = True
+    """Whether to write the mean and the inverse deviation."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.training or self.running):
+            raise ValueError("running_mean and running_var must be arrays, unless in training")
+        self._set("counted", self.counted and self.training)
+        self._set("cumulative", self.cumulative and self.updates)
+        if self.cumulative and not self.counted:
+            raise ValueError("momentum=None needs num_batches_tracked")
+
+    @property
+    def updates(self) -> bool:
+        return self.training and self.running
+
+    def tensors(self) -> Signature:
+        running = _present(self.parameter, running_mean=self.running, running_var=self.running)
+        count = _present(Tensor((), "int64"), num_batches_tracked=self.counted)
+        inputs = _present(self.data, x=True, residual=self.residual)
+        inputs |= _present(self.parameter, weight=self.weight, bias=self.bias)
+        outputs = {"y": self.data}
+        outputs |= _present(self.statistic, mean=self.statistics, invstd=self.statistics)
+        outputs |= _present(self.mask_bytes, mask=self.mask)
+        momentum = 0.1 if self.updates and not self.cumulative else None
+        return Signature(
+            inputs | running | count,
+            outputs | (running if self.training else {}) | count,
+            self._scalars(eps=1e-5, momentum=momentum),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backward(Norm):
+    """Here `residual` and `mask` say which of the two is read, to differentiate the activation."""
+
+    second_grad: bool = False
+    grad_residual: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("residual", self.residual and bool(self.activation) and not self.mask)
+        if self.grad_residual and self.activation and not (self.residual or self.mask):
+            raise ValueError(
+                f"the residual's gradient through {self.activation} needs residual or mask"
+            )
+
+    @property
+    def rereads_grad_residual(self) -> bool:
+        """Whether that output is exact, so the second pass needs nothing that it was made from."""
+        return self.grad_residual and self.activation in (None, "relu", "relu6")
+
+    def tensors(self) -> Signature:
+        inputs = _present(
+            self.data, grad=True, x=True, second_grad=self.second_grad, residual=self.residual
+        )
+        inputs |= _present(self.statistic, mean=True, invstd=True)
+        inputs |= _present(self.parameter, weight=self.weight, bias=self.bias)
+        inputs |= _present(self.mask_bytes, mask=self.mask)
+        outputs = {"grad_x": self.data, "grad_weight": self.parameter, "grad_bias": self.parameter}
+        outputs |= _present(self.data, grad_residual=self.grad_residual)
+        return Signature(inputs, outputs, self._scalars())
+
+
+Problem = Forward | Backward
+
+
+def _present(tensor: Tensor, **names: bool) -> dict[str, Tensor]:
+    return {name: tensor for name, is_present in names.items() if is_present}
