@@ -45,7 +45,7 @@ def bench(
             try:
                 with plugin_code("timing"):
                     benched = timer.measure(case, before)
-                    row = benched_figures(benched, peaks)
+                    row = benched_figures(benched, backend.device, peaks)
             except AutotuneError as error:
                 tell(f"{case.id}: failed")
                 rows.append(failed_figures(case, str(error)))

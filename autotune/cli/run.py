@@ -132,7 +132,8 @@ def _document(model: Device, finished: list[TuneResult], cases: list[Case]) -> d
     order = {case.id: position for position, case in enumerate(cases)}
     finished = sorted(finished, key=lambda tuned: order[tuned.case.id])
     peaks = user_store().read(model).peaks
-    return {"device": model, "peaks": peaks, "results": [tuned_figures(t, peaks) for t in finished]}
+    rows = [tuned_figures(tuned, model, peaks) for tuned in finished]
+    return {"device": model, "peaks": peaks, "results": rows}
 
 
 def _show(documents: list[dict[str, Any]], json: bool) -> None:

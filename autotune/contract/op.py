@@ -133,6 +133,8 @@ class Op(Generic[Problem]):
     peers: Callable[[Problem], Mapping[str, Peer]] | None = None
     verify: Callable[[Problem, Mapping[str, Any], Mapping[str, Any]], object] | None = None
     """`verify(problem, inputs, outputs)` says whether a candidate's outputs are right."""
+    rereads: Callable[[Problem], Iterable[str]] | None = None
+    """The inputs that any algorithm must read twice, unless they stay in the L2."""
 
     def __post_init__(self) -> None:
         declarations.require_name("an op", self.name)
@@ -140,7 +142,7 @@ class Op(Generic[Problem]):
         declarations.require_functions(self, "tensors")
         if not (isinstance(self.reference, Config) or (self.reference is None and self.verify)):
             declarations.require_functions(self, "reference")
-        optional = ("default", "borrows", "inputs", "check", "work", "peers", "verify")
+        optional = ("default", "borrows", "inputs", "check", "work", "peers", "verify", "rereads")
         declarations.require_functions(self, *(f for f in optional if getattr(self, f) is not None))
         declarations.expect(
             isinstance(self.algorithms, Mapping)

@@ -7,7 +7,7 @@ from typing import Any
 
 from autotune.backends.program import Program
 from autotune.backends.protocol import Backend, Memory
-from autotune.contract import Launch, Op, Plan, Signature, Source, Tensor, Work, ctype
+from autotune.contract import Device, Launch, Op, Plan, Signature, Source, Tensor, Work, ctype
 from autotune.contract.declarations import expect
 from autotune.search.trial import Timing
 from autotune.store import Peaks
@@ -41,10 +41,18 @@ def work_of(op: Op[Any], problem: object) -> Work | None:
     return work
 
 
-def limit_us(op: Op[Any], problem: object, peaks: Peaks) -> float:
-    """The time to move each tensor once, or to do the arithmetic if that takes longer."""
+def rereads_of(op: Op[Any], problem: object) -> list[Tensor]:
+    names, inputs = list(op.rereads(problem)) if op.rereads else [], op.tensors(problem).inputs
+    expect(set(names) <= inputs.keys(), f"rereads must return names of inputs, not {names}")
+    return [inputs[name] for name in names]
+
+
+def limit_us(op: Op[Any], problem: object, device: Device, peaks: Peaks) -> float:
+    """The time for the passes that the tensors need, or for the arithmetic if that is longer."""
     signature = op.tensors(problem)
-    memory_ns = signature.bytes_read / peaks.read_gbps + signature.bytes_written / peaks.write_gbps
+    uncached = [x.nbytes for x in rereads_of(op, problem) if x.nbytes > device.l2_bytes]
+    bytes_read = signature.bytes_read + sum(uncached)
+    memory_ns = bytes_read / peaks.read_gbps + signature.bytes_written / peaks.write_gbps
     work = work_of(op, problem)
     if work and work.unit in peaks.tflops:
         return max(memory_ns / 1e3, work.operations / peaks.tflops[work.unit] / 1e6)

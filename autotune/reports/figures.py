@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from autotune.catalogue import Case
+from autotune.contract import Device
 from autotune.measure.peaks import limit_us, work_of
 from autotune.search.trial import Outcome
 from autotune.store import Peaks, problem_fields
@@ -17,7 +18,7 @@ FORMAT = 1
 Figures = dict[str, Any]
 
 
-def tuned_figures(tuned: TuneResult, peaks: Peaks | None) -> Figures:
+def tuned_figures(tuned: TuneResult, device: Device, peaks: Peaks | None) -> Figures:
     outcomes = [trial.outcome for trial in tuned.trials]
     figures = _named(tuned.case) | {
         "status": "failed" if not tuned.entry else "current" if tuned.skipped else "tuned",
@@ -29,20 +30,20 @@ def tuned_figures(tuned: TuneResult, peaks: Peaks | None) -> Figures:
     return {
         **figures,
         "config": entry.config,
-        **speed_figures(tuned.case, entry.time_us, entry.spread_us, peaks),
+        **speed_figures(tuned.case, entry.time_us, entry.spread_us, device, peaks),
         "default_time_us": entry.default_time_us,
         "gain": _ratio(entry.default_time_us, entry.time_us),
     }
 
 
-def benched_figures(benched: BenchResult, peaks: Peaks | None) -> Figures:
+def benched_figures(benched: BenchResult, device: Device, peaks: Peaks | None) -> Figures:
     timing = benched.timing
     peers_us = {name: peer.time_us for name, peer in benched.peers.items()}
     return {
         **_named(benched.case),
         "config": benched.choice.config.as_dict(),
         "origin": benched.choice.origin,
-        **speed_figures(benched.case, timing.time_us, timing.spread_us, peaks),
+        **speed_figures(benched.case, timing.time_us, timing.spread_us, device, peaks),
         "peers_us": peers_us,
         "peer_failures": benched.peer_failures,
         "speedup": _ratio(min(peers_us.values(), default=None), timing.time_us),
@@ -58,10 +59,12 @@ def geometric_mean(rows: Iterable[Figures], key: str) -> float | None:
     return statistics.geometric_mean(values) if values else None
 
 
-def speed_figures(case: Case, time_us: float, spread_us: float, peaks: Peaks | None) -> Figures:
+def speed_figures(
+    case: Case, time_us: float, spread_us: float, device: Device, peaks: Peaks | None
+) -> Figures:
     signature = case.op.tensors(case.problem)
     work = work_of(case.op, case.problem)
-    limit = limit_us(case.op, case.problem, peaks) if peaks else None
+    limit = limit_us(case.op, case.problem, device, peaks) if peaks else None
     return {
         "time_us": time_us,
         "spread_us": spread_us,

@@ -74,7 +74,8 @@ class Backlog:
         def cost_us(pending: Pending) -> float:
             case = pending.case
             with contextlib.suppress(AutotuneError), plugin_code("sizing", self._settings.timeout):
-                return case.count * (limit_us(case.op, case.problem, peaks) + _LAUNCH_US)
+                least_us = limit_us(case.op, case.problem, self._model, peaks)
+                return case.count * (least_us + _LAUNCH_US)
             return 0.0
 
         self.needs_peaks = False

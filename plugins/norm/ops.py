@@ -24,6 +24,7 @@ FORWARD: Op[Forward] = Op(
     inputs=reference.forward_inputs,
     samples=samples.FORWARD,
     peers=peers.forward_peers,
+    rereads=lambda norm: ["x"] if norm.training else [],
 )
 BACKWARD: Op[Backward] = Op(
     "batch_norm_backward",
@@ -36,4 +37,5 @@ BACKWARD: Op[Backward] = Op(
     inputs=reference.backward_inputs,
     samples=samples.BACKWARD,
     peers=peers.backward_peers,
+    rereads=lambda norm: ["x", "grad"] if norm.training else [],
 )

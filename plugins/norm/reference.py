@@ -121,8 +121,7 @@ def backward_inputs(norm: Backward, rng: np.random.Generator) -> dict[str, Value
     if norm.mask:
         inputs["mask"] = rng.integers(0, 1 << norm.vector, norm.mask_bytes.shape, np.uint8)
     else:
-        while _leave_kinks(norm, inputs, inputs["mean"], inputs["invstd"]):
-            pass
+        _leave_kinks(norm, inputs, inputs["mean"], inputs["invstd"])
     return _shaped(norm, inputs)
 
 
@@ -140,7 +139,8 @@ def _inputs(norm: Norm, rng: np.random.Generator) -> dict[str, Values]:
         weight = rng.uniform(0.5, 4, norm.channels) * rng.choice([-1, 1], norm.channels)
         inputs["weight"] = _stored(norm.parameter.dtype, weight)
     if norm.bias:
-        inputs["bias"] = _stored(norm.parameter.dtype, rng.uniform(-1, 1, norm.channels))
+        # It is smaller than any weight, or a batch of two could sit on a kink wherever x is moved.
+        inputs["bias"] = _stored(norm.parameter.dtype, rng.uniform(-0.4, 0.4, norm.channels))
     return inputs
 
 
@@ -148,12 +148,20 @@ def _leave_kinks(norm: Norm, inputs: dict[str, Values], mean: Values, invstd: Va
     """Move the elements at which rounding could change the derivative. True if there were any."""
     if norm.activation not in _KINKS:
         return False
-    wide = _widened(norm, inputs)
-    z = _preactivation((wide["x"] - mean) * invstd, wide)
-    near = np.logical_or.reduce([abs(z - kink) < _MARGIN for kink in _KINKS[norm.activation]])
-    moved = inputs["residual" if norm.residual else "x"]
-    moved[near] = moved[near].astype(np.float64) + 0.25
-    return bool(near.any())
+    kinks, any_moved = _KINKS[norm.activation], False
+
+    def near_a_kink(values: dict[str, Values]) -> Values:
+        wide = _widened(norm, values)
+        z = _preactivation((wide["x"] - mean) * invstd, wide)
+        return np.asarray(np.logical_or.reduce([abs(z - kink) < _MARGIN for kink in kinks]))
+
+    for rows in _runs(norm.rows):
+        run = {name: x[rows] if x.ndim > 1 else x for name, x in inputs.items()}
+        moved = run["residual" if norm.residual else "x"]
+        while (near := near_a_kink(run)).any():
+            moved[near] = moved[near].astype(np.float64) + 0.25
+            any_moved = True
+    return any_moved
 
 
 def _preactivation(normalised: Values, wide: dict[str, Values]) -> Values:
@@ -165,15 +173,20 @@ def _preactivation(normalised: Values, wide: dict[str, Values]) -> Values:
 
 def _moments(x: Values) -> tuple[Values, Values]:
     """Each column's mean and biased variance, which are zero if there are no rows."""
-    wide, rows = np.asarray(x, np.float64), max(len(x), 1)
-    mean = _column_sums(wide) / rows
-    return mean, _column_sums(np.square(wide - mean)) / rows
+    runs, rows = _runs(len(x)), max(len(x), 1)
+    mean = np.sum([x[run].astype(np.float64).sum(axis=0) for run in runs], axis=0) / rows
+    squares = [np.square(x[run].astype(np.float64) - mean).sum(axis=0) for run in runs]
+    return mean, np.sum(squares, axis=0) / rows
 
 
 def _column_sums(matrix: Values) -> Values:
-    """NumPy adds rows one by one, so a long sum is cut into runs to keep its error small."""
-    runs = np.array_split(matrix, math.isqrt(len(matrix)) + 1)
-    return np.asarray(np.sum([run.sum(axis=0) for run in runs], axis=0))
+    return np.asarray(np.sum([matrix[run].sum(axis=0) for run in _runs(len(matrix))], axis=0))
+
+
+def _runs(rows: int) -> list[slice]:
+    """NumPy adds rows one by one, so short runs keep a sum's error small. They fit a cache too."""
+    length = math.isqrt(rows) + 1
+    return [slice(first, first + length) for first in range(0, max(rows, 1), length)]
 
 
 def _widened(norm: Norm, given: dict[str, Any]) -> dict[str, Values]:

@@ -240,7 +240,7 @@ def test_clear_deletes_binaries_only_when_asked(cache_dir):
 
 def test_a_stored_time_of_zero_has_no_rates(cpu):
     tuned = TuneResult(case=case(), entry=current(cpu, "case", time_us=0.0), skipped=True)
-    row = tuned_figures(tuned, Peaks(1.0, 1.0))
+    row = tuned_figures(tuned, cpu, Peaks(1.0, 1.0))
     assert [row[key] for key in ("time_us", "gbps", "share", "gain")] == [0, None, None, None]
 
 

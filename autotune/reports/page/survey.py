@@ -171,7 +171,7 @@ def _finding(survey: Survey, family: str, op: Op[Any] | None, held: _Records) ->
     if timed := entry or comparison:
         try:
             with plugin_code("sizing"):
-                finding.figures = _figures(op, timed, survey.peaks)
+                finding.figures = _figures(op, timed, survey)
         except AutotuneError as error:
             finding.notes.append(str(error))
             return finding
@@ -193,12 +193,13 @@ def _is_current(comparison: PeerComparison, op: Op[Any], device: Device) -> bool
         return False
 
 
-def _figures(op: Op[Any], timed: Entry | PeerComparison, peaks: Peaks | None) -> Figures:
+def _figures(op: Op[Any], timed: Entry | PeerComparison, survey: Survey) -> Figures:
     if not 0 < timed.time_us < math.inf:
         raise AutotuneError(f"Its stored time, {timed.time_us} µs, cannot be right.")
     problem = decode_problem(op, timed.problem)
     signature = op.tensors(problem)
-    return speed_figures(Case(timed.id, op, problem), timed.time_us, timed.spread_us, peaks) | {
+    case = Case(timed.id, op, problem)
+    return speed_figures(case, timed.time_us, timed.spread_us, survey.device, survey.peaks) | {
         "bytes": signature.bytes_read + signature.bytes_written,
         "work": work_of(op, problem),
     }

@@ -1,5 +1,5 @@
-// The first pass. Each block leaves a partial for each of its channels, in [gridDim.y, channels,
-// 2].
+// The first pass. Each block leaves a partial for each of its channels, in a workspace whose shape
+// is [gridDim.y, channels, 2].
 //
 // UNROLL  the steps that a thread has in flight
 #include "merge.cuh"

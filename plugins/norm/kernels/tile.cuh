@@ -32,6 +32,8 @@ struct Split {
   }
 };
 
+using Index = INDEX;
+
 struct Shape {
   int rows, channels;
 };
@@ -47,22 +49,22 @@ __device__ __forceinline__ int thread_rank() { return threadIdx.y * blockDim.x +
 struct Tile {
   int channel;  // the first of this thread's
   int steps;
-  INDEX first, stride;  // in vectors
+  Index first, stride;  // in vectors
 
   __device__ __forceinline__ Tile(Shape shape, Split split, Order order) {
     const int vectors = shape.channels / VECTOR, vector = blockIdx.x * blockDim.x + threadIdx.x;
     const int skipped = blockIdx.z * split.run, threads = split.blocks * split.depth;
-    const INDEX row = INDEX(skipped) * threads + blockIdx.y * split.depth + threadIdx.y;
+    const Index row = Index(skipped) * threads + blockIdx.y * split.depth + threadIdx.y;
     const bool ascends = order == Order::ascending;
     channel = min(vector, vectors - 1) * VECTOR;
     steps = min(split.rows_of_thread(blockIdx.y, threadIdx.y) - skipped, split.run);
     if (vector >= vectors) steps = 0;
     first = (ascends ? row : shape.rows - 1 - row) * vectors + vector;
-    stride = INDEX(ascends ? threads : -threads) * vectors;
+    stride = Index(ascends ? threads : -threads) * vectors;
   }
 
   // A step's place in the mask, which has one byte for each vector.
-  __device__ __forceinline__ INDEX vector(int step) const { return first + step * stride; }
+  __device__ __forceinline__ Index vector(int step) const { return first + step * stride; }
 
   template <class Value>
   __device__ __forceinline__ Value* at(Value* tensor, int step) const {
