@@ -96,13 +96,13 @@ def _scores(times: Floats, cap: float) -> Floats:
 
 
 def _lowest_bounds(posteriors: list[Posterior], beta: float, batch: int) -> Iterator[int]:
-    """The posteriors pick in turn. Each pick of a batch narrows the bounds of similar configs."""
+    """The posteriors pick in turn. A batch's first picks narrow the bounds of similar configs."""
     free = np.ones(len(posteriors[0].mean), bool)
-    for turn in range(min(MOST_RANKED, len(free))):
+    for turn in range(min(max(MOST_RANKED, batch), len(free))):
         bounds = posteriors[turn % len(posteriors)].lower_confidence_bound(beta)
         pick = int(np.where(free, bounds, np.inf).argmin())
         free[pick] = False
         yield pick
-        if turn < batch:
+        if turn < min(batch, MOST_RANKED):
             for posterior in posteriors:
                 posterior.assume_tried(pick)

@@ -20,6 +20,7 @@ BATCH = 4
 
 _LARGEST_BATCH = 16
 _LONG_STUDY = 256  # From here on, ranking would cost as much as trying a smaller batch.
+_LARGEST_LATE_BATCH = 192
 
 MOST_RANKED = 32
 """A sampler ranks this many configs, a batch and its runners-up, to keep compilers busy."""
@@ -48,7 +49,7 @@ class SpaceSampler(BaseSampler):
     def batch_size(self) -> int:
         """Up to a quarter of the trials so far: each batch costs one wait for the compilers."""
         if len(self._taken) >= _LONG_STUDY:
-            return MOST_RANKED
+            return min(len(self._taken) // 8, _LARGEST_LATE_BATCH)
         return min(max(len(self._taken) // (4 * BATCH), 1) * BATCH, _LARGEST_BATCH)
 
     def batch(self, study: Study) -> list[Config]:
