@@ -1,8 +1,10 @@
 // Kernels in two versions. With HONEST they are slow and right. Without, they only seem faster.
 
+// A GPU's compiler would remove a loop whose volatile variable is local.
+__device__ volatile int last_step;
+
 __device__ void wait(int steps) {
-  for (volatile int step = 0; step < steps; step = step + 1) {
-  }
+  for (int step = 0; step < steps; ++step) last_step = step;
 }
 
 // The impostor is quick only on its own output, as a sort or a clamp can be.
