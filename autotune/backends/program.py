@@ -33,6 +33,7 @@ class Program:
             )
         if binaries is None:
             binaries = [build(backend.compiler, kernel) for kernel in plan.kernels]
+        self.plan = plan
         self._backend, self._scalars, self._zeroed = backend, signature.scalars, plan.zeroed
         self._buffers = {**signature.tensors, **plan.workspace}
         self._launches = list(zip(plan.launches, binaries, strict=True))

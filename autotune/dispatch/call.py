@@ -13,9 +13,9 @@ from typing import Any
 
 from autotune.backends import open_backend
 from autotune.backends.program import Program
-from autotune.contract import WIDEST_ALIGNMENT, Array, Op, Plan, Tensor
+from autotune.contract import WIDEST_ALIGNMENT, Array, CompileError, Op, Plan, Tensor
 from autotune.dispatch.arrays import Allocator, Values, adapter_for, device_name
-from autotune.dispatch.choice import Choice, choose
+from autotune.dispatch.choice import Choice, choose, substitute
 from autotune.dispatch.operands import common_location, out_labels, require_scalars, require_tensors
 from autotune.dispatch.shortcut import Shortcut, shortcut_for
 from autotune.dispatch.state import Launcher, State, backing_array, with_state
@@ -44,7 +44,7 @@ class Call:
         tensors = {label: adapter_for(label, x).tensor(x) for label, x in (arrays | states).items()}
 
         self.op = op
-        self._borrowed: Program | None = None
+        self._built: Program | None = None
         try:
             self.problem = describe(*map(tensors.get, inputs), *options)
         except AttributeError as error:
@@ -99,11 +99,11 @@ class Call:
 
     @cached_property
     def choice(self) -> Choice:
-        return choose(self.op, self.problem, self._device, self._require_usable)
+        return choose(self.op, self.problem, self._device, self._build)
 
-    def _require_usable(self, plan: Plan) -> None:
+    def _build(self, plan: Plan) -> None:
         if self.signature.bytes_written:
-            self._borrowed = Program(self._backend, plan, self.signature)
+            self._built = Program(self._backend, plan, self.signature)
 
     @cached_property
     def run(self) -> Runner:
@@ -129,7 +129,7 @@ class Call:
     @cached_property
     def shortcut(self) -> Shortcut | None:
         """For a call on CuPy arrays, if all that it needs is one new array."""
-        if not (self._is_simple and self.signature.bytes_written) or self._plan.workspace:
+        if not (self._is_simple and self.signature.bytes_written) or self._program.plan.workspace:
             return None
         (name,) = self._new
         result = self.signature.outputs[name]
@@ -137,19 +137,22 @@ class Call:
         return self._adapter.on_device(self._ordinal, shortcut)
 
     @cached_property
-    def _plan(self) -> Plan:
-        return self.op.plan(self.problem, self._device, self.choice.config)
-
-    @cached_property
     def _program(self) -> Program:
-        plan = self._plan  # Choosing a borrowed config builds its program.
-        return self._borrowed or Program(self._backend, plan, self.signature)
+        plan = self.op.plan(self.problem, self._device, self.choice.config)
+        try:
+            return self._built or Program(self._backend, plan, self.signature)
+        except CompileError:
+            if not (other := substitute(self.op, self.choice, self._device, self._build)):
+                raise
+        assert self._built
+        self.choice = other
+        return self._built
 
     def _launcher(self) -> Launcher:
         if not self.signature.bytes_written:
             return lambda values, stream: None
         adapter, ordinal, state, program = self._adapter, self._ordinal, self._state, self._program
-        workspace = self._allocators(self._plan.workspace).values()
+        workspace = self._allocators(self._program.plan.workspace).values()
 
         def launch_with_workspace(values: Values, stream: int) -> None:
             # Each call allocates its workspace, so the library keeps streams and graphs apart.

@@ -1,6 +1,8 @@
 """Which config a problem gets, and why."""
 
+import contextlib
 import dataclasses
+import itertools
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -87,6 +89,23 @@ def choose(
     reason = passed_over + "No tuned entry fits, so this is the plugin's default."
     config = op.default_config(problem, device)
     return Choice(op.name, problem, device.name, config, "default", reason)
+
+
+def substitute(
+    op: Op[Any], choice: Choice, device: Device, build: Callable[[Plan], object]
+) -> Choice | None:
+    """A default that can be built, for a choice that this version of the compiler refuses."""
+    defaults = op.default(choice.problem, device) if op.default else ()
+    for config in itertools.islice(defaults, _MOST_UNBUILT):
+        with contextlib.suppress(Rejected):
+            config = op.complete(config)
+            plan = op.plan(choice.problem, device, config)
+            if config != choice.config and not _fault(build, plan):
+                reason = (
+                    f"{choice.config} does not compile, so this is one of the plugin's defaults."
+                )
+                return Choice(op.name, choice.problem, device.name, config, "default", reason)
+    return None
 
 
 def _fault(build: Callable[[Plan], object], plan: Plan) -> str | None:

@@ -12,20 +12,27 @@ from autotune.plugins.conv.algorithms.depthwise import weight_gradient as depthw
 from autotune.plugins.conv.algorithms.direct import plan as direct
 from autotune.plugins.conv.algorithms.implicit_gemm import plan as gemm
 from autotune.plugins.conv.algorithms.patch import plan as patch
+from autotune.plugins.conv.algorithms.patch import plan_sm90 as patch_sm90
 from autotune.plugins.conv.algorithms.wgmma_sm90 import forward as wgmma
 from autotune.plugins.conv.algorithms.wgmma_sm90 import weight_gradient as wgmma_weights
-from autotune.plugins.conv.common.cost import estimate_ns
+from autotune.plugins.conv.common import patchify
 from autotune.plugins.conv.common.geometry import INDEX32_LIMIT
+from autotune.plugins.conv.estimate import estimate_ns
 from autotune.plugins.conv.problems import Conv, WeightGradient
 
-_BORROWING_MARGIN = 1.1
-_SCALES = ((4, 8), (16, 8), (32, 8), (4, 32), (32, 32))  # each a batch and an output's side
+_BORROWING_MARGIN = 1.03
+# Each is a batch and an output's side, with two to four times the pixels of the one before.
+_SCALES = (
+    *((1, 7), (1, 14), (4, 14), (32, 7), (4, 28), (32, 14)),
+    *((16, 28), (32, 28), (16, 56), (32, 56), (32, 112)),
+)
+_NEAREST_SCALES = 3
 
 
 class Heuristic:
-    """Chooses by the cost models, from a shortlist: a layer's best config at each of a few scales.
+    """Chooses by the cost models, from a shortlist: a layer's best configs at the nearest scales.
 
-    Every batch and image size of a layer takes a config from that list, and so needs few compiles.
+    All batch and image sizes of a layer share those scales, and so need few compiles.
     """
 
     def __init__(self, plan: Callable[[Conv, Device, Config], Plan]) -> None:
@@ -46,40 +53,47 @@ class Heuristic:
             return True
         defaults = self._shortlist(conv, device) or self._ranking(conv, device)
         default_ns = min(defaults.values(), default=math.inf)
-        return estimate_ns(conv, plan) <= _BORROWING_MARGIN * default_ns
+        return estimate_ns(plan, device) <= _BORROWING_MARGIN * default_ns
 
     def _shortlist(self, conv: Conv, device: Device) -> dict[Config, float]:
-        rankings = (self._ranking(scaled, device) for scaled in _at_scales(conv))
+        rankings = (self._ranking(scaled, device) for scaled in _at_nearest_scales(conv))
         best = [next(iter(ranking)) for ranking in rankings if ranking]
         if isinstance(conv, WeightGradient):
             best += [other for config in best for other in gemm.with_long_splits(config)]
         return self._rank(conv, device, best)
 
     def _rank_likely(self, conv: Conv, device: Device) -> dict[Config, float]:
-        return self._rank(conv, device, _likely(conv, device))
+        return self._rank(conv, device, likely_configs(conv, device))
 
     def _rank(self, conv: Conv, device: Device, configs: Iterable[Config]) -> dict[Config, float]:
         """The estimate of each config that is accepted, with the fastest first."""
         estimates = {}
         for config in configs:
             with contextlib.suppress(AutotuneError):
-                estimates[config] = estimate_ns(conv, self._plan(conv, device, config))
+                estimates[config] = estimate_ns(self._plan(conv, device, config), device)
         return dict(sorted(estimates.items(), key=lambda item: item[1]))
 
 
-def _likely(conv: Conv, device: Device) -> Iterable[Config]:
+def likely_configs(conv: Conv, device: Device) -> Iterable[Config]:
     """Configs of the algorithms that suit the problem. Not all are accepted."""
     weights = isinstance(conv, WeightGradient)
     if conv.is_depthwise:
         return depthwise_weights.LIKELY if weights else depthwise.LIKELY
     if not device.is_gpu:  # the CPU back end only emulates tensor cores
         return ()
-    special = wgmma_weights.LIKELY if weights else (*wgmma.LIKELY, *patch.LIKELY)
+    if conv.dtype == "float32" and "GeForce" in device.name:
+        return ()  # TF32 is no faster than float32 on these cards, so three products only lose.
+    conv = patchify.merged(conv)
+    special = (
+        wgmma_weights.LIKELY if weights else (*wgmma.LIKELY, *patch.LIKELY, *patch_sm90.LIKELY)
+    )
     return *special, *gemm.likely(conv, device)
 
 
-def _at_scales(conv: Conv) -> Iterator[Conv]:
-    for batch, side in _SCALES:
+def _at_nearest_scales(conv: Conv) -> Iterator[Conv]:
+    pixels = max(conv.batch * math.prod(conv.out_size), 1)
+    by_distance = sorted(_SCALES, key=lambda at: abs(math.log(at[0] * at[1] ** 2 / pixels)))
+    for batch, side in by_distance[:_NEAREST_SCALES]:
         outputs = round(side ** (2 / len(conv.size)))
         axes = zip(conv.stride, conv.extent, conv.padding, strict=True)
         size = tuple(

@@ -10,9 +10,10 @@ from autotune.plugins.conv.algorithms.depthwise import weight_gradient as depthw
 from autotune.plugins.conv.algorithms.direct import plan as direct
 from autotune.plugins.conv.algorithms.implicit_gemm import plan as gemm
 from autotune.plugins.conv.algorithms.patch import plan as patch
+from autotune.plugins.conv.algorithms.patch import plan_sm90 as patch_sm90
 from autotune.plugins.conv.algorithms.wgmma_sm90 import forward as wgmma
 from autotune.plugins.conv.algorithms.wgmma_sm90 import weight_gradient as wgmma_weights
-from autotune.plugins.conv.common import flip
+from autotune.plugins.conv.common import flip, patchify
 from autotune.plugins.conv.heuristic import Heuristic
 from autotune.plugins.conv.problems import Conv, DataGradient, Forward, WeightGradient
 
@@ -45,13 +46,16 @@ FORWARD = Op(
     Forward,
     Forward.tensors,
     reference.forward,
-    {
-        "direct": direct.ALGORITHM,
-        "gemm": gemm.algorithm(),
-        "patch": patch.ALGORITHM,
-        "depthwise": depthwise.ALGORITHM,
-        "hopper": wgmma.ALGORITHM,
-    },
+    patchify.algorithms(
+        {
+            "direct": direct.ALGORITHM,
+            "gemm": gemm.algorithm(),
+            "patch": patch.ALGORITHM,
+            "depthwise": depthwise.ALGORITHM,
+            "hopper": wgmma.ALGORITHM,
+            "hopper_patch": patch_sm90.ALGORITHM,
+        }
+    ),
     default=_HEURISTIC.defaults,
     borrows=_HEURISTIC.borrows,
     inputs=reference.inputs,
@@ -65,13 +69,15 @@ DATA_GRADIENT = Op(
     DataGradient,
     DataGradient.tensors,
     reference.data_gradient,
-    {
-        "direct": direct.ALGORITHM,
-        "gemm": gemm.algorithm(),
-        "depthwise": depthwise.ALGORITHM,
-        "patch": flip.algorithm(patch.ALGORITHM),
-        "hopper": flip.algorithm(wgmma.ALGORITHM),
-    },
+    patchify.algorithms(
+        {
+            "direct": direct.ALGORITHM,
+            "gemm": gemm.algorithm(),
+            "depthwise": depthwise.ALGORITHM,
+            "patch": flip.algorithm(patch.ALGORITHM),
+            "hopper": wgmma.ALGORITHM,
+        }
+    ),
     default=_HEURISTIC.defaults,
     borrows=_HEURISTIC.borrows,
     check=_check,
@@ -84,12 +90,14 @@ WEIGHT_GRADIENT = Op(
     WeightGradient,
     WeightGradient.tensors,
     reference.weight_gradient,
-    {
-        "direct": direct.ALGORITHM,
-        "gemm": gemm.algorithm(long_reduction=True),
-        "depthwise": depthwise_weights.ALGORITHM,
-        "hopper": wgmma_weights.ALGORITHM,
-    },
+    patchify.algorithms(
+        {
+            "direct": direct.ALGORITHM,
+            "gemm": gemm.algorithm(long_reduction=True),
+            "depthwise": depthwise_weights.ALGORITHM,
+            "hopper": wgmma_weights.ALGORITHM,
+        }
+    ),
     default=_HEURISTIC.defaults,
     borrows=_HEURISTIC.borrows,
     check=_check,

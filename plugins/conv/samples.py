@@ -57,6 +57,7 @@ FORWARD = (
     Forward(**_WIDE),
     replace(Forward(**_WIDE), dtype="float16", **_NORM, residual=True, activation="hardswish"),
     Forward(**_POINTWISE, in_channels=256, out_channels=48, residual=True),
+    replace(Forward(**_WIDE), in_channels=3, stride=(2, 2), bias=True, dtype="bfloat16"),
 )
 DATA_GRADIENT = (
     *(DataGradient(**fields) for fields in (_GROUPED, _ODD, _DEPTHWISE, _WIDE)),

@@ -8,6 +8,7 @@ import pytest
 
 import autotune
 from autotune.backends import open_backend
+from autotune.contract import CompileError
 from autotune.dispatch import memo
 from autotune.store import FailedCheck, shipped_store, user_store
 
@@ -132,7 +133,8 @@ def test_a_call_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []
 
 
-def test_a_borrowed_config_that_cannot_be_built_gives_way(toy, device):
+def fitting_only(toy, **changes):
+    """A function whose kernel compiles only if a block is no larger than the array."""
     source = autotune.Source.inline("static_assert(FITS); __global__ void k(float* y) { *y = 1; }")
 
     def plan(problem, device, threads, vector, exact):
@@ -140,8 +142,24 @@ def test_a_borrowed_config_that_cannot_be_built_gives_way(toy, device):
         return autotune.Plan([autotune.Launch(kernel, 1, 1, ("y",))])
 
     algorithm = autotune.Algorithm(plan, toy.op.algorithms["only"].space)
-    op = dataclasses.replace(toy.op, algorithms={"only": algorithm})
-    call = autotune.dispatcher(op, "x")(lambda x: op.problem(x.shape))
+    op = dataclasses.replace(toy.op, algorithms={"only": algorithm}, **changes)
+    return autotune.dispatcher(op, "x")(lambda x: op.problem(x.shape))
+
+
+def test_a_default_that_does_not_compile_gives_way_to_the_next(toy):
+    defaults = [autotune.Config("only", threads=threads) for threads in (128, 64, 32)]
+    call = fitting_only(toy, default=lambda problem, device: defaults)
+    x = np.ones(100, np.float32)
+    assert call(x, scale=1)[0] == 1
+    choice = autotune.explain(call, x, scale=1)
+    assert summary(choice) == ("default", 64, None)
+    assert "threads=128" in choice.reason
+    with pytest.raises(CompileError, match="static assertion"):
+        call(x[:10], scale=1)
+
+
+def test_a_borrowed_config_that_cannot_be_built_gives_way(toy, device):
+    call = fitting_only(toy)
     toy.store(device, toy.entry(device, (130,), threads=128), toy.entry(device, (64,), threads=64))
     x = np.ones(120, np.float32)
     choice = autotune.explain(call, x, scale=1)

@@ -17,6 +17,8 @@ from autotune.backends.headers import Header, include_tree
 from autotune.contract import CompileError, DeviceError, Kernel, ResourceError
 
 _OPTIONS = ("--std=c++17", "--device-as-default-execution-space", "--ptxas-options=-v")
+# Code with this note has been seen to copy accumulators before their wait, and so to be wrong.
+_WAIT_INJECTED = "warpgroup.wait is injected"
 _MACHINE_TROUBLE = re.compile(
     r"^(?:.*[Cc]atastrophic error|LLVM ERROR|ptxas fatal|nvrtc: error)\s*:.*"
     r"(?:[Oo]ut of memory|[Mm]emory allocation|allocate memory|No space left|Too many open).*",
@@ -70,9 +72,11 @@ class Nvrtc:
         try:
             _call(nvrtc.nvrtcAddNameExpression, program, name)
             report = _compile(program, options, [] if headers is None else headers)
+            if _WAIT_INJECTED in report and "AUTOTUNE_STRICT_WGMMA" in dict(kernel.defines):
+                raise CompileError("error: ptxas moves accumulators while wgmma may write them")
             symbol = _call(nvrtc.nvrtcGetLoweredName, program, name).decode()
             # ptxas reports on every kernel of the source in turn.
-            own = report.partition(f"function '{symbol}'")[2].partition("Compiling entry")[0]
+            own = report.partition(f"entry function '{symbol}'")[2].partition("Compiling entry")[0]
             return described(
                 _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
                 symbol,

@@ -70,8 +70,7 @@ struct Pipeline {
   };
 
   __device__ __forceinline__ void init(unsigned consumer_warps, int used = stages) {
-#pragma unroll
-    for (int stage = 0; stage < stages && stage < used; ++stage) {
+    for (int stage = 0; stage < used; ++stage) {
       full[stage].init(1);
       empty[stage].init(consumer_warps);
     }
@@ -90,14 +89,25 @@ struct Pipeline {
   }
 };
 
-// Loads the box that starts at `at` from a five-axis map. The innermost axis comes first.
-__device__ __forceinline__ void tma_load(unsigned shared, const TensorMap& map, const int (&at)[5],
-                                         Barrier& done) {
-  asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(shared),
-      "l"(&map), "r"(done.address()), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4])
-      : "memory");
+// Loads the box that starts at `at` from a map of 2, 4 or 5 axes. The innermost axis comes first.
+template <int rank>
+__device__ __forceinline__ void tma_load(unsigned shared, const TensorMap& map,
+                                         const int (&at)[rank], Barrier& done) {
+#define AUTOTUNE_TMA_LOAD(axes, names, ...)                            \
+  asm volatile("cp.async.bulk.tensor." axes                            \
+               ".shared::cluster.global.mbarrier::complete_tx::bytes"  \
+               " [%0], [%1, {" names "}], [%2];" ::"r"(shared),        \
+               "l"(&map), "r"(done.address()), "r"(at[0]), __VA_ARGS__ \
+               : "memory")
+  if constexpr (rank == 2) {
+    AUTOTUNE_TMA_LOAD("2d", "%3, %4", "r"(at[1]));
+  } else if constexpr (rank == 4) {
+    AUTOTUNE_TMA_LOAD("4d", "%3, %4, %5, %6", "r"(at[1]), "r"(at[2]), "r"(at[3]));
+  } else {
+    static_assert(rank == 5);
+    AUTOTUNE_TMA_LOAD("5d", "%3, %4, %5, %6, %7", "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]));
+  }
+#undef AUTOTUNE_TMA_LOAD
 }
 
 // Loads the pixels of an im2col map from {channel, x, y, image} on, each offset by `dx` and `dy`.

@@ -23,6 +23,13 @@ __device__ __forceinline__ MatrixDescriptor matrix_descriptor(unsigned shared,
          shared % (1 << 18) / 16;  // higher bits are the block's rank in its cluster
 }
 
+// Describes a K-major operand with no swizzle. It is made of blocks of 8 rows by 16 bytes, each in
+// one piece. The next block along K starts `k_bytes` later, and the next 8 rows `mn_bytes` later.
+__device__ __forceinline__ MatrixDescriptor unswizzled_descriptor(unsigned shared, unsigned k_bytes,
+                                                                  unsigned mn_bytes) {
+  return MatrixDescriptor(mn_bytes / 16) << 32 | k_bytes / 16 << 16 | shared % (1 << 18) / 16;
+}
+
 // The address at which the TMA's swizzle puts the 16 bytes that would otherwise be at `shared`.
 template <int row_bytes>
 __device__ __forceinline__ unsigned swizzled(unsigned shared) {
@@ -35,13 +42,16 @@ template <>
 constexpr bool is_bfloat16<bfloat16> = true;
 
 // clang-format off
-#define AUTOTUNE_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define AUTOTUNE_NAMES_8 "%0,%1,%2,%3,%4,%5,%6,%7"
+#define AUTOTUNE_NAMES_16 AUTOTUNE_NAMES_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define AUTOTUNE_NAMES_24 AUTOTUNE_NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23"
 #define AUTOTUNE_NAMES_32 AUTOTUNE_NAMES_24 ",%24,%25,%26,%27,%28,%29,%30,%31"
 #define AUTOTUNE_NAMES_48 AUTOTUNE_NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define AUTOTUNE_NAMES_64 AUTOTUNE_NAMES_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define AUTOTUNE_NAMES_96 AUTOTUNE_NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79" \
-                                            ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define AUTOTUNE_NAMES_80 AUTOTUNE_NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
+#define AUTOTUNE_NAMES_96 AUTOTUNE_NAMES_80 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define AUTOTUNE_NAMES_112 AUTOTUNE_NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
+#define AUTOTUNE_NAMES_128 AUTOTUNE_NAMES_112 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define AUTOTUNE_ACC_4(i) "+f"(acc[i]), "+f"(acc[i + 1]), "+f"(acc[i + 2]), "+f"(acc[i + 3])
 #define AUTOTUNE_ACC_8(i) AUTOTUNE_ACC_4(i), AUTOTUNE_ACC_4(i + 4)
 #define AUTOTUNE_ACC_16(i) AUTOTUNE_ACC_8(i), AUTOTUNE_ACC_8(i + 8)
@@ -49,7 +59,10 @@ constexpr bool is_bfloat16<bfloat16> = true;
 #define AUTOTUNE_ACC_32(i) AUTOTUNE_ACC_16(i), AUTOTUNE_ACC_16(i + 16)
 #define AUTOTUNE_ACC_48(i) AUTOTUNE_ACC_32(i), AUTOTUNE_ACC_16(i + 32)
 #define AUTOTUNE_ACC_64(i) AUTOTUNE_ACC_32(i), AUTOTUNE_ACC_32(i + 32)
+#define AUTOTUNE_ACC_80(i) AUTOTUNE_ACC_64(i), AUTOTUNE_ACC_16(i + 64)
 #define AUTOTUNE_ACC_96(i) AUTOTUNE_ACC_64(i), AUTOTUNE_ACC_32(i + 64)
+#define AUTOTUNE_ACC_112(i) AUTOTUNE_ACC_64(i), AUTOTUNE_ACC_48(i + 64)
+#define AUTOTUNE_ACC_128(i) AUTOTUNE_ACC_64(i), AUTOTUNE_ACC_64(i + 64)
 
 #define AUTOTUNE_WGMMA(columns, count, types, keep, operands, options, ...)                        \
   asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #keep ", 0;\n"                            \
@@ -59,38 +72,42 @@ constexpr bool is_bfloat16<bfloat16> = true;
 
 // The asm operands after the accumulators have the numbers `count`, `r`, and `w` to `z`.
 #define AUTOTUNE_DEFINE_WGMMA(columns, count, r, w, x, y, z)                                      \
-  template <class Input, bool mn_major = false>                                                 \
-  __device__ __forceinline__ void wgmma(float (&acc)[count], MatrixDescriptor a,           \
-                                               MatrixDescriptor b, bool accumulate = true) {      \
-    static_assert(!mn_major || sizeof(Input) == 2);                                             \
+  template <class Input, bool a_mn_major = false, bool b_mn_major = a_mn_major>                   \
+  __device__ __forceinline__ void wgmma(float (&acc)[count], MatrixDescriptor a,                  \
+                                        MatrixDescriptor b, bool accumulate = true) {             \
+    static_assert(!(a_mn_major || b_mn_major) || sizeof(Input) == 2);                             \
     if constexpr (sizeof(Input) == 4) {                                                           \
-      AUTOTUNE_WGMMA(columns, count, "k8.f32.tf32.tf32", count, "%" #w ",%" #r, "", "l"(a));   \
+      AUTOTUNE_WGMMA(columns, count, "k8.f32.tf32.tf32", count, "%" #w ",%" #r, "", "l"(a));      \
     } else if constexpr (is_bfloat16<Input>) {                                                    \
       AUTOTUNE_WGMMA(columns, count, "k16.f32.bf16.bf16", count, "%" #w ",%" #r,                  \
-                     ",%" #x ",%" #x, "l"(a), "n"(int(mn_major)));                           \
+                     ",%" #x ",%" #y, "l"(a), "n"(int(a_mn_major)), "n"(int(b_mn_major)));        \
     } else {                                                                                      \
       AUTOTUNE_WGMMA(columns, count, "k16.f32.f16.f16", count, "%" #w ",%" #r,                    \
-                     ",%" #x ",%" #x, "l"(a), "n"(int(mn_major)));                           \
+                     ",%" #x ",%" #y, "l"(a), "n"(int(a_mn_major)), "n"(int(b_mn_major)));        \
     }                                                                                             \
   }                                                                                               \
   template <class Input>                                                                          \
-  __device__ __forceinline__ void wgmma(float (&acc)[count], const FragmentA& a,    \
-                                               MatrixDescriptor b, bool accumulate = true) {      \
+  __device__ __forceinline__ void wgmma(float (&acc)[count], const FragmentA& a,                  \
+                                        MatrixDescriptor b, bool accumulate = true) {             \
     static_assert(sizeof(Input) == 4);                                                            \
     AUTOTUNE_WGMMA(columns, count, "k8.f32.tf32.tf32", count,                                     \
                    "{%" #w ",%" #x ",%" #y ",%" #z "},%" #r, "",                                  \
-                   "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                       \
+                   "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                   \
   }
 
 // `acc = a * b`, plus the old `acc` if `accumulate`, for float16, bfloat16, or float cut to TF32.
-// The rows of an operand in shared memory run along K, or along M or N if it is `mn_major`.
+// The rows of an operand in shared memory run along K, or along M or N if it is MN-major.
 // For TF32, A may also be in registers, with each warp's 16 rows laid out as for `mma`.
+AUTOTUNE_DEFINE_WGMMA(16, 8, 9, 10, 11, 12, 13)
 AUTOTUNE_DEFINE_WGMMA(32, 16, 17, 18, 19, 20, 21)
 AUTOTUNE_DEFINE_WGMMA(48, 24, 25, 26, 27, 28, 29)
 AUTOTUNE_DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37)
 AUTOTUNE_DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53)
 AUTOTUNE_DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69)
+AUTOTUNE_DEFINE_WGMMA(160, 80, 81, 82, 83, 84, 85)
 AUTOTUNE_DEFINE_WGMMA(192, 96, 97, 98, 99, 100, 101)
+AUTOTUNE_DEFINE_WGMMA(224, 112, 113, 114, 115, 116, 117)
+AUTOTUNE_DEFINE_WGMMA(256, 128, 129, 130, 131, 132, 133)
 // clang-format on
 
 __device__ __forceinline__ void warpgroup_arrive() {
@@ -120,6 +137,22 @@ template <class Registers, int count>
 __device__ __forceinline__ void fence_registers(Registers (&all)[count]) {
 #pragma unroll
   for (int i = 0; i < count; ++i) fence_registers(all[i]);
+}
+
+// Sets the registers of each of the warpgroup's threads, from or into the block's pool.
+template <int count>
+__device__ __forceinline__ void warpgroup_reg_alloc() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count));
+}
+
+template <int count>
+__device__ __forceinline__ void warpgroup_reg_dealloc() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count));
+}
+
+// Waits until that many threads have reached the named barrier `id`. Barrier 0 is `__syncthreads`.
+__device__ __forceinline__ void named_barrier_sync(int id, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
 // Lets `wgmma` read what this thread has stored in shared memory, once a barrier has passed.

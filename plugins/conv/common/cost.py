@@ -1,19 +1,17 @@
-"""What the algorithms' cost models share. Estimates rank the defaults and vet borrowed configs.
+"""What the kernels' cost models share. estimate.py turns their costs into a time.
 
 A model gives the nanoseconds that the busiest multiprocessor spends on arithmetic, on loading
 operands from the L2, and on stalls. These overlap with each other and with the traffic to memory.
-The models' coefficients are a least-squares fit to timings on an H100.
+The coefficients are rough figures for an H100.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
 
 from autotune import Device, Launch, Plan
 from autotune.plugins.conv.common.geometry import ceil_div
 from autotune.plugins.conv.problems import Conv
-
-_MEMORY_NS_PER_BYTE = 0.00032
-_L2_NS_PER_BYTE = 0.0047  # for one multiprocessor
 
 
 class Costs(NamedTuple):
@@ -22,9 +20,6 @@ class Costs(NamedTuple):
     stalls: float
     serial: float
     """The time that overlaps with nothing, such as the launch."""
-
-
-FREE = Costs(0, 0, 0, 0)
 
 
 class Occupancy(NamedTuple):
@@ -37,7 +32,7 @@ class Occupancy(NamedTuple):
     """The warps in a block."""
 
     @classmethod
-    def of(cls, launch: Launch, device: Device, min_resident: int = 1) -> "Occupancy":
+    def of(cls, launch: Launch, device: Device, min_resident: int) -> "Occupancy":
         """`min_resident` is the second launch bound, which caps the kernel's registers."""
         warps = ceil_div(math.prod(launch.block_xyz), 32)
         # Large clusters do not pack evenly into the groups that multiprocessors come in.
@@ -52,28 +47,32 @@ class Occupancy(NamedTuple):
         return ceil_div(self.blocks, self.resident)
 
 
-class CostedPlan(Plan):
-    """A plan with the costs of its main kernel, because `Op.borrows` is given only the plan.
+class Tiling(Protocol):
+    """A named tuple of a config's sizes, as they are resolved for one problem."""
 
-    The costs are not a dataclass field, so that a refit makes no stored result stale.
+    def __iter__(self) -> Iterator[int]: ...
+    def costs(self, conv: Conv, occupancy: Occupancy) -> Costs: ...
+
+
+class MainKernel(NamedTuple):
+    """The launch that does a plan's arithmetic, and what its costs follow from."""
+
+    conv: Conv
+    launch: Launch
+    tiling: Tiling
+    min_resident: int = 1
+
+
+class CostedPlan(Plan):
+    """A plan that knows its main kernel, because `Op.borrows` is given only the plan.
+
+    That is not a dataclass field, so that a change to a model makes no stored result stale.
     """
 
-    costs: Costs
+    main: MainKernel
 
     @classmethod
-    def of(cls, plan: Plan, costs: Costs) -> "CostedPlan":
+    def of(cls, plan: Plan, main: MainKernel) -> "CostedPlan":
         costed = cls(plan.launches, plan.workspace)
-        costed.costs = costs
+        costed.main = main
         return costed
-
-
-def estimate_ns(conv: Conv, plan: Plan) -> float:
-    """Infinite for a plan whose algorithm has no model."""
-    if not isinstance(plan, CostedPlan):
-        return math.inf
-    if plan.costs == FREE or not plan.launches[-1].grid_xyz[0]:
-        return 0.0
-    arithmetic, loaded_bytes, stalls, serial = plan.costs
-    memory = _MEMORY_NS_PER_BYTE * (conv.input.nbytes + conv.weight.nbytes + conv.output.nbytes)
-    serial += sum(1200 + 0.0005 * tensor.nbytes for tensor in plan.workspace.values())
-    return serial + math.hypot(arithmetic, _L2_NS_PER_BYTE * loaded_bytes, stalls, memory)

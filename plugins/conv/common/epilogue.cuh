@@ -46,9 +46,42 @@ __device__ __forceinline__ void add_to(Vector<Accumulator, count>& acc,
   for (int i = 0; i < count; ++i) acc[i] += more[i];
 }
 
+#if __CUDA_ARCH__ >= 800
+// From sm_80, one instruction rounds two floats to 16 bits and can apply a ReLU too.
+template <bool relu>
+__device__ __forceinline__ unsigned round_pair(float low, float high, float16) {
+  unsigned pair;
+  if (relu) asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  if (!relu) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+template <bool relu>
+__device__ __forceinline__ unsigned round_pair(float low, float high, bfloat16) {
+  unsigned pair;
+  if (relu) asm("cvt.rn.relu.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  if (!relu) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+#endif
+
 template <int count>
 __device__ __forceinline__ Vector<Element, count> activate_and_round(Vector<Accumulator, count> acc,
                                                                      Accumulator negative_slope) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (sizeof(Element) == 2 && count % 2 == 0) {
+    constexpr bool relu = Activation::ACTIVATION == Activation::relu;
+    const auto activated = [&](int i) { return relu ? acc[i] : activate(acc[i], negative_slope); };
+    unsigned pairs[count / 2];
+#pragma unroll
+    for (int i = 0; i < count; i += 2) {
+      pairs[i / 2] = round_pair<relu>(activated(i), activated(i + 1), Element{});
+    }
+    Vector<Element, count> rounded;
+    memcpy(&rounded, pairs, sizeof(rounded));
+    return rounded;
+  }
+#endif
 #pragma unroll
   for (int i = 0; i < count; ++i) acc[i] = activate(acc[i], negative_slope);
   return convert<Element>(acc);

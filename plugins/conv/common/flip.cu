@@ -5,6 +5,7 @@
 //
 //   SIDE  the side of that square, and the block's width in threads
 //   ROWS  the block's height in threads
+#include "channels.cuh"
 #include "geometry.cuh"
 
 extern "C" __global__ void __launch_bounds__(SIDE* ROWS)

@@ -11,7 +11,7 @@ from autotune.plugins.conv.common.geometry import (
     ceil_div,
     geometry_of,
 )
-from autotune.plugins.conv.problems import DataGradient, Epilogue, Forward
+from autotune.plugins.conv.problems import Conv, DataGradient, Epilogue, Forward
 
 _FLIP = Source(Path(__file__).with_name("flip.cu"))
 _SIDE, _ROWS = 32, 8
@@ -27,15 +27,15 @@ def algorithm(forward: Algorithm) -> Algorithm:
         twin = _forward_twin(conv)
         operands = geometry_of(conv).operands
         operands = operands[0], "flipped", *operands[2:]
-        main = forward.plan(twin, device, **params, operands=operands)
-        assert isinstance(main, CostedPlan)
-        launches = [flip(conv), *main.launches]
-        return CostedPlan.of(Plan(launches, {"flipped": twin.weight}), main.costs)
+        twin_plan = forward.plan(twin, device, **params, operands=operands)
+        assert isinstance(twin_plan, CostedPlan)
+        launches = [flip(conv), *twin_plan.launches]
+        return CostedPlan.of(Plan(launches, {"flipped": twin.weight}), twin_plan.main)
 
     return Algorithm(plan, forward.space)
 
 
-def flip(conv: DataGradient) -> Launch:
+def flip(conv: Conv) -> Launch:
     kernel = geometry_of(conv).kernel(_FLIP, "conv_flip", SIDE=_SIDE, ROWS=_ROWS)
     grid = ceil_div(conv.in_channels, _SIDE), ceil_div(conv.out_channels, _SIDE), conv.taps
     return Launch(kernel, grid, (_SIDE, _ROWS), ("weight", "flipped"), overlap=True)

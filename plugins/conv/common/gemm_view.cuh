@@ -13,6 +13,7 @@
 // GEMM for each phase: the pixels with equal remainders by the stride, which share their taps.
 #pragma once
 
+#include "channels.cuh"
 #include "epilogue.cuh"
 
 struct Coordinate {

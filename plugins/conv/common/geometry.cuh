@@ -1,8 +1,8 @@
 // The geometry of a convolution, as every kernel sees it. geometry.py supplies the macros and
 // `Shape`.
 //
-// Images are [batch, *size, channels] and weights [out, *kernel, in / groups]. Channels and windows
-// are compiled in. Batch and image sizes are arguments, so a new size costs no compile.
+// Images are [batch, *size, channels] and weights [out, *kernel, in / groups]. Windows are compiled
+// in. Batch and image sizes are arguments, so a new size costs no compile.
 #pragma once
 
 #include <autotune/copy.cuh>
@@ -23,11 +23,6 @@ enum class Pass { forward, data_gradient, weight_gradient };
 constexpr Pass pass = Pass::PASS;
 
 constexpr int axes = RANK;
-constexpr int groups = GROUPS;
-constexpr int in_channels = IN_CHANNELS, group_inputs = in_channels / groups;
-constexpr int out_channels = OUT_CHANNELS, group_outputs = out_channels / groups;
-// The channels of the image that a forward pass or a data gradient writes.
-constexpr int result_channels = pass == Pass::data_gradient ? in_channels : out_channels;
 
 struct Window {
   int kernel, stride, padding, dilation;
@@ -79,6 +74,9 @@ struct Operands {
 __device__ __forceinline__ bool within(int coordinate, int size) {
   return unsigned(coordinate) < unsigned(size);
 }
+
+// Equals `threadIdx.x / 32`, but the compiler knows that it is the same in all lanes.
+__device__ __forceinline__ int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 
 // Hides from the compiler how `value` was computed. A constant that is added later then becomes a
 // load's immediate offset, where the compiler would otherwise fold it in and repeat the arithmetic.

@@ -52,10 +52,12 @@ class Geometry:
 
         signature = conv.tensors()
         (written,) = signature.outputs.values()
-        self.outputs = written.size
+        self.outputs, self.result_channels = written.size, written.shape[-1]
         self.accumulator_dtype = "float64" if conv.dtype == "float64" else "float32"
         a, b, *rest = signature.inputs
         self.batch_norm, self.residual = "norm_mean" in rest, "residual" in rest
+        self.plain = not rest
+        """Whether the epilogue reads no tensor."""
         self.operands = _operands(signature)
 
         sizes = (tensor.size for tensor in signature.tensors.values())
@@ -81,14 +83,16 @@ class Geometry:
             "NORM_DTYPE": ctype(signature.inputs.get("norm_mean", written).dtype),
             "PASS": conv.name,
             "RANK": len(grid),
-            "GROUPS": conv.groups,
-            "IN_CHANNELS": conv.in_channels,
-            "OUT_CHANNELS": conv.out_channels,
             "WINDOWS": tuple(zip(*windows, strict=True)),
             "PHASES": phases,
             "PHASE_COUNT": self.phases,
             "CLIPPED": clipped,
             "POINTWISE": self.pointwise,
+        }
+        self._channels = {
+            "GROUPS": conv.groups,
+            "IN_CHANNELS": conv.in_channels,
+            "OUT_CHANNELS": conv.out_channels,
         }
 
     def is_large(self, device: Device) -> bool:
@@ -113,7 +117,12 @@ class Geometry:
         """The static shared memory that epilogue.cuh's `AffineTable` takes."""
         return 8 * channels * self.batch_norm
 
-    def kernel(self, source: Source, name: str, **defines: int) -> Kernel:
+    def kernel(self, source: Source, name: str, **defines: Any) -> Kernel:
+        """A kernel that may include channels.cuh."""
+        return self.shared_kernel(source, name, **self._channels, **defines)
+
+    def shared_kernel(self, source: Source, name: str, **defines: Any) -> Kernel:
+        """A kernel whose channel counts are arguments, so that many layers share it."""
         return source.kernel(name, **self._defines, **defines)
 
     def tiles(self, batch: int, along_y: int, along_x: int) -> tuple[Divisor, Divisor, np.generic]:

@@ -1,6 +1,7 @@
 // The mainloop in plain multiply-adds, straight from global memory.
 #pragma once
 
+#include "gemm_view.cuh"
 #include "split_k.cuh"
 
 // Loads `vector` consecutive elements along K, from `k` on, for each of some rows of A or columns

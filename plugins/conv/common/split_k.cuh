@@ -1,7 +1,7 @@
 // Split-K: blocks along z each take a part of K, and split_k_reduce.cu adds their accumulators.
 #pragma once
 
-#include "gemm_view.cuh"
+#include "epilogue.cuh"
 
 struct Range {
   Index first, end;

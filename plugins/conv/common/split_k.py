@@ -28,13 +28,14 @@ def with_reduction(geometry: Geometry, device: Device, launch: Launch, splits: i
     """`launch`, followed by the kernel that adds up its workspace if that has several parts."""
     if splits == 1:
         return Plan([launch])
-    vector = min(geometry.vector(geometry.n, device), 4)
-    threads_k = 1 if splits <= 16 else 4 if splits <= 64 else 16
+    vector = min(geometry.vector(geometry.outputs if geometry.plain else geometry.n, device), 4)
+    threads_k = 1 if splits <= 8 else 4 if splits <= 32 else 16
     threads_x = _THREADS // threads_k
-    kernel = geometry.kernel(
+    kernel = geometry.shared_kernel(
         _SOURCE, "conv_split_k_reduce", VECTOR=vector, THREADS_X=threads_x, THREADS_K=threads_k
     )
-    args = geometry.operands, ("partials", geometry.index(geometry.outputs)), splits
+    operands, _, workspace = kernel_args(geometry, splits)
+    args = operands, workspace, splits, geometry.result_channels
     blocks = ceil_div(geometry.outputs // vector, threads_x)
     reduce = Launch(kernel, blocks, (threads_x, threads_k), args, overlap=True)
     partials = Tensor((splits, geometry.outputs), geometry.accumulator_dtype)

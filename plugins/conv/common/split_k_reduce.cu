@@ -9,14 +9,23 @@
 #include "split_k.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS_X* THREADS_K)
-    conv_split_k_reduce(Operands operands, Partials partials, int splits) {
+    conv_split_k_reduce(Operands operands, Partials partials, int splits, int channels) {
+  constexpr int batch = 8;  // the loads that a thread has in flight
   const Index offset = (Index(blockIdx.x) * THREADS_X + threadIdx.x) * VECTOR;
   const bool wanted = offset < partials.outputs;
   await_previous_kernel();
   Vector<Accumulator, VECTOR> acc = {};
-#pragma unroll 8
-  for (int split = wanted ? threadIdx.y : splits; split < splits; split += THREADS_K) {
-    add_to(acc, load<VECTOR>(partials.values + size_t(split) * partials.outputs + offset));
+#pragma unroll 1
+  for (int first = wanted ? threadIdx.y : splits; first < splits; first += batch * THREADS_K) {
+    Vector<Accumulator, VECTOR> parts[batch] = {};
+#pragma unroll
+    for (int i = 0; i < batch; ++i) {
+      const size_t split = first + i * THREADS_K;
+      if (split < splits)
+        parts[i] = load<VECTOR>(partials.values + split * partials.outputs + offset);
+    }
+#pragma unroll
+    for (int i = 0; i < batch; ++i) add_to(acc, parts[i]);
   }
   if constexpr (THREADS_K > 1) {
     __shared__ Vector<Accumulator, VECTOR> subtotals[THREADS_K][THREADS_X];
@@ -26,5 +35,5 @@ extern "C" __global__ void __launch_bounds__(THREADS_X* THREADS_K)
 #pragma unroll
     for (int row = 1; row < THREADS_K; ++row) add_to(acc, subtotals[row][threadIdx.x]);
   }
-  if (wanted) Epilogue<VECTOR>(operands, offset % result_channels).write(offset, acc);
+  if (wanted) Epilogue<VECTOR>(operands, offset % channels).write(offset, acc);
 }

@@ -9,7 +9,7 @@ from autotune import Device, Source
 from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import build
 from autotune.catalogue import read_catalogue
-from autotune.contract import DeviceError, Rejected
+from autotune.contract import CompileError, DeviceError, Rejected
 from autotune.measure.compare import compare_plan
 from autotune.registry import load_registry
 
@@ -113,3 +113,22 @@ def test_check_reports_what_each_kernel_uses_on_an_absent_card(cli, tmp_path):
     assert kernels["items=1"]["registers"] > 0
     assert "shared" in kernels["items=4"]["error"]
     assert "must be like sm_80" in cli("check", "pool", "--arch", "ampere").stderr
+
+
+def test_a_strict_kernel_may_not_have_a_wait_injected(nvrtc):
+    source = Source.inline("""
+        #include <autotune/wgmma.cuh>
+        using namespace autotune;
+        __global__ void sum(float* y, MatrixDescriptor a, MatrixDescriptor b) {
+          float acc[8] = {};
+          warpgroup_arrive();
+          wgmma<float>(acc, a, b);
+          warpgroup_commit();
+          if (WAITS) warpgroup_wait<0>();
+          fence_registers(acc);
+          y[threadIdx.x] = acc[0];
+        }""")
+    assert build(nvrtc, source.kernel("sum", WAITS=False)).registers
+    assert build(nvrtc, source.kernel("sum", WAITS=True, AUTOTUNE_STRICT_WGMMA=True)).registers
+    with pytest.raises(CompileError, match="moves accumulators"):
+        build(nvrtc, source.kernel("sum", WAITS=False, AUTOTUNE_STRICT_WGMMA=True))

@@ -15,5 +15,13 @@ def force(monkeypatch):
 
         forget_choices()
         monkeypatch.setattr(call, "choose", choose)
+        monkeypatch.setattr(call, "substitute", lambda *_: None)
 
     return use
+
+
+@pytest.fixture
+def sm_90(gpu):
+    if gpu.device.capability != 90:
+        pytest.skip("wgmma needs sm_90")
+    return gpu

@@ -70,10 +70,10 @@ def draw_case(op, algorithm, device, seed):
     """A problem, and a config of the algorithm that accepts it. Seeds take the dtypes in turn."""
     rng = random.Random(f"{op.name} {algorithm} {seed}")
     dtypes = [dtype for dtype in DTYPES if dtype != "float64" or algorithm == "direct"]
-    if (op, algorithm) == (ops.WEIGHT_GRADIENT, "hopper"):
+    if (op, algorithm) == (ops.WEIGHT_GRADIENT, "hopper") or algorithm == "hopper_patch":
         dtypes = ["float16", "bfloat16"]
     space = op.algorithms[algorithm].space
-    while True:
+    for _ in range(1000):
         problem = draw_problem(op, rng, dtypes[seed % len(dtypes)], algorithm)
         for _ in range(200):
             config = Config(algorithm, **{name: rng.choice(space[name]) for name in space})
@@ -82,6 +82,7 @@ def draw_case(op, algorithm, device, seed):
             except Rejected:
                 continue
             return problem, config
+    raise AssertionError(f"{algorithm} accepts none of the problems drawn")
 
 
 def by_pytorch(op, problem, inputs, eps=EPS, negative_slope=SLOPE):
@@ -141,7 +142,9 @@ def assert_agrees(op, problem, arrays, seed=0):
 @pytest.mark.parametrize("seed", range(SEEDS))
 @pytest.mark.parametrize(("name", "algorithm"), ALGORITHMS)
 def test_every_algorithm_agrees_with_pytorch(backend, arrays, force, name, algorithm, seed):
-    if algorithm == "hopper" and not (backend.device.is_gpu and backend.device.capability == 90):
+    if algorithm.startswith("hopper") and not (
+        backend.device.is_gpu and backend.device.capability == 90
+    ):
         pytest.skip("wgmma needs sm_90")
     problem, config = draw_case(OPS[name], algorithm, backend.device, seed)
     force(config)

@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from autotune import Config
+from autotune import Config, Device
 from autotune.backends.binaries import build
 from autotune.catalogue import pick, vary
 from autotune.plugins.conv import ops
@@ -106,3 +106,13 @@ def test_a_long_weight_gradient_with_few_channels_fills_the_device_by_default(ba
         problem, H100, ops.WEIGHT_GRADIENT.default_config(problem, H100)
     )
     assert math.prod(plan.launches[0].grid_xyz) >= 0.9 * H100.multiprocessors
+
+
+@pytest.mark.parametrize("op", FAMILY.ops, ids=lambda op: op.name)
+def test_3xtf32_is_no_default_on_a_geforce_card(op):
+    geforce = Device("NVIDIA GeForce RTX 4090", "sm_89", 128, 89, 99 << 10, 72 << 20)
+    a100 = Device("NVIDIA A100-SXM4-80GB", "sm_80", 108, 80, 163 << 10, 40 << 20)
+    layer = op.problem(batch=8, size=(28, 28), in_channels=128, out_channels=128, kernel_size=3)
+    assert op.default_config(layer, geforce).algorithm == "direct"
+    assert op.default_config(layer, a100).algorithm == "gemm"
+    assert op.default_config(dataclasses.replace(layer, dtype="tf32"), geforce).algorithm == "gemm"

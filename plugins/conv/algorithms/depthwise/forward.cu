@@ -1,4 +1,4 @@
-// Depthwise convolution over one or two axes, and its data gradient at stride 1.
+// Depthwise convolution over one or two axes, and its data gradient.
 //
 // A block first copies its patch of input to shared memory, so that all of its loads are in flight
 // together. Each thread keeps its channels' filters in registers, reads and widens each input under
@@ -7,6 +7,8 @@
 // Shared memory holds the patch as [patch_height, patch_width, CHANNELS], then the filters as
 // [taps, filter_pitch]. With a dilation, a block takes outputs that lie `gap` apart. Their inputs
 // then lie on a lattice with the dilation for its spacing, and on that lattice the filter is dense.
+// A data gradient has the filter flipped. With a stride, `phases` outputs in turn share their first
+// input, and each meets only every `phases`-th tap, so no product is spent on a zero.
 //
 //   VECTOR, ROWS, COLUMNS  a thread's channels, and its tile of outputs
 //   CHANNELS               the block's channels
@@ -14,6 +16,7 @@
 //   COPY_VECTOR            the elements in one copy to shared memory
 //   SKEW                   padding in a row of the patch, against bank conflicts
 //   RESIDENT               the blocks that must fit on a multiprocessor
+#include "../../common/channels.cuh"
 #include "../../common/epilogue.cuh"
 
 constexpr bool transposed = pass == Pass::data_gradient;
@@ -23,7 +26,18 @@ struct Axis {
   int gap;   // the distance between a block's outputs, in the image
   int step;  // the distance between those outputs' windows, on the lattice
 
-  constexpr int span(int outputs) const { return (outputs - 1) * step + kernel; }
+  int phases, first_tap;  // the tap with which the first output meets the first input
+
+  constexpr int advance(int outputs) const { return outputs * step / phases; }
+  constexpr int tap_between(int output, int input) const {
+    return input * phases - output * step + first_tap;
+  }
+  constexpr int span(int outputs) const {
+    const int last = (outputs - 1) * step + kernel - 1 - first_tap;
+    return last < 0 ? 1 : last / phases + 1;
+  }
+
+  __device__ int first_input(int output) const { return output / phases * stride - padding; }
 
   // The first output of the block with this index along the axis.
   __device__ int first_output(int block, int outputs) const {
@@ -32,8 +46,13 @@ struct Axis {
 };
 
 __host__ __device__ constexpr Axis axis_of(Window w) {
-  const int padding = transposed ? (w.kernel - 1) * w.dilation - w.padding : w.padding;
-  return {w.kernel, w.stride, padding, w.dilation, w.dilation / w.gcd, w.stride / w.gcd};
+  if (!transposed) {
+    return {w.kernel, w.stride, w.padding, w.dilation, w.dilation / w.gcd, w.stride / w.gcd, 1, 0};
+  }
+  const int padding = (w.kernel - 1) * w.dilation - w.padding;
+  const int first_tap = (padding % w.stride + w.stride) % w.stride;
+  return {w.kernel, 1,        (padding - first_tap) / w.stride, w.dilation, w.dilation, 1,
+          w.stride, first_tap};
 }
 
 constexpr int lanes = CHANNELS / VECTOR, threads = lanes * THREADS_Y * THREADS_X;
@@ -46,7 +65,7 @@ using Accumulators = Vector<Accumulator, VECTOR>;
 // After each thread's columns come SKEW spare elements, which keep a warp's reads in distinct
 // banks.
 __host__ __device__ constexpr int column_offset(unsigned column) {
-  return column * CHANNELS + column / (COLUMNS * axis_of(window(1)).step) * SKEW;
+  return column * CHANNELS + column / axis_of(window(1)).advance(COLUMNS) * SKEW;
 }
 constexpr int patch_pitch = column_offset(patch_width);
 
@@ -118,12 +137,8 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
   Index image = blockIdx.x / channel_tiles;
   const int left = axis_x.first_output(take_coordinate(image, tiles.along_x), THREADS_X * COLUMNS);
   const int top = axis_y.first_output(take_coordinate(image, tiles.along_y), THREADS_Y * ROWS);
-  const Input input = {operands.a + first_channel,
-                       image,
-                       top * axis_y.stride - axis_y.padding,
-                       left * axis_x.stride - axis_x.padding,
-                       in_size[0],
-                       in_size[1]};
+  const Input input = {operands.a + first_channel, image,      axis_y.first_input(top),
+                       axis_x.first_input(left),   in_size[0], in_size[1]};
 
   await_operands(operands, shape);
   load_patch(input, channels);
@@ -144,7 +159,7 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
   }
 
   const Element* thread_patch =
-      patch_at(first_row * axis_y.step, first_column * axis_x.step, channel);
+      patch_at(axis_y.advance(first_row), axis_x.advance(first_column), channel);
   Accumulators acc[ROWS][COLUMNS] = {};
   const Epilogue<VECTOR> epilogue(operands, first_channel + channel);
   const Index pixel = (image * out_size[0] + y) * out_size[1] + x;
@@ -167,7 +182,7 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
 #pragma unroll
       for (int output = 0; output < ROWS * COLUMNS; ++output) {
         const int r = output / COLUMNS, c = output % COLUMNS;
-        const int i = row - r * axis_y.step, j = column - c * axis_x.step;
+        const int i = axis_y.tap_between(r, row), j = axis_x.tap_between(c, column);
         if (!within(i, axis_y.kernel) || !within(j, axis_x.kernel)) continue;
 #pragma unroll
         for (int v = 0; v < VECTOR; ++v)
@@ -175,7 +190,9 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
       }
     }
     // Writing a row as soon as it is finished frees its registers.
-    const int past_first = row - (axis_y.kernel - 1);
-    if (past_first >= 0 && past_first % axis_y.step == 0) write(past_first / axis_y.step);
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      if (axis_y.span(r + 1) == row + 1) write(r);
+    }
   }
 }

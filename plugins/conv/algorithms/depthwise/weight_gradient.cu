@@ -1,126 +1,149 @@
 // The weight gradient of a depthwise convolution over one or two axes.
 //
-// A thread keeps an accumulator for each weight of its channels in registers, and takes tiles of
-// output pixels in turn, straight from global memory. It reads each input under a tile once, and
-// accumulates it into every tap that meets it. At the end the block reduces its accumulators
-// through shared memory, which is [THREADS_K, channel, tap].
+// A persistent block takes tiles of output pixels in turn, and copies the next tile's gradient and
+// patch of input to shared memory while it computes this one. A thread has a few channels and one
+// row of the filter, whose accumulators stay in registers. It takes strips of COLUMNS outputs,
+// reads each input under a strip once, and accumulates it into every tap that meets it.
 //
-//   VECTOR, ROWS, COLUMNS  a thread's channels, and the output pixels of a tile
-//   THREADS_C              the block's threads along the channels
-//   THREADS_K              K-split threads: those that divide the tiles of the same channels
-//   SPLIT_K                whether blocks along z divide the tiles too
+// A stage of shared memory holds the patch and then the gradient, each as [rows, pitch, CHANNELS].
+// The pitches are odd, which keeps the rows that a warp reads in distinct banks. At the end the
+// block reduces its accumulators through shared memory, and blocks along z leave partial sums.
+//
+//   VECTOR, CHANNELS       the channels of a thread, and of the block
+//   ROWS, STRIPS, COLUMNS  a tile's rows, the strips in each, and the outputs in a strip
+//   THREADS_K              K-split threads: those that divide a tile's strips among them
+//   COPY_VECTOR            the elements in one copy to shared memory
 //   RESIDENT               the blocks that must fit on a multiprocessor
 #include "../../common/split_k.cuh"
 
 using Accumulators = Vector<Accumulator, VECTOR>;
 
-constexpr int block_weights = THREADS_C * VECTOR * taps;
-
-__device__ constexpr int span(Window w, int outputs) {
+__host__ __device__ constexpr int span(Window w, int outputs) {
   return (outputs - 1) * w.stride + (w.kernel - 1) * w.dilation + 1;
 }
 
-// The tap at which an output meets an input, or -1 if none does. Both count from the tile's corner.
-__device__ constexpr int tap_between(Window w, int output, int input) {
-  const int reach = input - output * w.stride;
-  return reach >= 0 && reach % w.dilation == 0 && reach / w.dilation < w.kernel ? reach / w.dilation
-                                                                                : -1;
-}
+constexpr Window window_y = window(0), window_x = window(1);
+constexpr int lanes = CHANNELS / VECTOR, threads = lanes * window_y.kernel * THREADS_K;
+constexpr int tile_width = STRIPS * COLUMNS;
+constexpr int patch_height = span(window_y, ROWS), patch_width = span(window_x, tile_width);
+constexpr int patch_pitch = (patch_width | 1) * CHANNELS, grad_pitch = (tile_width | 1) * CHANNELS;
+constexpr int patch_size = patch_height * patch_pitch;
+constexpr int stage_bytes = ceil_div((patch_size + ROWS * grad_pitch) * sizeof(Element), 16) * 16;
 
-// Padding is loaded from these zeros, because selecting between a load and zero would wait for each
-// load.
-__device__ const uint4 zeros = {};
+struct Corner {
+  int x, y;
+  Index image;
 
-__device__ __forceinline__ Accumulators read(const Element* address, bool inside) {
-  return convert<Accumulator>(
-      load<VECTOR>(inside ? address : reinterpret_cast<const Element*>(&zeros)));
-}
-
-struct Mainloop {
-  const Element *grad, *inputs;
-  const Shape& shape;
-
-  // Accumulates a tile that lies wholly within the output. It has no branch, so that its loads
-  // overlap.
-  template <int rows, int columns>
-  __device__ __forceinline__ void add_tile(Accumulators (&acc)[taps], Index image, int y,
-                                           int x) const {
-    constexpr Window window_y = window(0), window_x = window(1);
-    Accumulators grads[rows * columns];
-#pragma unroll
-    for (int r = 0; r < rows; ++r) {
-      const Element* row =
-          grad + ((image * shape.out_size[0] + y + r) * shape.out_size[1] + x) * out_channels;
-#pragma unroll
-      for (int c = 0; c < columns; ++c)
-        grads[r * columns + c] = convert<Accumulator>(load<VECTOR>(row + c * out_channels));
-    }
-
-    const int top = y * window_y.stride - window_y.padding,
-              left = x * window_x.stride - window_x.padding;
-#pragma unroll
-    for (int row = 0; row < span(window_y, rows); ++row) {
-      const Index start =
-          ((image * shape.in_size[0] + top + row) * shape.in_size[1] + left) * in_channels;
-#pragma unroll
-      for (int column = 0; column < span(window_x, columns); ++column) {
-        const bool inside =
-            within(top + row, shape.in_size[0]) & within(left + column, shape.in_size[1]);
-        const Accumulators value = read(inputs + Index(start + column * in_channels), inside);
-#pragma unroll
-        for (int output = 0; output < rows * columns; ++output) {
-          const int i = tap_between(window_y, output / columns, row);
-          const int j = tap_between(window_x, output % columns, column);
-          if (i < 0 || j < 0) continue;
-#pragma unroll
-          for (int v = 0; v < VECTOR; ++v)
-            acc[i * window_x.kernel + j][v] += grads[output][v] * value[v];
-        }
-      }
-    }
-  }
-
-  // A tile at the image's edge is accumulated pixel by pixel, because padding its gradients with
-  // zeros would turn an infinite input into a NaN.
-  __device__ __forceinline__ void add(Accumulators (&acc)[taps], Index image, int y, int x) const {
-    const int rows = min(ROWS, shape.out_size[0] - y),
-              columns = min(COLUMNS, shape.out_size[1] - x);
-    if (rows == ROWS && columns == COLUMNS) return add_tile<ROWS, COLUMNS>(acc, image, y, x);
-#pragma unroll 1
-    for (int output = 0; output < rows * columns; ++output) {
-      add_tile<1, 1>(acc, image, y + output / columns, x + output % columns);
-    }
+  __device__ __forceinline__ Corner(const Tiles& tiles, Index tile) : image(tile) {
+    x = take_coordinate(image, tiles.along_x) * tile_width;
+    y = take_coordinate(image, tiles.along_y) * ROWS;
   }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS_C* THREADS_K, RESIDENT)
-    conv_depthwise_weight_gradient(Operands operands, Shape shape, Partials partials, Tiles tiles) {
-  const int lane = threadIdx.x % THREADS_C, k_index = threadIdx.x / THREADS_C;
-  const int channel = (blockIdx.x * THREADS_C + lane) * VECTOR;
-  const Index end = channel < in_channels ? tiles.count : 0;
-  const Mainloop mainloop = {operands.a + channel, operands.b + channel, shape};
+// Starts to copy the block's channels of a rectangle of pixels, with zeros outside the image.
+template <int height, int width>
+__device__ __forceinline__ void load_pixels(Element* to, const Element* from, const int* size,
+                                            int channels, Index image, int top, int left) {
+  constexpr int copies = CHANNELS / COPY_VECTOR, pitch = (width | 1) * CHANNELS;
+  const Index row_pitch = Index(size[1]) * channels;
+  for_each_in_block<height, width * copies, threads>([&](int row, unsigned copy) {
+    const int column = copy / copies, in_block = copy % copies * COPY_VECTOR;
+    const int channel = blockIdx.x * CHANNELS + in_block;
+    const Index first =
+        ((image * size[0] + top + row) * size[1] + left + column) * channels + channel;
+    const bool exists = within(left + column, size[1]) & channel < channels;
+    Element* place = to + row * pitch + column * CHANNELS + in_block;
+    return [=](int below) {
+      copy_async<COPY_VECTOR>(place + below * pitch, from + Index(first + below * row_pitch),
+                              exists & within(top + row + below, size[0]));
+    };
+  });
+}
+
+// Accumulates a strip's first `count` outputs. The zeros after them are left out, because they
+// would turn an infinite input into a NaN.
+__device__ __forceinline__ void add_strip(Accumulators (&acc)[window_x.kernel],
+                                          const Element* inputs, const Element* grads, int count) {
+  Accumulators values[span(window_x, COLUMNS)];
+#pragma unroll
+  for (int column = 0; column < span(window_x, COLUMNS); ++column) {
+    values[column] = convert<Accumulator>(load<VECTOR>(inputs + column * CHANNELS));
+  }
+#pragma unroll
+  for (int column = 0; column < COLUMNS; ++column) {
+    if (column >= count) break;
+    const Accumulators grad = convert<Accumulator>(load<VECTOR>(grads + column * CHANNELS));
+#pragma unroll
+    for (int tap = 0; tap < window_x.kernel; ++tap) {
+#pragma unroll
+      for (int v = 0; v < VECTOR; ++v) {
+        acc[tap][v] += grad[v] * values[column * window_x.stride + tap * window_x.dilation][v];
+      }
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
+    conv_depthwise_weight_gradient(Operands operands, Shape shape, Partials partials, Tiles tiles,
+                                   int channels) {
+  const int channel = threadIdx.x % lanes * VECTOR;
+  const int filter_row = threadIdx.x / lanes % window_y.kernel;
+  const int k_index = threadIdx.x / lanes / window_y.kernel;
+  const auto load_tile = [&](Index tile, int stage) {
+    if (tile >= tiles.count) return;
+    const Corner at(tiles, tile);
+    Element* patch = shared_at<Element>(stage * stage_bytes);
+    load_pixels<patch_height, patch_width>(patch, operands.b, shape.in_size, channels, at.image,
+                                           at.y * window_y.stride - window_y.padding,
+                                           at.x * window_x.stride - window_x.padding);
+    load_pixels<ROWS, tile_width>(patch + patch_size, operands.a, shape.out_size, channels,
+                                  at.image, at.y, at.x);
+    commit_copies();
+  };
 
   await_operands(operands, shape);
-  Accumulators acc[taps] = {};
+  load_tile(blockIdx.z, 0);
+  Accumulators acc[window_x.kernel] = {};
+  int stage = 0;
 #pragma unroll 1
-  for (Index tile = blockIdx.z * THREADS_K + k_index; tile < end; tile += gridDim.z * THREADS_K) {
-    Index image = tile;
-    const int x = take_coordinate(image, tiles.along_x) * COLUMNS;
-    const int y = take_coordinate(image, tiles.along_y) * ROWS;
-    mainloop.add(acc, image, y, x);
+  for (Index tile = blockIdx.z; tile < tiles.count; tile += gridDim.z, stage ^= 1) {
+    await_copies();
+    __syncthreads();  // this tile has arrived, and every thread is done with the previous one
+    load_tile(tile + gridDim.z, stage ^ 1);
+    const Corner at(tiles, tile);
+    const Element* patch = shared_at<Element>(stage * stage_bytes) + channel;
+    const int strips = min(ROWS, shape.out_size[0] - at.y) * STRIPS;
+#pragma unroll 1
+    for (unsigned strip = k_index; strip < strips; strip += THREADS_K) {
+      const int row = strip / STRIPS, column = strip % STRIPS * COLUMNS;
+      const Element* grads = patch + patch_size + row * grad_pitch + column * CHANNELS;
+      const Element* inputs =
+          patch + column * window_x.stride * CHANNELS +
+          (row * window_y.stride + filter_row * window_y.dilation) * patch_pitch;
+      const int count = shape.out_size[1] - at.x - column;
+      count >= COLUMNS ? add_strip(acc, inputs, grads, COLUMNS)
+                       : add_strip(acc, inputs, grads, count);
+    }
   }
 
-  Accumulator* subtotals = shared_at<Accumulator>(0);  // [THREADS_K, block_weights]
-#pragma unroll
-  for (int i = 0; i < VECTOR * taps; ++i)
-    subtotals[threadIdx.x * VECTOR * taps + i] = acc[i % taps][i / taps];
+  constexpr int block_weights = CHANNELS * taps;
+  Accumulator* subtotals = shared_at<Accumulator>(0);  // [THREADS_K, CHANNELS, taps]
   __syncthreads();
-#pragma unroll 1
-  for (int weight = threadIdx.x; weight < block_weights; weight += THREADS_C * THREADS_K) {
+#pragma unroll
+  for (int i = 0; i < VECTOR * window_x.kernel; ++i) {
+    const int v = i / window_x.kernel, tap = i % window_x.kernel;
+    subtotals[k_index * block_weights + (channel + v) * taps + filter_row * window_x.kernel + tap] =
+        acc[tap][v];
+  }
+  __syncthreads();
+  for (int weight = threadIdx.x; weight < block_weights; weight += threads) {
     const Index offset = Index(blockIdx.x) * block_weights + weight;
-    Accumulator total = 0;
+    if (offset >= partials.outputs) break;
+    Vector<Accumulator, 1> total = {};
+#pragma unroll
     for (int other = 0; other < THREADS_K; ++other)
-      total += subtotals[other * block_weights + weight];
-    if (offset < partials.outputs) write_result<SPLIT_K, 1>(operands, partials, offset, 0, {total});
+      total[0] += subtotals[other * block_weights + weight];
+    gridDim.z > 1 ? write_result<true>(operands, partials, offset, 0, total)
+                  : write_result<false>(operands, partials, offset, 0, total);
   }
 }

@@ -6,11 +6,7 @@ from pathlib import Path
 
 from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
 from autotune.plugins.conv.common import split_k
-from autotune.plugins.conv.common.geometry import (
-    Geometry,
-    ceil_div,
-    geometry_of,
-)
+from autotune.plugins.conv.common.geometry import Geometry, ceil_div, geometry_of
 from autotune.plugins.conv.problems import Conv, Forward, WeightGradient
 
 _SOURCE = Source(Path(__file__).with_name("kernel.cu"))

@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 
 from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
-from autotune.plugins.conv.algorithms.implicit_gemm.cost import Tiling, costs
+from autotune.plugins.conv.algorithms.implicit_gemm.cost import Tiling
 from autotune.plugins.conv.common import split_k
-from autotune.plugins.conv.common.cost import CostedPlan, Occupancy
+from autotune.plugins.conv.common.cost import CostedPlan, MainKernel
 from autotune.plugins.conv.common.geometry import (
     INDEX32_LIMIT,
     Geometry,
@@ -140,7 +140,7 @@ def plan(
     )
     return CostedPlan.of(
         split_k.with_reduction(geometry, device, launch, parts),
-        costs(conv, tiling, Occupancy.of(launch, device, resident)),
+        MainKernel(conv, launch, tiling, resident),
     )
 
 

@@ -16,22 +16,46 @@ class Tiling(NamedTuple):
     vector: int
     tiles_per_block: int
 
+    def costs(self, conv: Conv, occupancy: Occupancy) -> Costs:
+        geometry, tf32x3 = geometry_of(conv), conv.dtype == "float32"
+        m, n, tiles = self.height * self.width, self.tile_n, self.tiles_per_block
+        pixel_bytes = 4 * ceil_div(conv.group_inputs * geometry.itemsize, 4)
+        k_bytes = conv.taps * pixel_bytes
+        mma = m * n * k_bytes * (0.00051 if tf32x3 else 0.00017)
+        fragments = (m + n * occupancy.warps) * k_bytes * (0.0039 if tf32x3 else 0.0013)
+        patch_bytes = geometry.patch_pixels(self.height, self.width) * pixel_bytes
+        tile = mma + fragments + 0.024 * m * n + 0.018 * patch_bytes
+        # Copies of single 16-bit elements are synchronous, so the threads wait for them.
+        synchronous = (self.vector * geometry.itemsize < 4) / occupancy.warps
+        stalls = tiles * (310 + 0.44 * k_bytes + 0.83 * synchronous * patch_bytes)
+        return Costs(
+            occupancy.blocks * tiles * tile * (1 + 1 / (occupancy.resident * occupancy.warps)),
+            occupancy.blocks * (12 * n * k_bytes + tiles * patch_bytes),
+            occupancy.waves * (stalls + 0.22 * synchronous * n * k_bytes),
+            1200,
+        )
 
-def costs(conv: Conv, tiling: Tiling, occupancy: Occupancy) -> Costs:
-    geometry, tf32x3 = geometry_of(conv), conv.dtype == "float32"
-    m, n, tiles = tiling.height * tiling.width, tiling.tile_n, tiling.tiles_per_block
-    pixel_bytes = 4 * ceil_div(conv.group_inputs * geometry.itemsize, 4)
-    k_bytes = conv.taps * pixel_bytes
-    mma = m * n * k_bytes * (0.00051 if tf32x3 else 0.00017)
-    fragments = (m + n * occupancy.warps) * k_bytes * (0.0039 if tf32x3 else 0.0013)
-    patch_bytes = geometry.patch_pixels(tiling.height, tiling.width) * pixel_bytes
-    tile = mma + fragments + 0.024 * m * n + 0.018 * patch_bytes
-    # Copies of single 16-bit elements are synchronous, so the threads wait for them.
-    synchronous = (tiling.vector * geometry.itemsize < 4) / occupancy.warps
-    stalls = tiles * (310 + 0.44 * k_bytes + 0.83 * synchronous * patch_bytes)
-    return Costs(
-        occupancy.blocks * tiles * tile * (1 + 1 / (occupancy.resident * occupancy.warps)),
-        occupancy.blocks * (12 * n * k_bytes + tiles * patch_bytes),
-        occupancy.waves * (stalls + 0.22 * synchronous * n * k_bytes),
-        1200,
-    )
+
+class TilingSm90(NamedTuple):
+    """A config of kernel_sm90.cu, as it is resolved for one problem."""
+
+    width: int
+    tile_n: int
+    warpgroups: int
+    k_steps: int
+    thread_chunks: int
+    vector: int
+    tiles_per_block: int
+
+    def costs(self, conv: Conv, occupancy: Occupancy) -> Costs:
+        n, m_blocks, loads = self.tile_n, self.width // 8, 8 // self.vector
+        mma = m_blocks * self.k_steps * 0.28 * max(n, 32 + n / 2)
+        tile = mma + 9 * self.thread_chunks * (loads + 1) + 1.2 * m_blocks * n
+        filters = self.k_steps * n * 0.14 * (loads + 1)
+        rounds = ceil_div(self.tiles_per_block, self.warpgroups)
+        return Costs(
+            occupancy.blocks * self.tiles_per_block * tile,
+            occupancy.blocks * self.tiles_per_block * self.thread_chunks * 2048,
+            occupancy.waves * rounds * (500 + tile),
+            1200 + occupancy.blocks * filters,
+        )

@@ -6,8 +6,7 @@
 //
 // Shared memory holds the filters as [TILE_N, filter_pitch], then up to two patches as
 // [patch_height, patch_width, pixel_pitch]. K is counted in 32-bit words, and a pixel's channels
-// are padded to whole words only, so three floats add three to K. The filters are permuted so that
-// each lane accumulates consecutive output channels.
+// are padded to whole words only, so three floats add three to K.
 //
 //   TILE_HEIGHT, TILE_WIDTH  the output pixels of a tile
 //   TILE_N                   the filters of a block
@@ -15,10 +14,9 @@
 //   VECTOR, OUT_VECTOR       the elements in one copy, and in one store
 //   TF32X3                   3xTF32, as in warp_mma.cuh
 //   RESIDENT                 the blocks that must fit on a multiprocessor
-#include "../../common/simt_mma.cuh"
 #include "../../common/warp_mma.cuh"
+#include "tile.cuh"
 
-constexpr Window window_y = window(0), window_x = window(1);
 constexpr int threads = 32 * WARPS;
 constexpr int warp_pixels = TILE_HEIGHT * TILE_WIDTH / WARPS;
 
@@ -32,23 +30,11 @@ constexpr bool uses_ldmatrix = pixel_words % 4 == 0;
 constexpr int pixel_pitch = uses_ldmatrix ? pixel_words | 4 : pixel_words;
 constexpr int filter_pitch = 8 * k_steps + 4;
 
-constexpr int patch_height =
-    (TILE_HEIGHT - 1) * window_y.stride + (window_y.kernel - 1) * window_y.dilation + 1;
 constexpr int patch_width =
     (TILE_WIDTH - 1) * window_x.stride + (window_x.kernel - 1) * window_x.dilation + 1;
 constexpr int patch_words = ceil_div(patch_height * patch_width * pixel_pitch, 4) * 4;
 
-// A lane's vector of consecutive output channels spans this many 8-column fragments.
-constexpr int vector_fragments = TILE_N == 16 ? 2 : 2 * per_word,
-              vector_channels = 2 * vector_fragments;
-
 using Tile = WarpTile<warp_pixels / 16, TILE_N / 8>;
-
-__device__ __forceinline__ int channel_of_column(unsigned column) {
-  const int fragment = column / 8, lane = column % 8 / 2;
-  return (fragment / vector_fragments * 4 + lane) * vector_channels +
-         fragment % vector_fragments * 2 + column % 2;
-}
 
 constexpr int copies_per_pixel = pixel_words / words_per_copy;
 
@@ -90,23 +76,6 @@ __device__ __forceinline__ void load_filters(const Element* weights, int first_c
     *words_at(item / tail * filter_pitch + k_words + item % tail) = 0;
   }
 }
-
-struct TileOrigin {
-  int x, y;
-  Index image;
-
-  __device__ __forceinline__ TileOrigin(const Tiles& tiles, Index index) : image(index) {
-    x = take_coordinate(image, tiles.along_x) * TILE_WIDTH;
-    y = take_coordinate(image, tiles.along_y) * TILE_HEIGHT;
-  }
-
-  // The flat index of one of the tile's output pixels, and whether the image has it.
-  __device__ __forceinline__ bool locate(const Shape& shape, int pixel, Index& flat) const {
-    const int row = y + pixel / TILE_WIDTH, column = x + pixel % TILE_WIDTH;
-    flat = (image * shape.out_size[0] + row) * shape.out_size[1] + column;
-    return row < shape.out_size[0] && column < shape.out_size[1];
-  }
-};
 
 __device__ __forceinline__ void load_patch(unsigned patch, const Element* x, const Shape& shape,
                                            const TileOrigin& origin) {
@@ -189,51 +158,6 @@ __device__ __forceinline__ void mainloop(Tile& tile, unsigned patch) {
       [&](int step, auto&... fragments) { load_fragments(last_chunk + step, fragments...); });
 }
 
-__device__ __forceinline__ void write_tile(const Operands& operands, const Shape& shape,
-                                           const TileOrigin& origin, int group, int first_channel,
-                                           const Tile& tile, const AffineTable<TILE_N>& affine) {
-  const int first_pixel = threadIdx.x / 32 * warp_pixels + lane_index() / 4;
-  const auto channel_of = [&](int accumulator) {
-    return first_channel +
-           channel_of_column(accumulator / 2 * 8 + lane_index() % 4 * 2 + accumulator % 2);
-  };
-  constexpr int row_accumulators = TILE_N / 4, rows = warp_pixels / 8;
-  const int base = group * group_outputs;
-
-  float checksum = 0;
-#pragma unroll
-  for (int first = 0; first < row_accumulators; first += OUT_VECTOR) {
-    const int channel = channel_of(first);
-    if (group_outputs % TILE_N != 0 && channel >= group_outputs) continue;
-    const Epilogue<OUT_VECTOR> epilogue(operands, affine.at<OUT_VECTOR>(base + channel));
-#pragma unroll
-    for (int row = 0; row < rows; ++row) {
-      Vector<float, OUT_VECTOR> acc;
-#pragma unroll
-      for (int i = 0; i < OUT_VECTOR; ++i) {
-        acc[i] = tile.acc[row / 2][(first + i) / 2][row % 2 * 2 + (first + i) % 2];
-        checksum += acc[i];
-      }
-      Index pixel;
-      const bool inside = origin.locate(shape, first_pixel + 8 * row, pixel);
-      epilogue.write(pixel * out_channels + base + channel, acc, inside);
-    }
-  }
-  if (!needs_recompute(checksum)) return;
-
-  const Gemm gemm(operands, shape, group, 0);
-#pragma unroll 1
-  for (int item = 0; item < rows * row_accumulators; ++item) {
-    const int channel = channel_of(item % row_accumulators);
-    Index pixel;
-    if (!origin.locate(shape, first_pixel + item / row_accumulators * 8, pixel)) continue;
-    if (channel >= group_outputs) continue;
-    const float accumulator = simt_dot(gemm, pixel, channel, {0, gemm.k});
-    Epilogue<1>(operands, base + channel)
-        .write(pixel * out_channels + base + channel, {accumulator});
-  }
-}
-
 extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
     conv_patch(Operands operands, Shape shape, Tiles tiles) {
   constexpr unsigned patches = TILE_N * filter_pitch;  // the word at which the patches start
@@ -244,9 +168,11 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
   await_operands(operands, shape);
   load_patch(patches, x, shape, TileOrigin(tiles, blockIdx.x));
   load_filters(operands.b + group * group_outputs * filter_size, first_channel);
-  const AffineTable<TILE_N> affine{operands, group * group_outputs + first_channel,
-                                   (group + 1) * group_outputs};
-  affine.fill(threads);
+  const TileWriter<warp_pixels / 8> writer{operands, shape, group, first_channel};
+  writer.affine().fill(threads);
+  const auto pixel_of = [](int row) {
+    return int(threadIdx.x / 32 * warp_pixels) + 8 * row + lane_index() / 4;
+  };
 
   int current = 0;
 #pragma unroll 1
@@ -260,6 +186,10 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
     }
     Tile tile;
     mainloop(tile, patches + current * patch_words);
-    write_tile(operands, shape, TileOrigin(tiles, index), group, first_channel, tile, affine);
+    const TileOrigin origin(tiles, index);
+    const float checksum = writer.write(origin, pixel_of, [&](int row, int i) {
+      return tile.acc[row / 2][i / 2][row % 2 * 2 + i % 2];
+    });
+    if (needs_recompute(checksum)) writer.recompute(origin, pixel_of);
   }
 }

@@ -4,13 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
-from autotune.plugins.conv.algorithms.patch.cost import Tiling, costs
-from autotune.plugins.conv.common.cost import CostedPlan, Occupancy
-from autotune.plugins.conv.common.geometry import (
-    ceil_div,
-    geometry_of,
-    require_tensor_cores,
-)
+from autotune.plugins.conv.algorithms.patch.cost import Tiling
+from autotune.plugins.conv.common.cost import CostedPlan, MainKernel
+from autotune.plugins.conv.common.geometry import ceil_div, geometry_of, require_tensor_cores
 from autotune.plugins.conv.problems import Conv
 
 _SOURCE = Source(Path(__file__).with_name("kernel.cu"))
@@ -71,9 +67,7 @@ def plan(
     )
     launch = Launch(kernel, (blocks, channel_tiles), 32 * warps, args, shared_bytes, overlap=True)
     tiling = Tiling(*tile, tile_n, vector, ceil_div(tiles, max(blocks, 1)))
-    return CostedPlan.of(
-        Plan([launch]), costs(conv, tiling, Occupancy.of(launch, device, resident))
-    )
+    return CostedPlan.of(Plan([launch]), MainKernel(conv, launch, tiling, resident))
 
 
 ALGORITHM = Algorithm(

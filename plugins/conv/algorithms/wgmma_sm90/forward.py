@@ -1,43 +1,41 @@
 """The plan for forward.cu, and the configs that are likely to be fast."""
 
-import itertools
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
 
-from autotune import Algorithm, Config, Device, Launch, Plan, Source, TensorMap, require
-from autotune.plugins.conv.algorithms.wgmma_sm90.cost import (
-    ForwardTiling,
-    forward_costs,
-)
+from autotune import Algorithm, Config, Device, Divisor, Launch, Plan, Source, require
+from autotune.plugins.conv.algorithms.wgmma_sm90.cost import ForwardTiling
 from autotune.plugins.conv.algorithms.wgmma_sm90.limits import (
+    MAX_CLUSTER,
+    MAX_STAGES,
     SWIZZLE_PERIOD,
+    max_warps,
     registers_per_thread,
     require_wgmma,
     room_for_stages,
     swizzled_bytes,
 )
-from autotune.plugins.conv.algorithms.wgmma_sm90.pixels import MAX_COPY_PIXELS, PixelGrid, row_bytes
-from autotune.plugins.conv.common import split_k
-from autotune.plugins.conv.common.cost import CostedPlan, Occupancy
-from autotune.plugins.conv.common.geometry import (
-    INDEX32_LIMIT,
-    Geometry,
-    ceil_div,
-    geometry_of,
-)
-from autotune.plugins.conv.problems import Forward
+from autotune.plugins.conv.algorithms.wgmma_sm90.pixels import MAX_COPY_PIXELS, PixelGrid
+from autotune.plugins.conv.algorithms.wgmma_sm90.stencil import stencil_of
+from autotune.plugins.conv.algorithms.wgmma_sm90.weights import DIAGONAL_SLAB, Weights
+from autotune.plugins.conv.common import flip, split_k
+from autotune.plugins.conv.common.cost import CostedPlan, MainKernel
+from autotune.plugins.conv.common.geometry import INDEX32_LIMIT, ceil_div, geometry_of
+from autotune.plugins.conv.problems import Conv
 
 _SOURCE = Source(Path(__file__).with_name("forward.cu"))
-_B_STAGES = (12, 8, 6, 5, 4, 3)
-_MAX_RESIDENT_K_TILES = 49
+_MIN_B_STAGES, _MAX_STREAMED_B_STAGES, _MAX_B_STAGES = 3, 12, 49
 _MAX_HALO_TAPS = 49
-_MAX_CLUSTER = 8
+_SPARE_REGISTERS = 24  # the compiler makes no use of more
+# By the number of consumers: their registers and the producers', once those have given theirs up.
+_REALLOCATED = {2: (232, 40), 3: (160, 32)}
+
+_weights_of = lru_cache(maxsize=64)(Weights.of)
 
 
 def plan(
-    conv: Forward,
+    conv: Conv,
     device: Device,
     teams: int,
     bands: int,
@@ -46,85 +44,93 @@ def plan(
     resident: int,
     halo: bool,
     split: int,
-    operands: tuple[Any, ...] | None = None,
 ) -> CostedPlan:
-    """`teams` is the kernel's CONSUMERS, `bands` its M_BLOCKS, and `stages` its A_STAGES."""
-    geometry = geometry_of(conv)
-    operands = operands or geometry.operands
+    """`teams` is the kernel's consumers, `bands` its M_BLOCKS, and `stages` those of A."""
     require_wgmma(conv, device)
-    require(conv.dtype != "float64", "tensor cores are not used for float64")
-    require(conv.out_channels * geometry.itemsize % 64 == 0, "outputs leave 64 bytes at a time")
-    require(tile_n == 32 or tile_n < 2 * conv.out_channels, "the tile is wider than the GEMM")
-    require(not halo or 1 < conv.taps <= _MAX_HALO_TAPS, "a halo is for a few taps that overlap")
-    tf32x3, row = conv.dtype == "float32", row_bytes(conv, conv.in_channels)
-    warps = 4 * teams + (4 if tf32x3 else 2)
-    other_registers = tile_n // 2 + row // 4 + 32 if tf32x3 else 36
-    spare_registers = (
-        min(registers_per_thread(warps * resident), 255) - bands * tile_n // 2 - other_registers
-    )
-    require(spare_registers >= 0, "the accumulators do not fit in registers")
-    residual_registers = bands * tile_n * geometry.itemsize // 8
-    late_residual = conv.residual and conv.batch_norm
+    geometry, stencil, weights = geometry_of(conv), stencil_of(conv), _weights_of(conv)
+    tf32x3, row, phase_taps = conv.dtype == "float32", weights.row_bytes, stencil.phase_taps
+    require(tile_n == 32 or tile_n < 2 * weights.slab_results, "the tile is wider than the GEMM")
+    whole_slab = tile_n == DIAGONAL_SLAB and split == 1
+    require(whole_slab or not weights.diagonal, "narrow groups take one slab to a tile")
+    overlapping = 1 < max(phase_taps) <= _MAX_HALO_TAPS
+    require(overlapping or not halo, "a halo is for a few taps that overlap")
+    threads, registers = _registers(conv, teams, bands, tile_n, resident, row)
 
-    pixel_grid, tile_m = PixelGrid.over(conv, 2 if halo else 0), 64 * teams * bands
-    n_tiles = ceil_div(conv.out_channels, tile_n)
-    tiles = ceil_div(pixel_grid.pixels, tile_m) * n_tiles
-    require(tiles < INDEX32_LIMIT, "there are too many tiles")
+    pixel_grid, tile_m = PixelGrid.over(conv, halo, halo), 64 * teams * bands
+    slab_n_tiles = ceil_div(weights.slab_results, tile_n)
+    n_tiles = slab_n_tiles * ceil_div(weights.results, weights.slab_results)
+    m_tiles, room = ceil_div(pixel_grid.pixels, tile_m), resident * device.multiprocessors
+    require(m_tiles * n_tiles < INDEX32_LIMIT, "there are too many tiles")
     require(tile_m < max(2 * pixel_grid.pixels, 65), "the tile is taller than the GEMM")
+    require(split == 1 or m_tiles * n_tiles * split <= room, "the device is full without split-K")
+    if not tf32x3:
+        split = max(split, split_k.min_splits(geometry, 1))
+    require(split <= MAX_CLUSTER, "K is too long for a cluster's accumulators")
+    require(split == 1 or len(phase_taps) == 1, "a cluster reduces only one phase")
+    m_tiles_at_once = m_tiles if split > 1 else min(m_tiles, max(room // n_tiles, 1))
+    tiles_per_block = ceil_div(m_tiles, m_tiles_at_once)
 
-    height, width = geometry.extent if halo else (1, 1)
-    a_rows = tile_m + (height - 1) * pixel_grid.width + width - 1
+    all_a_loads = weights.sets * sum(min(taps, 1) if halo else taps for taps in phase_taps)
+    a_loads = ceil_div(all_a_loads, split)
+    require((split - 1) * a_loads < all_a_loads, "a K-split would be empty")
+    k_tiles = ceil_div(weights.sets, split) * sum(phase_taps) if halo else a_loads
+    a_rows = tile_m + halo * ((stencil.y.extent - 1) * pixel_grid.width + stencil.x.extent - 1)
     copies = ceil_div(a_rows, MAX_COPY_PIXELS)
     copy_pixels = 8 * ceil_div(a_rows, 8 * copies)
     require(copies <= 32, "the halo is too large")
     a_stage_bytes = swizzled_bytes(copies * copy_pixels, row)
-    all_a_loads = conv.filter_size * geometry.itemsize // row // (conv.taps if halo else 1)
-    require(all_a_loads % split == 0, "the K-split does not divide K")
-    room = resident * device.multiprocessors
-    require(split == 1 or tiles * split <= room, "the device is full without split-K")
-    if not tf32x3:
-        split = _split_without_drift(geometry, all_a_loads, split)
-    a_loads = all_a_loads // split
-    k_tiles = a_loads * (conv.taps if halo else 1)
-    if split > 1:  # a block then has one tile, and needs no more stages than it has loads
-        stages = min(stages, a_loads)
-    other_bytes = stages * a_stage_bytes + (tile_m * tile_n * 4 if split > 1 else 0)
-    b_stage_bytes = tile_n * row * (2 if tf32x3 else 1)
-    table_bytes = geometry.affine_table_bytes(tile_n)
-    b_room = room_for_stages(device, resident) - other_bytes - table_bytes
-    fitting = min(b_room // b_stage_bytes, k_tiles)
-    choices = (k_tiles, *_B_STAGES) if k_tiles <= _MAX_RESIDENT_K_TILES else _B_STAGES
-    b_stages = next((count for count in choices if count <= fitting), 0)
-    require(b_stages, "the stages do not fit in shared memory")
-    b_resident = b_stages == k_tiles
-    # With a halo the number of B's stages is an argument, so that a new width needs no compile.
-    max_b_stages = max(_B_STAGES) if halo and not b_resident else b_stages
+    stages = min(stages, a_loads * tiles_per_block)
 
-    kernel = geometry.kernel(
+    other_bytes = stages * a_stage_bytes + (tile_m * tile_n * 4 if split > 1 else 0)
+    static_bytes = geometry.affine_table_bytes(tile_n) + tf32x3 * 8 * _MAX_B_STAGES
+    b_room = room_for_stages(device, resident) - other_bytes - static_bytes
+    fitting = min(b_room // weights.stage_bytes(tile_n), _MAX_B_STAGES)
+    all_b_stages = conv.taps if weights.diagonal else k_tiles
+    b_fits = all_b_stages <= fitting
+    b_stages = all_b_stages if b_fits else min(fitting, _MAX_STREAMED_B_STAGES)
+    streams = b_stages >= _MIN_B_STAGES and not weights.diagonal
+    require(b_fits or streams, "the stages do not fit in shared memory")
+
+    k_bytes, uneven = weights.slab_sources * geometry.itemsize, all_a_loads % split > 0
+    layout = weights.layout(padded=uneven or k_bytes % row > 0)
+    overreads = uneven or k_bytes % (32 * weights.k_steps) > 0
+    kernel = geometry.shared_kernel(
         _SOURCE,
         "conv_wgmma",
-        CONSUMERS=teams,
+        FOOTPRINTS=stencil.footprints,
+        HAS_EMPTY_PHASE=0 in phase_taps,
         M_BLOCKS=bands,
         TILE_N=tile_n,
         ROW_BYTES=row,
-        A_STAGES=stages,
-        B_STAGES=max_b_stages,
-        B_RESIDENT=b_resident,
-        RESIDENT=resident,
+        K_STEPS=weights.k_steps,
+        MAX_A_STAGES=MAX_STAGES,
+        MAX_B_STAGES=_MAX_B_STAGES,
+        B_LAYOUT=layout,
+        B_RESIDENT=b_fits and (halo or weights.diagonal > 0),
+        DIAGONAL=weights.diagonal,
+        MIXES_GROUPS=0 < weights.diagonal < 16 or (conv.groups > 1 and overreads),
         HALO=halo,
         TF32X3=tf32x3,
         K_SPLITS=split,
-        HOLD_RESIDUAL=late_residual and residual_registers + 8 <= spare_registers,
+        AUTOTUNE_STRICT_WGMMA=True,
+        **registers,
     )
-    maps = pixel_grid.inputs(operands[0], copy_pixels), _b_map(operands[1], conv, row, tile_n)
-    tiling = (*pixel_grid.argument, tiles, copies, copy_pixels * row, a_stage_bytes, b_stages)
-    args = *maps, operands, geometry.shape, tiling
-    blocks = tiles if split > 1 else min(tiles, max(room // n_tiles, 1) * n_tiles)
-    shared_bytes = SWIZZLE_PERIOD + other_bytes + b_stages * b_stage_bytes
-    barrier_bytes = 16 * stages + (24 if tf32x3 else 16) * max_b_stages + table_bytes
-    require(shared_bytes + barrier_bytes <= device.shared_bytes, "the barriers do not fit as well")
-    grid, cluster = (blocks, split), (1, split)
-    launch = Launch(kernel, grid, 32 * warps, args, shared_bytes, overlap=True, cluster=cluster)
+    a_map = pixel_grid.source_map(geometry.operands[0], row, copy_pixels)
+    b_map = a_map if weights.diagonal else weights.tensor_map(layout, tile_n)
+    tiling = (
+        *(*pixel_grid.argument, weights.channels, Divisor(n_tiles), Divisor(slab_n_tiles)),
+        *(m_tiles, m_tiles_at_once, teams, stages, copies, copy_pixels * row, a_stage_bytes),
+        *(b_stages, int(b_fits)),
+    )
+    launch = Launch(
+        kernel,
+        (m_tiles_at_once * n_tiles, split),
+        threads,
+        (a_map, b_map, geometry.operands, geometry.shape, tiling),
+        SWIZZLE_PERIOD + other_bytes + b_stages * weights.stage_bytes(tile_n),
+        overlap=True,
+        cluster=(1, split),
+    )
     resolved = ForwardTiling(
         teams,
         bands,
@@ -136,33 +142,41 @@ def plan(
         a_loads,
         k_tiles,
         split,
-        ceil_div(tiles, max(blocks, 1)),
+        tiles_per_block,
     )
-    occupancy = Occupancy.of(launch, device, resident)
-    return CostedPlan.of(Plan([launch]), forward_costs(conv, resolved, occupancy))
-
-
-def _split_without_drift(geometry: Geometry, a_loads: int, split: int) -> int:
-    """The smallest K-split from `split` on that divides K and keeps the accumulators accurate."""
-    least = max(split, split_k.min_splits(geometry, 1))
-    splits = [count for count in range(least, _MAX_CLUSTER + 1) if a_loads % count == 0]
-    require(splits, "K is too long for a cluster's accumulators")
-    return splits[0]
-
-
-def _b_map(name: str, conv: Forward, row: int, tile_n: int) -> TensorMap:
-    """B, with the filters permuted so that each lane accumulates consecutive output channels."""
-    itemsize = conv.weight.itemsize
-    out_vector, filter_bytes = 16 // itemsize, conv.filter_size * itemsize
-    quad = (2, 4, out_vector // 2)
-    return TensorMap(
-        name,
-        conv.dtype,
-        shape=(conv.filter_size, *quad, conv.out_channels // (4 * out_vector)),
-        strides=tuple(filters * filter_bytes for filters in (1, out_vector, 2, 4 * out_vector)),
-        box=(row // itemsize, *quad, tile_n // (4 * out_vector)),
-        swizzle=row,
+    launches = [flip.flip(conv), launch] if weights.flipped else [launch]
+    return CostedPlan.of(
+        Plan(launches, weights.flipped), MainKernel(conv, launch, resolved, resident)
     )
+
+
+def _registers(
+    conv: Conv, consumers: int, m_blocks: int, tile_n: int, resident: int, row_bytes: int
+) -> tuple[int, dict[str, int]]:
+    """The block's threads, and the macros that say how many registers each has and for what."""
+    geometry, tf32x3 = geometry_of(conv), conv.dtype == "float32"
+    warps = 4 * consumers + (4 if tf32x3 else 2)
+    needed = m_blocks * tile_n // 2 + (tile_n // 2 + row_bytes // 4 + 32 if tf32x3 else 32)
+    late_residual = geometry.residual and (geometry.batch_norm or geometry.phases > 1)
+    held = late_residual * (m_blocks * tile_n * geometry.itemsize // 8 + 8)
+    # Configs that leave a thread all the registers it can use get one bound, and so one kernel.
+    bound = max(warps * resident, min(max_warps(needed + held + _SPARE_REGISTERS), 32), 12)
+    if needed > registers_per_thread(bound):
+        bound = warps * resident
+    available, producers = min(registers_per_thread(bound), 255), 0
+    if needed > available and resident == 1 and consumers in _REALLOCATED and not tf32x3:
+        available, producers = _REALLOCATED[consumers]
+        warps = bound = 4 * consumers + 4
+    require(needed <= available, "the accumulators do not fit in registers")
+    blocks = ceil_div(bound, 32)
+    return 32 * warps, {
+        "MAX_THREADS": 128 * ceil_div(bound, 4) // blocks // 32 * 32,
+        "RESIDENT": blocks,
+        "CONSUMER_REGISTERS": producers and available,
+        "PRODUCER_REGISTERS": producers,
+        "LATE_RESIDUAL": late_residual,
+        "HOLD_RESIDUAL": late_residual and needed + held <= available,
+    }
 
 
 ALGORITHM = Algorithm(
@@ -170,8 +184,8 @@ ALGORITHM = Algorithm(
     {
         "teams": (2, 1, 3, 4),
         "bands": (1, 2),
-        "tile_n": (64, 128, 32),
-        "stages": (3, 2, 4, 6),
+        "tile_n": (64, 128, 32, 96, 160, 192, 256),
+        "stages": (3, 2, 4, 6, 8),
         "resident": (1, 2, 3),
         "halo": (False, True),
         "split": (1, 2, 3, 4, 8),
@@ -180,15 +194,28 @@ ALGORITHM = Algorithm(
 
 
 def _likely() -> Iterator[Config]:
-    for teams, tile_n in itertools.product((1, 2, 3), (32, 64, 128)):
-        tiled = partial(Config, "hopper", teams=teams, tile_n=tile_n)
-        for stages, resident in ((4, 1), (6, 1), (3, 2)):
-            yield tiled(stages=stages, resident=resident)
-        for stages, resident in ((2, 2), (3, 1)):
-            yield tiled(halo=True, stages=stages, resident=resident)
-        for split in (2, 3, 4, 8) if tile_n < 128 else ():
-            yield tiled(stages=4, split=split)
-            yield tiled(halo=True, stages=3, split=split)
+    widths = (32, 64, 96, 128, 160, 192, 256)
+    tiles = [(teams, 1, n) for teams in (1, 2, 3, 4) for n in widths if teams * n <= 576]
+    tiles += [(2, 2, 32), (4, 2, 32), (2, 2, 64), (3, 2, 64), (2, 2, 128)]
+    for teams, bands, tile_n in tiles:
+        tiled = partial(Config, "hopper", teams=teams, bands=bands, tile_n=tile_n)
+        stage_kib = 8 * teams * bands + tile_n // 8
+        deepest = max(stages for stages in (3, 4, 6, 8) if stages * stage_kib <= 220)
+        shared = (
+            teams * bands * tile_n <= 256 and teams < 4
+        )  # two such blocks have registers enough
+        yield tiled(stages=deepest)
+        if deepest > 4:
+            yield tiled(stages=deepest // 2)
+        if shared:
+            yield tiled(stages=4 if stage_kib <= 26 else 3, resident=2)
+        if tile_n in (32, 64, 96, 128, 256):
+            yield tiled(halo=True, stages=2, resident=1 + shared)
+            yield tiled(halo=True, stages=3 + (teams * bands <= 2))
+        if teams <= 2 and bands == 1 and tile_n in (32, 64, 128):
+            for split in (2, 4, 8):
+                yield tiled(stages=4, split=split)
+                yield tiled(halo=True, stages=3, split=split)
 
 
 LIKELY = tuple(_likely())

@@ -5,6 +5,8 @@ from autotune.plugins.conv.common.geometry import ceil_div
 from autotune.plugins.conv.problems import Conv
 
 SWIZZLE_PERIOD = 1024
+MAX_STAGES = 8
+MAX_CLUSTER = 8
 
 _BLOCK_OVERHEAD = 3 * 1024  # shared memory for barriers, for alignment and for the driver
 _REGISTERS_PER_LANE = 512  # in each of a multiprocessor's four warp schedulers
@@ -12,16 +14,24 @@ _REGISTERS_PER_LANE = 512  # in each of a multiprocessor's four warp schedulers
 
 def require_wgmma(conv: Conv, device: Device) -> None:
     require(device.capability == 90, "wgmma needs sm_90")
-    require(len(conv.size) <= 2 and conv.groups == 1, "there are groups, or three axes")
+    require(conv.dtype != "float64", "tensor cores are not used for float64")
     require(device.alignment >= 16, "tensor maps need 16-byte alignment")
-    require(conv.in_channels * conv.input.itemsize % 32 == 0, "inputs come 32 bytes at a time")
-    reach = max(*conv.extent, *map(sum, zip(conv.padding, conv.end_padding, strict=True)))
-    require(reach < 128 and max(conv.stride) <= 8, "the window is too large for a tensor map")
+    require(conv.batch, "a tensor map cannot be empty")
+
+
+def require_aligned(itemsize: int, *channels: int) -> None:
+    aligned = not any(count * itemsize % 16 for count in channels)
+    require(aligned, "tensor maps take channels in multiples of 16 bytes")
 
 
 def registers_per_thread(warps: int) -> int:
     """The registers that each thread can have while a multiprocessor holds that many warps."""
-    return _REGISTERS_PER_LANE // ceil_div(warps, 4)
+    return _REGISTERS_PER_LANE // ceil_div(warps, 4) // 8 * 8
+
+
+def max_warps(registers: int) -> int:
+    """The most warps that a multiprocessor holds if each thread has that many registers."""
+    return 4 * (_REGISTERS_PER_LANE // (8 * ceil_div(registers, 8)))
 
 
 def room_for_stages(device: Device, resident: int = 1) -> int:

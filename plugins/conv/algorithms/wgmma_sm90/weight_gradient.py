@@ -1,40 +1,40 @@
 """The plan for weight_gradient.cu, and the configs that are likely to be fast."""
 
 from pathlib import Path
+from typing import Any
 
-from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
-from autotune.plugins.conv.algorithms.wgmma_sm90.cost import (
-    WeightGradientTiling,
-    weight_gradient_costs,
-)
+from autotune import Algorithm, Config, Device, Divisor, Launch, Plan, Source, require
+from autotune.plugins.conv.algorithms.wgmma_sm90.cost import WeightGradientTiling
 from autotune.plugins.conv.algorithms.wgmma_sm90.limits import (
+    MAX_STAGES,
     SWIZZLE_PERIOD,
-    registers_per_thread,
+    max_warps,
+    require_aligned,
     require_wgmma,
     room_for_stages,
     swizzled_bytes,
 )
 from autotune.plugins.conv.algorithms.wgmma_sm90.pixels import MAX_COPY_PIXELS, PixelGrid, row_bytes
+from autotune.plugins.conv.algorithms.wgmma_sm90.stencil import stencil_of
 from autotune.plugins.conv.common import split_k
-from autotune.plugins.conv.common.cost import CostedPlan, Occupancy
-from autotune.plugins.conv.common.geometry import (
-    ceil_div,
-    geometry_of,
-)
+from autotune.plugins.conv.common.cost import CostedPlan, MainKernel
+from autotune.plugins.conv.common.geometry import ceil_div, geometry_of
 from autotune.plugins.conv.problems import WeightGradient
 
 _SOURCE = Source(Path(__file__).with_name("weight_gradient.cu"))
-_MMA_WIDTHS = (32, 48, 64, 96, 128, 192)  # the values of N that wgmma.cuh has
-_MAX_STAGES = 8
+_MMA_WIDTHS = (16, 32, 48, 64, 96, 128, 160, 192, 256)  # the values of N that wgmma.cuh has
+_MAX_CONSUMERS = 4
 _MAX_TILES = 2**16 - 1
+_SLAB_CHANNELS = 64
 _SPACE = {
-    "down": (1, 2, 4),
+    "down": (1, 2, 3, 4),
     "across": (1, 2, 3),
-    "pieces": (3, 2, 1),
+    "pieces": (3, 2, 1, 4, 5),
     "halo": (False, True),
     "pixels": (64, 128),
     "cluster": (2, 1, 4, 8),
     "fill": (100, 90, 50),
+    "stages": (8, 4),
 }
 
 
@@ -48,59 +48,73 @@ def plan(
     pixels: int,
     cluster: int,
     fill: int,
+    stages: int,
 ) -> Plan:
-    """`down` and `across` are the kernel's CONSUMERS_M and _N, `pieces` its N_BLOCKS, and `pixels`
-    its TILE_K. K is split until the blocks occupy `fill` percent of the multiprocessors."""
-    geometry = geometry_of(conv)
+    """`down` and `across` are the consumers along M and N, `pieces` the kernel's N_BLOCKS, and
+    `pixels` its TILE_K. K is split until blocks occupy `fill` percent of the multiprocessors."""
     require_wgmma(conv, device)
-    require(conv.batch, "a tensor map cannot be empty")
+    geometry = geometry_of(conv)
     require(geometry.itemsize == 2, "wgmma transposes only 16-bit floats")
-    a_row, row = row_bytes(conv, conv.out_channels), row_bytes(conv, conv.in_channels)
-    require(a_row >= 32, "gradients come 32 bytes at a time")
+    require(conv.group_inputs % 4 == 0, "weights are written four at a time")
+    slab_groups = _slab_groups(conv)
+    slab_inputs, slab_outputs = slab_groups * conv.group_inputs, slab_groups * conv.group_outputs
+    require_aligned(2, conv.in_channels, conv.out_channels, slab_inputs, slab_outputs)
+    a_row, row = row_bytes(conv, slab_outputs, padded=True), row_bytes(conv, slab_inputs)
     consumers, consumer_m, consumer_n = down * across, a_row // 2, pieces * row // 2
     require(consumer_n in _MMA_WIDTHS, "there is no MMA of that width")
-    require(consumers <= 4, "there are too many consumer warpgroups")
-    registers = registers_per_thread(4 * consumers + 1)
-    require(consumer_n // 2 + 28 <= registers, "the accumulators do not fit in registers")
+    require(consumers <= _MAX_CONSUMERS, "there are too many consumer warpgroups")
+    warps = min(max_warps(max(consumer_n // 2 + 32, 80)), 4 * _MAX_CONSUMERS + 4)
+    require(4 * consumers < warps, "the accumulators do not fit in registers")
     require(not halo or 1 < pieces == conv.kernel_size[-1], "a halo is for a row of taps")
-    m_tiles, m_left = divmod(conv.out_channels, down * consumer_m)
-    n_tiles, n_left = divmod(conv.filter_size, across * consumer_n)
-    require(m_left == n_left == 0, "the tile does not divide the GEMM")
-    tiles = m_tiles * n_tiles
+    sets = ceil_div(slab_inputs, row // 2)
+    require((down - 1) * consumer_m < slab_outputs, "the tile is taller than the GEMM")
+    require(max(across - 1, 1 - 1 / pieces) * pieces < conv.taps * sets, "the tile is too wide")
+    m_tiles = ceil_div(slab_outputs, down * consumer_m)
+    n_tiles = ceil_div(conv.taps * sets, across * pieces)
+    tiles = m_tiles * n_tiles * ceil_div(conv.groups, slab_groups)
     require(tiles <= _MAX_TILES, "there are too many tiles")
 
-    pixel_grid = PixelGrid.over(conv, 1 if halo else 0)
+    pixel_grid = PixelGrid.over(conv, False, halo)
     k_tiles = ceil_div(pixel_grid.pixels, pixels)
     blocks = min(device.multiprocessors * fill // 100 // tiles, k_tiles)
     require(cluster <= max(blocks, 1), "the device is full without a cluster of that size")
     splits = max(blocks // cluster, 1)
     splits *= split_k.min_splits(geometry, splits * cluster)
     require(fill == 100 or blocks > 0, "the device is full without split-K")
+    block_k_tiles = ceil_div(k_tiles, cluster * splits)
 
     copy_pixels = pixels + (conv.extent[-1] - 1 if halo else 0)
     require(copy_pixels <= MAX_COPY_PIXELS, "the halo is too large")
     b_copies = across * (1 if halo else pieces)
     stage_bytes = down * pixels * a_row + b_copies * swizzled_bytes(copy_pixels, row)
-    stages = min(room_for_stages(device) // stage_bytes, _MAX_STAGES)
-    require(stages >= 3, "the stages do not fit in shared memory")
+    stages = min(room_for_stages(device) // stage_bytes, stages, block_k_tiles)
+    require(stages >= min(block_k_tiles, 3), "the stages do not fit in shared memory")
 
-    kernel = geometry.kernel(
+    kernel = geometry.shared_kernel(
         _SOURCE,
         "conv_wgmma_weight_gradient",
-        CONSUMERS_M=down,
-        CONSUMERS_N=across,
+        FOOTPRINTS=stencil_of(conv).footprints,
         N_BLOCKS=pieces,
         HALO=halo,
         TILE_K=pixels,
         COPY_PIXELS=copy_pixels,
         A_ROW_BYTES=a_row,
         ROW_BYTES=row,
-        STAGES=stages,
+        MAX_STAGES=MAX_STAGES,
         CLUSTER=cluster,
-        SPLIT_K=splits > 1,
+        MAX_THREADS=32 * warps,
+        AUTOTUNE_STRICT_WGMMA=True,
     )
-    maps = pixel_grid.outputs("grad", pixels), pixel_grid.inputs("x", copy_pixels)
-    args = *maps, *split_k.kernel_args(geometry, splits), pixel_grid.argument
+    maps = (
+        pixel_grid.gradient_map("grad", a_row, pixels),
+        pixel_grid.source_map("x", row, copy_pixels),
+    )
+    divisors = conv.group_inputs, conv.group_outputs, sets, n_tiles, m_tiles, across
+    sizes: tuple[Any, ...] = (
+        *(*pixel_grid.argument, conv.in_channels, conv.out_channels, slab_inputs, slab_outputs),
+        *(*map(Divisor, divisors), down, consumers, stages, stage_bytes, k_tiles),
+    )
+    args = *maps, *split_k.kernel_args(geometry, splits), sizes
     shared_bytes = max(
         SWIZZLE_PERIOD + stages * stage_bytes, consumers * consumer_m * (consumer_n + 8) * 4
     )
@@ -116,20 +130,43 @@ def plan(
         row,
         b_copies,
         pixels,
-        ceil_div(k_tiles, cluster * splits),
+        block_k_tiles,
         stages,
         cluster,
     )
     return CostedPlan.of(
-        split_k.with_reduction(geometry, device, launch, splits),
-        weight_gradient_costs(tiling, Occupancy.of(launch, device)),
+        split_k.with_reduction(geometry, device, launch, splits), MainKernel(conv, launch, tiling)
     )
+
+
+def _slab_groups(conv: WeightGradient) -> int:
+    """As many groups as fit in one MMA, where only their own blocks of its products are kept."""
+    widest = max(conv.group_inputs, conv.group_outputs)
+    return min(max(_SLAB_CHANNELS // widest, 1), conv.groups)
 
 
 ALGORITHM = Algorithm(plan, _SPACE)
 LIKELY = tuple(
-    Config("hopper", down=down, across=across, pieces=pieces, halo=halo, cluster=cluster, fill=fill)
-    for down, across in ((1, 1), (2, 1), (1, 3))
-    for pieces, halo in ((3, True), (3, False), (2, False), (1, False))
-    for cluster, fill in ((1, 100), (2, 100), (1, 50))
+    Config(
+        "hopper",
+        down=down,
+        across=across,
+        pieces=pieces,
+        halo=halo,
+        cluster=cluster,
+        fill=fill,
+        pixels=pixels,
+    )
+    for pieces, halo, pixels, consumers in (
+        (1, False, 64, ((1, 1), (2, 1), (1, 2), (1, 3), (3, 1), (2, 2), (4, 1))),
+        (1, False, 128, ((1, 1), (2, 1), (1, 2))),
+        (2, False, 64, ((1, 1), (2, 1), (1, 2), (3, 1), (2, 2))),
+        (3, False, 64, ((1, 1), (2, 1), (1, 3))),
+        (4, False, 64, ((2, 1),)),
+        (3, True, 64, ((1, 1), (2, 1), (1, 3))),
+        (3, True, 128, ((1, 3),)),
+        (5, True, 64, ((1, 2),)),
+    )
+    for down, across in consumers
+    for cluster, fill in ((1, 100), (2, 100), (1, 50), (4, 90), (8, 90), (8, 50))
 )

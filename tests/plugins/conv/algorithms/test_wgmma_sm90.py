@@ -106,12 +106,6 @@ WEIGHTS_CASES = {
 }
 
 
-@pytest.fixture
-def sm_90(gpu):
-    if gpu.device.capability != 90:
-        pytest.skip("wgmma needs sm_90")
-
-
 def planned(name, device):
     changes, params = CASES[name]
     problem = dataclasses.replace(BASE, **changes)
@@ -143,7 +137,7 @@ def widening(dtype, device):
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_one_kernel_serves_every_length_of_the_b_pipeline(dtype):
     launches = [plan.launches[0] for _, plan in widening(dtype, H100)]
-    assert len({launch.args[-1][-1] for launch in launches}) >= 3
+    assert len({launch.args[-1][-2] for launch in launches}) >= 3
     assert len({launch.kernel for launch in launches}) == 1
 
 
@@ -279,14 +273,10 @@ def test_an_empty_batch_has_no_tensor_map():
         )
 
 
-def test_the_barriers_of_many_resident_k_tiles_count_against_shared_memory():
-    problem = Forward(
-        batch=16,
-        size=(128, 128),
-        in_channels=24,
-        out_channels=64,
-        kernel_size=(3, 5),
-        padding=(1, 2),
-    )
-    with pytest.raises(Rejected, match="barriers"):
-        OP.plan(problem, H100, Config("hopper", halo=True, teams=3))
+def test_the_barriers_of_many_resident_k_tiles_count_against_shared_memory(nvrtc):
+    layer, totals = {"in_channels": 24, "out_channels": 64, "kernel_size": (3, 5)}, []
+    for width in range(8, 200, 2):
+        problem = Forward(batch=16, size=(128, width), **layer, padding=(1, 2))
+        (launch,) = OP.plan(problem, H100, Config("hopper", halo=True, stages=2)).launches
+        totals.append(launch.shared_bytes + build(nvrtc, launch.kernel).shared_bytes)
+    assert H100.shared_bytes - 2048 < max(totals) <= H100.shared_bytes

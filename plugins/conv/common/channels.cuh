@@ -1,0 +1,6 @@
+// The channel counts, for kernels that have them compiled in.
+#pragma once
+
+constexpr int groups = GROUPS;
+constexpr int in_channels = IN_CHANNELS, group_inputs = in_channels / groups;
+constexpr int out_channels = OUT_CHANNELS, group_outputs = out_channels / groups;
