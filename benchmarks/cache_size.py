@@ -12,6 +12,7 @@ from autotune.cluster import tune_cases
 from autotune.dispatch import choose
 from autotune.registry import load_registry
 from autotune.store import Entry, Peaks, fingerprint, problem_fields, user_store
+from autotune.studies.paths import JournalPaths
 from autotune.tuning.known_winners import known_winners
 from autotune.tuning.settings import Settings
 
@@ -55,7 +56,7 @@ def measure(op, backend, entries):
         results.put(*(entry_of(case, device) for case in cached))
 
     def warm_start_and_store(case):
-        known_winners(case, device, store.read_all())
+        known_winners(case, device, store.read_all(), JournalPaths(store))
         with store.update(device) as results:
             results.replace(op, case.problem, entry_of(case, device))
 

@@ -9,7 +9,14 @@ from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from autotune.search.sampler import MOST_RANKED, SpaceSampler
 from autotune.search.space import Rows
-from autotune.search.surrogate import Floats, Posterior, Surrogate, is_odd_size
+from autotune.search.surrogate import (
+    Floats,
+    Posterior,
+    Surrogate,
+    is_odd_size,
+    standardised,
+    thinned,
+)
 
 _RANDOM_STARTS = 4
 _EARLY_TRIALS = 48
@@ -20,7 +27,10 @@ _CAPS = (0.15, 0.75, 0.35, 1.0)
 _BETA = (3.0, 2.0)
 """The standard deviations in the lower confidence bound, at the budget's start and end."""
 _MOST_PREDICTED = 2048
-_MOST_OBSERVATIONS = 160
+_BETA_WITH_PRIOR = {4: 1.0, 16: 2.0, 32: 6.0}
+"""By the trials left. A prior finds a good region at once, so spare trials go to doubting it."""
+_MOST_DOUBTING_TRIALS = 64
+_MOST_FROM_PRIOR = 256
 
 
 _thread_pools = cache(ThreadpoolController)
@@ -32,7 +42,8 @@ class ModelSampler(SpaceSampler):
         # Given configs do not count as random starts, or a misleading one would trap the search.
         starting = len(self.times.keys() - self._first) < _RANDOM_STARTS
         if starting or len(set(self.times.values())) < 2:
-            return self._random_starts(untried)
+            favourites = self.prior.favourites(untried)[: _RANDOM_STARTS - 1] if self.prior else []
+            return dict.fromkeys([*favourites, *self._random_starts(untried)])
         # The matrices are small, and idle BLAS threads would spin beside compilers and timings.
         with _thread_pools().limit(limits=1, user_api="blas"):
             return self._modelled(untried, rng)
@@ -52,14 +63,24 @@ class ModelSampler(SpaceSampler):
 
     def _modelled(self, untried: Rows, rng: np.random.Generator) -> Rows:
         rows, times = self._observations(rng)
-        codes = self.space.codes
         pool = self._pool(untried, rows[0], rng)
-        posteriors = [
-            Surrogate(self.space.columns, codes[rows], _scores(times, cap)).posterior(codes[pool])
-            for cap in _CAPS
-        ]
-        beta = float(np.interp(len(self.times), (0, self.budget), _BETA))
-        return pool[list(_lowest_bounds(posteriors, beta, self.batch_size))]
+        posteriors = [self._posterior(rows, _scores(times, cap), pool) for cap in _CAPS]
+        return pool[list(_lowest_bounds(posteriors, self._beta(), self.batch_size))]
+
+    def _posterior(self, rows: Rows, scores: Floats, pool: Rows) -> Posterior:
+        """With a prior, the surrogate learns only what the prior's trend leaves unexplained."""
+        columns, codes = self.space.columns, self.space.codes
+        scores = standardised(scores)
+        trend = self.prior.trend(rows, scores) if self.prior else np.zeros(len(codes))
+        posterior = Surrogate(columns, codes[rows], scores - trend[rows]).posterior(codes[pool])
+        posterior.mean = posterior.mean + trend[pool]
+        return posterior
+
+    def _beta(self) -> float:
+        if self.prior and len(self.times) < _MOST_DOUBTING_TRIALS:
+            left = self.budget - len(self.times)
+            return float(np.interp(left, [*_BETA_WITH_PRIOR], [*_BETA_WITH_PRIOR.values()]))
+        return float(np.interp(len(self.times), (0, self.budget), _BETA))
 
     def _random_starts(self, untried: Rows) -> Rows:
         """Draws that give each algorithm the same chance, and favour powers of two."""
@@ -73,18 +94,17 @@ class ModelSampler(SpaceSampler):
 
     def _observations(self, rng: np.random.Generator) -> tuple[Rows, Floats]:
         """The rows tried and their times, the best first. A long study is thinned."""
-        rows = np.array(sorted(self.times, key=self.times.__getitem__))
-        best, rest = np.split(rows, [_MOST_OBSERVATIONS // 2])
-        rows = np.append(best, rng.permutation(rest)[: _MOST_OBSERVATIONS // 2])
+        rows = thinned(np.array(sorted(self.times, key=self.times.__getitem__)), rng)
         return rows, np.array([self.times[row] for row in rows])
 
     def _pool(self, untried: Rows, best: int, rng: np.random.Generator) -> Rows:
-        """The configs to predict: half of them nearest the best, and half from anywhere."""
+        """The configs to predict: those nearest the best, as many others, and the prior's best."""
         codes = self.space.codes
         changes = (codes != codes[best]).sum(axis=1)[untried]
         by_distance = untried[np.argsort(changes + rng.random(len(untried)))]
         near, far = np.split(by_distance, [_MOST_PREDICTED // 2])
-        return np.append(near, rng.permutation(far)[: _MOST_PREDICTED // 2])
+        pool = np.append(near, rng.permutation(far)[: _MOST_PREDICTED // 2])
+        return np.union1d(pool, self.prior.best(untried, _MOST_FROM_PRIOR)) if self.prior else pool
 
 
 def _scores(times: Floats, cap: float) -> Floats:

@@ -13,6 +13,7 @@ from optuna.samplers import BaseSampler, TPESampler
 from optuna.trial import FrozenTrial
 
 from autotune.contract import Config
+from autotune.search.prior import Prior, Times
 from autotune.search.space import Rows, Space, from_params, to_params
 
 BATCH = 4
@@ -29,8 +30,15 @@ MOST_RANKED = 32
 class SpaceSampler(BaseSampler):
     """Proposes the configs `first` in order, and then those that a subclass ranks highest."""
 
-    def __init__(self, space: Space, first: Iterable[Config], budget: int, seed: int) -> None:
-        self.space, self.budget = space, budget
+    def __init__(
+        self,
+        space: Space,
+        first: Iterable[Config],
+        budget: int,
+        seed: int,
+        studies: Iterable[Times] = (),
+    ) -> None:
+        self.space, self.budget, self.prior = space, budget, Prior(space, studies)
         self.times: dict[int, float] = {}
         """The time of each row that has been tried, which is infinite for a failure."""
         self._first = [space.rows[config] for config in dict.fromkeys(first)]

@@ -57,7 +57,8 @@ class Search:
         self, sampler: Sampler, budget: int, seed: int, is_late: Callable[[], bool]
     ) -> None:
         """Try configs until there have been `budget` trials, or the space or the time runs out."""
-        proposer = SAMPLERS[sampler](self._space, self._warm_start.first, budget, seed)
+        start = self._warm_start
+        proposer = SAMPLERS[sampler](self._space, start.first, budget, seed, start.studies)
         earlier = [*self.trials.values()]
         for trial in run_trials(proposer, self._evaluate, earlier, self._objective.in_flight):
             self._record(trial)

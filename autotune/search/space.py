@@ -70,6 +70,13 @@ class Space:
         if self.rows.setdefault(config, len(self)) == len(self):
             self.configs.append(config)
 
+    def spans(self, config: Config) -> bool:
+        """Whether the config's values lie on the axes. It need not be one of `configs`."""
+        axes, params = self.axes.get(config.algorithm), config.params
+        if axes is None or axes.keys() != params.keys():
+            return False
+        return all(params[name] in values for name, values in axes.items())
+
     def widen(self, around: Config) -> None:
         """Add the neighbours of a config, if this is only a sample of a larger space."""
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from autotune.search.space import Column
+from autotune.search.space import Column, Rows
 
 Codes = NDArray[np.int32]
 Floats = NDArray[np.floating]
@@ -29,6 +29,7 @@ _NOISE = 0.02
 _OFFSET = 1.0  # This is the variance of the unknown mean.
 _JITTER = 1e-3
 _FIT_STEPS = 8
+_MOST_OBSERVATIONS = 160
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,12 @@ class _Distance:
 
 
 class Surrogate:
-    """Fits the weights to the `scores` of the configs `tried`, which are standardised first."""
+    """Fits the weights to the standardised `scores` of the configs `tried`."""
 
     def __init__(self, columns: Sequence[Column], tried: Codes, scores: Floats) -> None:
         self._distances = [term for index, c in enumerate(columns) for term in _distances(index, c)]
         self._tried = tried
-        self._scores = (scores - scores.mean()) / (scores.std() or 1.0)
+        self._scores = scores
         *self._weights, self._signal, self._noise = map(float, self._fit())
 
     def posterior(self, candidates: Codes) -> "Posterior":
@@ -128,6 +129,16 @@ class Posterior:
         shared /= np.sqrt(max(self.variance[index], 0) + self.surrogate.noise)
         self.explained = np.column_stack([self.explained, shared])
         self.variance = self.variance - np.square(shared)
+
+
+def standardised(scores: Floats) -> Floats:
+    return np.asarray((scores - scores.mean()) / (scores.std() or 1.0))
+
+
+def thinned(ranked: Rows, rng: np.random.Generator) -> Rows:
+    """As many of a long study's rows as a fit takes: the best, and a sample of the rest."""
+    best, rest = np.split(ranked, [_MOST_OBSERVATIONS // 2])
+    return np.append(best, rng.permutation(rest)[: _MOST_OBSERVATIONS // 2])
 
 
 def is_odd_size(sizes: Floats) -> NDArray[np.bool_]:

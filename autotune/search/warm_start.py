@@ -20,6 +20,8 @@ class KnownWinners:
     """The problem's winners on any model."""
     other_dtypes: list[Config] = field(default_factory=list)
     similar_problems: list[Config] = field(default_factory=list)
+    studies: list[dict[Config, float]] = field(default_factory=list)
+    """The times of all that was tried in the searches for a few of those winners."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class WarmStart:
     """The incumbents, and the problem's winners elsewhere. No budget or clock cuts them off."""
     first: list[Config]
     """The required configs and the other good guesses, in the order to try them."""
+    studies: list[dict[Config, float]] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -47,7 +50,7 @@ class WarmStart:
         required = _distinct(default, stored, best_of(known.elsewhere))
         similar = best_of(known.similar_problems)
         first = _distinct(required, best_of(known.other_dtypes), _leading(defaults), similar)
-        return cls(stored + default, required, first)
+        return cls(stored + default, required, first, known.studies)
 
 
 def _leading(defaults: Sequence[Config]) -> list[Config]:

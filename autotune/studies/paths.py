@@ -19,10 +19,7 @@ class JournalPaths:
     def path(self, device: Device, case: Case, former_fields: Fields | None = None) -> Path:
         """A journal filed under `former_fields`, from before the op gained some, is renamed."""
         folder, key = self._store.studies(device, case.op.name), _key(problem_fields(case.problem))
-        if folder not in self._listings:  # A large folder is listed once, and not for each problem.
-            paths = sorted(folder.glob("*.*.log"), reverse=True)
-            self._listings[folder] = {path.suffixes[-2][1:]: path for path in paths}
-        listing = self._listings[folder]
+        listing = self._listing(folder)
         # The id only helps a reader: a problem that is renamed keeps its file.
         if key not in listing:
             label = re.sub(r"[^\w-]+", "_", case.id, flags=re.ASCII)[:64]
@@ -32,6 +29,15 @@ class JournalPaths:
                 with writing(former):
                     former.rename(listing[key])
         return listing[key]
+
+    def existing(self, device: Device, op: str, fields: Fields) -> Path | None:
+        return self._listing(self._store.studies(device, op)).get(_key(fields))
+
+    def _listing(self, folder: Path) -> dict[str, Path]:
+        if folder not in self._listings:  # A large folder is listed once, and not for each problem.
+            paths = sorted(folder.glob("*.*.log"), reverse=True)
+            self._listings[folder] = {path.suffixes[-2][1:]: path for path in paths}
+        return self._listings[folder]
 
 
 def _key(fields: Fields) -> str:

@@ -30,10 +30,18 @@ class Recording:
     """Infinite for a config that failed."""
 
     def replay(
-        self, sampler: Sampler, trials: int, seed: int, first: Sequence[Config] = ()
+        self,
+        sampler: Sampler,
+        trials: int,
+        seed: int,
+        first: Sequence[Config] = (),
+        priors: Sequence["Recording"] = (),
     ) -> float:
         """The optimum time over the best that a search finds."""
-        found = run_trials(SAMPLERS[sampler](self.space, first, trials, seed), self._evaluate)
+        studies = [prior.times_ms for prior in priors]
+        found = run_trials(
+            SAMPLERS[sampler](self.space, first, trials, seed, studies), self._evaluate
+        )
         return min(self.times_ms.values()) / min(self.times_ms[trial.config] for trial in found)
 
     def _evaluate(self, batch: Sequence[Config], likely: Sequence[Config]) -> Iterator[Trial]:

@@ -1,42 +1,69 @@
-"""Looks through the user's and the shipped results for configs to start a search from."""
+"""Looks through the user's and the shipped results for what a search can start from."""
 
-from collections.abc import Iterable
+import contextlib
+import itertools
+import math
+from collections.abc import Iterable, Iterator
 
 from autotune.catalogue import Case
 from autotune.contract import Config, Device
 from autotune.search.warm_start import KnownWinners
-from autotune.store import Entry, Results, describes, problem_fields
+from autotune.store import Entry, Fields, Results, StoreError, describes, problem_fields
 from autotune.store.nearest import NearestIndex
+from autotune.studies.paths import JournalPaths
 
 _MOST_SIMILAR = 32
+_MOST_STUDIES = 3
+_LEAST_TRIALS = 8  # A shorter study says little more than its winner does.
+
+Found = list[tuple[Device, Entry]]
 
 
-def known_winners(case: Case, device: Device, files: Iterable[Results]) -> KnownWinners:
+def known_winners(
+    case: Case, device: Device, files: Iterable[Results], journals: JournalPaths
+) -> KnownWinners:
     files = sorted(files, key=lambda results: _distance(device, results.device))
     op, problem, fields = case.op, case.problem, problem_fields(case.problem)
-    similar = (
-        entry
+    same = [(file.device, entry) for file in files if (entry := file.find(op, problem))]
+    other_dtypes = [(f.device, e) for f in files for e in _in_other_dtypes(f, op.name, fields)]
+    models = {
+        id(entry): (file.device, entry)
         for file in files
         for entry in file.nearest(op.name, fields, _MOST_SIMILAR)
         if not describes(entry.problem, problem)
-    )
-    other_dtypes = (
-        entry
-        for file in files
-        for dtype in sorted(file.dtypes(op.name) - {fields.get("dtype")})
-        for entry in file.nearest(op.name, fields | {"dtype": dtype}, 1)
-        if entry.problem.items() <= (fields | {"dtype": dtype}).items()
-    )
+    }
+    nearest = NearestIndex(entry for _, entry in models.values()).nearest(fields, _MOST_SIMILAR)
+    similar = [models[id(entry)] for entry in nearest]
+    related = [(model, entry) for model, entry in same if model != device] + other_dtypes + similar
+    studies = _studies([each for each in related if each[0].is_gpu == device.is_gpu], journals)
     return KnownWinners(
-        here=_configs(file.find(op, problem) for file in files if file.device == device),
-        elsewhere=_configs(file.find(op, problem) for file in files),
+        here=_configs([(model, entry) for model, entry in same if model == device]),
+        elsewhere=_configs(same),
         other_dtypes=_configs(other_dtypes),
-        similar_problems=_configs(NearestIndex(similar).nearest(fields, _MOST_SIMILAR)),
+        similar_problems=_configs(similar),
+        studies=list(itertools.islice(studies, _MOST_STUDIES)),
     )
 
 
-def _configs(entries: Iterable[Entry | None]) -> list[Config]:
-    return [Config.from_dict(entry.config) for entry in entries if entry]
+def _in_other_dtypes(file: Results, op: str, fields: Fields) -> Iterator[Entry]:
+    for dtype in sorted(file.dtypes(op) - {fields.get("dtype")}):
+        wanted = fields | {"dtype": dtype}
+        yield from (e for e in file.nearest(op, wanted, 1) if e.problem.items() <= wanted.items())
+
+
+def _studies(found: Found, journals: JournalPaths) -> Iterator[dict[Config, float]]:
+    """A damaged journal is passed over here. The run that needs it will say so."""
+    paths = (journals.existing(model, entry.op, entry.problem) for model, entry in found)
+    for path in itertools.islice(filter(None, dict.fromkeys(paths)), 2 * _MOST_STUDIES):
+        from autotune.studies.journal import latest_study  # Optuna is slow to import.
+
+        with contextlib.suppress(StoreError):
+            if (study := latest_study(path)) and len(study.trials) >= _LEAST_TRIALS:
+                yield {t.config: t.timing.time_us if t.timing else math.inf for t in study.trials}
+
+
+def _configs(found: Found) -> list[Config]:
+    return [Config.from_dict(entry.config) for _, entry in found]
 
 
 def _distance(ours: Device, theirs: Device) -> tuple[bool, bool, int]:

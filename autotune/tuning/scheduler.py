@@ -113,7 +113,8 @@ class Scheduler:
             len({s.exclusive_key for s in slots if s.model == slot.model})
         ):
             files = [*self._store.read_all(), *self._shipped.read_all()]
-            known, now = known_winners(pending.case, slot.model, files), time.monotonic()
+            known = known_winners(pending.case, slot.model, files, self._journals)
+            now = time.monotonic()
             most_seconds = max(self._end - now, 0.0) + GRACE_SECONDS
             task = Task(
                 self._settings, pending.journal, known, pending.deadline - now, most_seconds

@@ -71,6 +71,16 @@ def test_replay_prints_each_score_and_the_mean(cli, tmp_path):
     assert ["mean", "0.625"] in rows
 
 
+def test_replay_starts_from_a_prior_of_the_same_space(cli, tmp_path):
+    for name, scale in (("here", 1), ("there", 5)):
+        rows = "".join(f"{tile},{scale * (1 + (tile != 37))}\n" for tile in range(100))
+        (tmp_path / f"{name}.csv").write_text(f"tile,time_ms\n{rows}")
+    (tmp_path / "other.csv").write_text("rows,time_ms\n1,4\n2,1\n")
+    replayed = cli("replay", "here.csv", "--prior", "there.csv", "--trials", 1, "--json")
+    assert json.loads(replayed.stdout)["score"] == 1
+    assert "has no config of the space" in cli("replay", "here.csv", "--prior", "other.csv").stderr
+
+
 @pytest.mark.parametrize(
     ("args", "complaint"),
     [

@@ -61,3 +61,17 @@ def test_the_nearest_problems_winners_follow_the_defaults(evaluator):
         evaluator.tune(Case(f"size {size}", OP, Sized(size)), sampler=Sampler.GRID)
     evaluator.tune(trials=8)
     assert evaluator.measured[:4] == [(2, 2), (3, 1), (4, 11), (9, 9)]
+
+
+def test_another_card_s_whole_study_guides_the_search(evaluator):
+    evaluator.true = {(11, 12): 1.0, (1, 9): 2.0}
+    evaluator.tune(sampler=Sampler.GRID)
+    evaluator.true = {(11, 12): 50.0, (1, 9): 2.0}
+    tuned = evaluator.tune(trials=6, device=dataclasses.replace(GPU, name="Another"))
+    assert point(tuned.entry.config) == (1, 9)
+
+
+def test_a_damaged_study_of_another_card_costs_only_its_guidance(evaluator):
+    evaluator.tune(sampler=Sampler.GRID).study.write_text("not a journal\n")
+    tuned = evaluator.tune(trials=6, device=dataclasses.replace(GPU, name="Another"))
+    assert point(tuned.entry.config) == BEST
