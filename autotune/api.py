@@ -25,6 +25,7 @@ def tune(
     seed: int = 0,
     force: bool = False,
     device: str = "auto",
+    objective: str = "time",
 ) -> list[Choice]:
     """Tune and store problems, and return what calls in this process get from now on.
 
@@ -36,7 +37,7 @@ def tune(
     for family in families:
         if not isinstance(family, str) or family.lower().endswith(".toml"):
             raise UsageError(f"{family!r} is no family's name; pass a file as catalog=")
-    settings = checked_settings(trials, time, seed, force)
+    settings = checked_settings(trials, time, seed, force, objective)
     if batch is not None:
         (batch,) = per_axis("batch", batch, 1)
     path = None if catalog is None else user_path(catalog)

@@ -54,6 +54,9 @@ class Backend(Protocol):
     def other_processes(self) -> int:
         """How many processes hold the device besides this one; 0 if that is unknown."""
 
+    def joules_used(self) -> float:
+        """The whole device's energy counter, or `ResourceError` if there is none."""
+
     def total_bytes(self) -> int: ...
 
     def free_bytes(self) -> int: ...

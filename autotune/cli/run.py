@@ -17,7 +17,7 @@ from autotune.cluster import DaskHosts, RemoteExecutor, local_executor
 from autotune.contract import Device, UsageError
 from autotune.reports.figures import tuned_figures
 from autotune.reports.tables import run_table
-from autotune.search import Sampler
+from autotune.search import Metric, Sampler
 from autotune.search.trial import Outcome
 from autotune.store import user_store
 from autotune.studies.paths import JournalPaths
@@ -61,6 +61,9 @@ def run(
         int, typer.Option(min=1, max=_MOST_JOBS, help="Problems to tune at once on one device.")
     ] = Settings.jobs,
     sampler: SamplerName = Sampler.MODEL,
+    objective: Annotated[
+        Metric, typer.Option(case_sensitive=False, help="What the winner has the least of.")
+    ] = Metric.TIME,
     spaces: Annotated[
         Path | None,
         typer.Option(
@@ -86,7 +89,9 @@ def run(
     if spaces and sampler != Sampler.GRID:
         raise UsageError("--spaces records whole spaces, so it needs --sampler grid")
     cases = options.select_cases(families, catalog, problem, dtype, batch)
-    settings = Settings(trials, seed, force, timeout, sampler, time, min(jobs, len(cases)))
+    settings = Settings(
+        trials, seed, force, timeout, sampler, time, min(jobs, len(cases)), metric=objective
+    )
     progress = RunProgress(len(cases))
     executor = _executor(cases, settings, device, scheduler, progress)
     schedule = Scheduler(executor, cases, settings, start)

@@ -129,5 +129,6 @@ def _reason(stored: Stored, current: bool) -> str:
         return f"Borrowed from {entry.id}{card}, the nearest tuned problem whose config fits."
     where = _WHERE[stored.origin]
     if current:
-        return f"{where} as {entry.id}: {entry.time_us:.2f} ± {entry.spread_us:.2f} µs."
+        energy = f", chosen for its {entry.energy_uj:,.1f} µJ" if entry.energy_uj else ""
+        return f"{where} as {entry.id}: {entry.time_us:.2f} ± {entry.spread_us:.2f} µs{energy}."
     return f"{where} as {entry.id}, but stale: the source has changed since, so tune it again."

@@ -16,7 +16,7 @@ _NO_TUNABLE = ("device", "problem", "outcome", "reason", "time_us", "time_ms")
 # `tune` and a call have these keywords beside the constants'.
 _NO_CONSTANT = (
     *("config", "expected", "baseline", "verify", "tolerance"),
-    *("trials", "time", "seed", "force", "device"),
+    *("trials", "time", "seed", "force", "device", "objective"),
 )
 
 

@@ -31,8 +31,11 @@ class KernelResult:
         checked_by: str,
         exhausted: bool,
         trials: Sequence[Trial],
+        energy_uj: float | None = None,
     ) -> None:
         self.config, self.time_us, self.device = config, time_us, device
+        self.energy_uj = energy_uj
+        """The microjoules of a call, if the winner was chosen by them."""
         self.checked_by = checked_by
         """What every candidate was held to, in words."""
         self.exhausted = exhausted

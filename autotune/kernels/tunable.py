@@ -76,6 +76,7 @@ class TunableKernel:
         seed: int = 0,
         force: bool = False,
         device: str | None = None,
+        objective: str = "time",
         **constants: Any,
     ) -> "KernelResult":
         """Find and store the fastest config that is right on copies of these arguments."""
@@ -83,10 +84,11 @@ class TunableKernel:
         # A program that only launches need not load the tuner.
         from autotune.kernels.check import Check
         from autotune.kernels.tuning import kernel_settings, tune_kernel
+        from autotune.tuning.settings import checked_settings
 
         kernel = self._kernel
         arguments = kernel.arguments(args, constants)
-        settings = kernel_settings(trials, time, seed, force)
+        settings = kernel_settings(checked_settings(trials, time, seed, force, objective))
         self._source = self._source.reread()
         self._op = kernel_op(kernel, self._source)
         check = Check(kernel, arguments, expected, baseline, verify, tolerance)

@@ -24,15 +24,14 @@ from autotune.store import user_store
 from autotune.studies.journal import latest_study
 from autotune.studies.paths import JournalPaths
 from autotune.tuning.scheduler import Scheduler
-from autotune.tuning.settings import Settings, checked_settings
+from autotune.tuning.settings import Settings
 from autotune.tuning.task import TuneResult
 
 _NO_LIMIT = 10**9
 
 
-def kernel_settings(trials: int | None, time: float | None, seed: int, force: bool) -> Settings:
+def kernel_settings(settings: Settings) -> Settings:
     """With a time and no number of trials, the one problem has all of the time to itself."""
-    settings = checked_settings(trials, time, seed, force)
     trials = _NO_LIMIT if settings.time and not settings.trials else settings.trials
     return dataclasses.replace(settings, trials=trials, peaks=False)
 
@@ -66,7 +65,13 @@ def tune_kernel(
     kernels = op.plan(problem, backend.device, config).kernels
     note_binaries(backend.compiler, tuned.entry.source, kernels)
     return KernelResult(
-        config, tuned.entry.time_us, backend.device.name, checked_by, exhausted, trials
+        config,
+        tuned.entry.time_us,
+        backend.device.name,
+        checked_by,
+        exhausted,
+        trials,
+        tuned.entry.energy_uj,
     )
 
 

@@ -14,9 +14,11 @@ from autotune.contract import DeviceError, Plan
 from autotune.measure.buffers import RotatingBuffers, require_room
 from autotune.measure.checker import Checked, Checker, Strictness
 from autotune.measure.compare import Comparer
+from autotune.measure.energy import with_energy
 from autotune.measure.fixture import Fixture, HostArray
 from autotune.measure.peaks import measure_peaks
 from autotune.measure.timing import interleave, interleave_leaders
+from autotune.search import Metric
 from autotune.search.trial import Timing
 from autotune.store import Peaks
 
@@ -82,12 +84,17 @@ class DeviceWorker:
         self._checker.align(alignment)
         return self._checker.outputs(self._program(candidate, strictness), candidate.plan)
 
-    def time_side_by_side(self, candidates: Sequence[tuple[CompiledPlan, float]]) -> list[Timing]:
+    def time_side_by_side(
+        self, candidates: Sequence[tuple[CompiledPlan, float]], metric: Metric
+    ) -> list[Timing]:
         """Time candidates that have passed. Each comes with its rough time."""
         timers = [self._buffers.timer(self._program(c), c.plan, us) for c, us in candidates]
-        if self._backend.device.is_gpu:
-            return interleave_leaders(timers)
-        return interleave(timers, 2, 1)
+        is_gpu = self._backend.device.is_gpu
+        timings = interleave_leaders(timers) if is_gpu else interleave(timers, 2, 1)
+        if metric is Metric.TIME:
+            return timings
+        pairs = zip(timings, timers, strict=True)
+        return [with_energy(timing, timer, self._backend.joules_used) for timing, timer in pairs]
 
     def _screen(self, program: Program, plan: Plan, slow_us: float) -> Timing:
         """A rough time, from fewer samples if the candidate takes longer than `slow_us`."""

@@ -1,4 +1,4 @@
-"""Compiles, checks and times candidates. `run`, `check`, `bench` and `verify` all go through it.
+"""Compiles, checks and times candidates. `run`, `check`, `bench` and `verify` all check with it.
 
 Kernels run in a `DeviceWorker`, a child process that is replaced when one of them crashes or hangs.
 """
@@ -26,6 +26,7 @@ from autotune.contract import (
     Signature,
     UsageError,
 )
+from autotune.measure import energy
 from autotune.measure.checker import Checked, Strictness, WrongResult, narrowest_alignment
 from autotune.measure.device_worker import CompiledPlan, DeviceWorker, backend_for
 from autotune.measure.fixture import Baseline, Fixture, make_fixture
@@ -33,6 +34,7 @@ from autotune.runtime.compile_pool import CompilePool
 from autotune.runtime.gpu_lock import gpu_lock
 from autotune.runtime.plugin_errors import OutOfTime, plugin_code, reference_code
 from autotune.runtime.worker import SETUP_SECONDS, Worker, WorkerTimeout
+from autotune.search import Metric
 from autotune.search.trial import Outcome, Timing, Trial
 from autotune.store import Peaks
 
@@ -141,12 +143,14 @@ class Evaluator:
             raise AutotuneError(f"{trial.outcome}: {trial.reason}")
         return trial.timing
 
-    def time_side_by_side(self, finalists: Sequence[tuple[Plan, float]]) -> list[Timing]:
+    def time_side_by_side(
+        self, finalists: Sequence[tuple[Plan, float]], metric: Metric = Metric.TIME
+    ) -> list[Timing]:
         """Fresh, interleaved timings of plans that passed, each given with its rough time."""
         compiled = [(self._compiled(plan, Strictness.QUICK), us) for plan, us in finalists]
         self._send_fixture()
-        timeout = self.timeout * len(compiled)
-        timings: list[Timing] = self._call("time_side_by_side", compiled, timeout=timeout)
+        timeout = (self.timeout + (metric is Metric.ENERGY) * 2 * energy.SECONDS) * len(compiled)
+        timings: list[Timing] = self._call("time_side_by_side", compiled, metric, timeout=timeout)
         return timings
 
     def _trial(

@@ -33,6 +33,8 @@ def tuned_figures(tuned: TuneResult, device: Device, peaks: Peaks | None) -> Fig
         **speed_figures(tuned.case, entry.time_us, entry.spread_us, device, peaks),
         "default_time_us": entry.default_time_us,
         "gain": _ratio(entry.default_time_us, entry.time_us),
+        "energy_uj": entry.energy_uj,
+        "energy_gain": _ratio(entry.fastest_energy_uj, entry.energy_uj or 0),
     }
 
 

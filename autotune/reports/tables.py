@@ -30,7 +30,12 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], labels: int
 
 
 def run_table(rows: Sequence[Figures]) -> Table:
-    return _figures_table(rows, {"gain": ("vs default", "{:.2f}×")})
+    columns = {
+        "gain": ("vs default", "{:.2f}×"),
+        "energy_uj": ("µJ", "{:,.1f}"),
+        "energy_gain": ("µJ vs fastest", "{:.2f}×"),
+    }
+    return _figures_table(rows, columns)
 
 
 def bench_table(rows: Sequence[Figures]) -> Table:
@@ -74,6 +79,8 @@ def _figures_table(rows: Sequence[Figures], extra: dict[str, tuple[str, str]]) -
         for row in rows
     ]
     if len(rows) > 1:
-        means = {key: geometric_mean(rows, key) for key in ("share", "gain", "speedup")}
+        means = {
+            key: geometric_mean(rows, key) for key in ("share", "gain", "energy_gain", "speedup")
+        }
         lines.append(["geometric mean", "", *numbers(means)])
     return table(["problem", "config", *(heading for heading, _ in columns.values())], lines, 2)

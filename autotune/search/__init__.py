@@ -11,3 +11,10 @@ class Sampler(StrEnum):
     TPE = "tpe"
     RANDOM = "random"
     GRID = "grid"
+
+
+class Metric(StrEnum):
+    """What the winner is chosen by. The search itself always goes by time."""
+
+    TIME = "time"
+    ENERGY = "energy"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from autotune.contract import Config
-from autotune.search import Sampler
+from autotune.search import Metric, Sampler
 from autotune.search.finalists import choose_winner, pick_finalists
 from autotune.search.loop import SAMPLERS, run_trials
 from autotune.search.space import Space
@@ -26,7 +26,7 @@ class Objective(Protocol):
     ) -> Iterator[Trial]:
         """Check and time each of the batch. One that takes over `slow_us` needs no exact time."""
 
-    def time_side_by_side(self, rough_us: Mapping[Config, float]) -> list[Trial]:
+    def time_side_by_side(self, rough_us: Mapping[Config, float], metric: Metric) -> list[Trial]:
         """Fresh timings of configs that have passed, or the failure of each that now fails."""
 
     def recheck(self, config: Config) -> Trial | None:
@@ -65,14 +65,14 @@ class Search:
             if is_late():
                 break
 
-    def select_winner(self) -> tuple[Config, dict[Config, Timing]] | None:
+    def select_winner(self, metric: Metric) -> tuple[Config, dict[Config, Timing]] | None:
         """The winner and the finalists' fresh timings. A finalist that fails gives up its place."""
         incumbents = self._warm_start.incumbents
         self._check([config for config in self._warm_start.required if config not in self.trials])
-        while rough_us := pick_finalists(self._passed(), incumbents):
+        while rough_us := pick_finalists(self._passed(), incumbents, metric):
             if not self._check(list(rough_us)):
                 continue
-            fresh = self._objective.time_side_by_side(rough_us)
+            fresh = self._objective.time_side_by_side(rough_us, metric)
             if not self._record_failures(fresh):
                 timings = {trial.config: trial.timing for trial in fresh if trial.timing}
                 winner = choose_winner(timings, incumbents)

@@ -15,6 +15,8 @@ class Timing:
 
     time_us: float
     spread_us: float
+    energy_uj: float | None = None
+    """The microjoules of a call, for a finalist of a run that chooses by them."""
 
     @classmethod
     def of(cls, samples: Sequence[float]) -> Self:

@@ -44,6 +44,10 @@ class Entry(
     source: str
     """The fingerprint of the plan that was timed."""
     versions: dict[str, str]
+    energy_uj: _Rate | None = None
+    """The microjoules of a call, if the config was chosen by them."""
+    fastest_energy_uj: _Rate | None = None
+    """Those of the fastest finalist of that run."""
     failed: FailedCheck | None = None
     unknown: dict[str, Any] = msgspec.field(default={}, name=UNKNOWN_KEYS)
     """Keys that another version wrote, which go back into the file as they came."""

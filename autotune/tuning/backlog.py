@@ -13,7 +13,7 @@ from autotune.catalogue import Case
 from autotune.contract import AutotuneError, Device
 from autotune.measure.peaks import lacks_peak, limit_us, work_of
 from autotune.runtime.plugin_errors import plugin_code
-from autotune.search import Sampler
+from autotune.search import Metric, Sampler
 from autotune.store import Entry, Peaks, Results
 from autotune.studies.paths import JournalPaths
 from autotune.tuning.settings import Settings
@@ -102,6 +102,8 @@ class Backlog:
     def _is_finished(self, case: Case, entry: Entry, journal: Path) -> bool:
         """Whether the entry is current, and nothing gives its search a reason to go on."""
         settings = self._settings
+        if bool(entry.energy_uj) != (settings.metric is Metric.ENERGY):
+            return False
         with contextlib.suppress(AutotuneError):  # Tuning the problem will report the fault.
             with plugin_code("planning", settings.timeout):
                 if settings.force or not entry.is_current(case.op, case.problem, self._model):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from autotune.catalogue import Case
 from autotune.contract import AutotuneError, Config
 from autotune.measure.evaluator import Evaluator, failed_trial
+from autotune.search import Metric
 from autotune.search.trial import Outcome, Trial
 from autotune.search.warm_start import WarmStart
 from autotune.tuning.candidates import Candidates
@@ -46,17 +47,19 @@ class KernelObjective:
         plans = {config: self._plans[config] for config in batch}
         return self._evaluator.evaluate(plans, slow_us, in_order=not self.in_flight)
 
-    def time_side_by_side(self, rough_us: Mapping[Config, float]) -> list[Trial]:
+    def time_side_by_side(self, rough_us: Mapping[Config, float], metric: Metric) -> list[Trial]:
         try:
             finalists = [(self._plans[config], us) for config, us in rough_us.items()]
-            timings = self._evaluator.time_side_by_side(finalists)
+            timings = self._evaluator.time_side_by_side(finalists, metric)
         except AutotuneError as error:
             failure = failed_trial(next(iter(rough_us)), error)
             if len(rough_us) == 1:
                 return [dataclasses.replace(failure, reason=f"as a finalist: {failure.reason}")]
             # Timing them one by one finds the culprit.
             return [
-                t for config, us in rough_us.items() for t in self.time_side_by_side({config: us})
+                t
+                for config, us in rough_us.items()
+                for t in self.time_side_by_side({config: us}, metric)
             ]
         return [Trial(c, Outcome.PASSED, t) for c, t in zip(rough_us, timings, strict=True)]
 

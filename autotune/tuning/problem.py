@@ -63,7 +63,7 @@ class ProblemSearch:
             settings.sampler, self._budget, settings.seed, lambda: time.monotonic() > deadline
         )
         cut_short = len(search.trials) < min(self._budget, len(self._candidates))
-        selected = search.select_winner()
+        selected = search.select_winner(settings.metric)
         untried = len(self._candidates) - len(search.trials)
         self._result.exhausted = not (untried or self._candidates.sampled)
         self._journal.conclude(len(search.trials), cut_short=cut_short)
@@ -105,6 +105,7 @@ class ProblemSearch:
 
     def _entry(self, winner: Config, timings: Mapping[Config, Timing]) -> Entry:
         case, default = self._case, timings.get(self._candidates.defaults[0])
+        fastest = min(timings.values(), key=lambda timing: timing.time_us)
         return Entry(
             id=case.id,
             op=case.op.name,
@@ -113,7 +114,13 @@ class ProblemSearch:
             time_us=round(timings[winner].time_us, 3),
             spread_us=round(timings[winner].spread_us, 3),
             default_time_us=round(default.time_us, 3) if default else None,
+            energy_uj=_rounded(timings[winner].energy_uj),
+            fastest_energy_uj=_rounded(fastest.energy_uj),
             error=float(f"{self._trials[winner].error:.2g}"),
             source=fingerprint(self._candidates.plans[winner]),
             versions=self._backend.versions(),
         )
+
+
+def _rounded(microjoules: float | None) -> float | None:
+    return microjoules and round(microjoules, 2)

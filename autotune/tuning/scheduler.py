@@ -25,7 +25,7 @@ from autotune.studies.paths import JournalPaths
 from autotune.tuning.backlog import Backlog, Pending
 from autotune.tuning.executor import DeviceSlot, Executor, HostLost
 from autotune.tuning.known_winners import known_winners
-from autotune.tuning.settings import GRACE_SECONDS, Settings
+from autotune.tuning.settings import Settings
 from autotune.tuning.task import Task, TaskResult, TuneResult
 
 _POLL_SECONDS = 0.5
@@ -115,7 +115,7 @@ class Scheduler:
             files = [*self._store.read_all(), *self._shipped.read_all()]
             known = known_winners(pending.case, slot.model, files, self._journals)
             now = time.monotonic()
-            most_seconds = max(self._end - now, 0.0) + GRACE_SECONDS
+            most_seconds = max(self._end - now, 0.0) + self._settings.grace_seconds
             task = Task(
                 self._settings, pending.journal, known, pending.deadline - now, most_seconds
             )

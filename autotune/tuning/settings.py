@@ -6,13 +6,14 @@ import os
 from dataclasses import dataclass
 
 from autotune.contract import Device, UsageError, per_axis
-from autotune.search import Sampler
+from autotune.search import Metric, Sampler
 
 GPU_TRIALS = 64
 MOST_GPU_TRIALS = 88  # A batch of the search ends here.
 CPU_TRIALS = 4
 GRACE_SECONDS = 20.0
 """How long past the run's time a problem in hand may take to time and recheck its finalists."""
+ENERGY_GRACE_SECONDS = 60.0
 
 
 def busy_jobs() -> int:
@@ -38,6 +39,7 @@ class Settings:
     """How many problems are tuned at once, each in a process of its own."""
     peaks: bool = True
     """Whether to measure the device's peaks if none are stored. Only reports need them."""
+    metric: Metric = Metric.TIME
 
     def budget(self, device: Device, candidates: int) -> int:
         """How many of a problem's candidates to try."""
@@ -50,12 +52,18 @@ class Settings:
         return min(max(round(4 * math.sqrt(candidates)), GPU_TRIALS), MOST_GPU_TRIALS)
 
     @property
+    def grace_seconds(self) -> float:
+        return ENERGY_GRACE_SECONDS if self.metric is Metric.ENERGY else GRACE_SECONDS
+
+    @property
     def sets_budget(self) -> bool:
         """Whether the user has asked for trials, which a current problem may not have had yet."""
         return bool(self.trials or self.time) or self.sampler == Sampler.GRID
 
 
-def checked_settings(trials: int | None, time: float | None, seed: int, force: bool) -> Settings:
+def checked_settings(
+    trials: int | None, time: float | None, seed: int, force: bool, objective: str = "time"
+) -> Settings:
     """The settings for arguments that a Python caller gave."""
     if trials is not None:
         (trials,) = per_axis("trials", trials, 1)
@@ -64,4 +72,6 @@ def checked_settings(trials: int | None, time: float | None, seed: int, force: b
             raise UsageError(f"time must be a number of seconds above zero, not {time!r}")
         time = float(time)
     (seed,) = per_axis("seed", seed, 1, least=0)
-    return Settings(trials=trials, time=time, seed=seed, force=force)
+    if objective not in [*Metric]:
+        raise UsageError(f"objective must be 'time' or 'energy', not {objective!r}")
+    return Settings(trials=trials, time=time, seed=seed, force=force, metric=Metric(objective))

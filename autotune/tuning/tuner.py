@@ -12,6 +12,7 @@ from autotune.measure.evaluator import Evaluator
 from autotune.measure.peaks import rereads_of, work_of
 from autotune.measure.prefetch import FixturePrefetcher
 from autotune.runtime.plugin_errors import OutOfTime, plugin_code
+from autotune.search import Metric
 from autotune.search.trial import Trial
 from autotune.store import StoreError
 from autotune.tuning.settings import Settings
@@ -26,6 +27,8 @@ class Tuner:
     def __init__(
         self, backend: Backend, settings: Settings, jobs: int = 1, on_trial: OnTrial | None = None
     ) -> None:
+        if settings.metric is Metric.ENERGY:
+            backend.joules_used()  # Without a counter, this fails before any search.
         self.evaluator = Evaluator(backend, settings.timeout, jobs)
         self._fixtures = FixturePrefetcher(backend.device, settings.seed, settings.timeout)
         self._on_trial = on_trial

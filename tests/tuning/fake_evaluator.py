@@ -59,7 +59,7 @@ class FakeEvaluator:
         self.compilers = SimpleNamespace(width=16, clear_queue=lambda: None)
         self.versions, self.other_processes = {}, lambda: 0
         self.now, self.interrupt_at = 0.0, math.inf
-        self.disk_full_at = math.inf
+        self.disk_full_at, self.watts = math.inf, {}
         self.lucky, self.true, self.wrong, self.crashes_in_final = {}, {}, set(), set()
 
     def tune(self, *cases, device=GPU, **settings):
@@ -68,6 +68,7 @@ class FakeEvaluator:
             name="cuda:0",
             versions=self.versions.copy,
             other_processes=self.other_processes,
+            joules_used=lambda: 0.0,
         )
         self.measured, self.prepared, self.finals = [], [], []
         cases = cases or [Case("case", OP, Sized())]
@@ -93,11 +94,15 @@ class FakeEvaluator:
             else:
                 yield Trial(config, Outcome.PASSED, Timing(self.lucky.get(at, self.time_us(at)), 0))
 
-    def time_side_by_side(self, finalists):
+    def time_side_by_side(self, finalists, metric):
         self.finals.append(points := [plan.launches[0].args for plan, _ in finalists])
         if self.crashes_in_final & set(points):
             raise AutotuneError("illegal address")
-        return [Timing(self.time_us(at), 0.1) for at in points]
+        energies = [self.time_us(at) * self.watts.get(at, 300) for at in points]
+        return [
+            Timing(self.time_us(at), 0.1, energy if metric == "energy" else None)
+            for at, energy in zip(points, energies, strict=True)
+        ]
 
     def measure_peaks(self):
         return Peaks(1.0, 1.0)

@@ -139,7 +139,7 @@ def test_no_worker_or_compiler_outlives_a_killed_parent(backend, fault):
 )
 def test_the_run_s_time_cuts_short_a_step_and_gives_no_verdict(backend, monkeypatch, stuck):
     compile_ahead(backend)
-    monkeypatch.setattr("autotune.tuning.scheduler.GRACE_SECONDS", 2.0)
+    monkeypatch.setattr("autotune.tuning.settings.GRACE_SECONDS", 2.0)
     stuck = case(*stuck.get("candidates", ()), reference=stuck.get("reference", "sound"))
     assert tune(backend, stuck, time=0.5, timeout=600) == []
     assert [study.trials for study in load_studies(user_store())] == [[]]

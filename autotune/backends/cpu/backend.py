@@ -58,6 +58,9 @@ class CpuBackend:
     def other_processes(self) -> int:
         return 0
 
+    def joules_used(self) -> float:
+        raise ResourceError("cannot tune for energy: the CPU back end has no energy counter")
+
     def total_bytes(self) -> int:
         return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
 

@@ -50,6 +50,15 @@ class CudaBackend:
             return other_processes(self._ordinal, self.serial)
         return 0
 
+    def joules_used(self) -> float:
+        try:
+            from autotune.backends.cuda.nvml import joules_used
+
+            return joules_used(self.serial)
+        except Exception as error:  # NVML may be missing, and a MIG instance has no counter.
+            why = f"NVML gives no energy counter for {self.name} ({error})"
+            raise ResourceError(f"cannot tune for energy: {why}") from None
+
     def total_bytes(self) -> int:
         return int(call(driver.cuDeviceTotalMem, call(driver.cuDeviceGet, self._ordinal)))
 
