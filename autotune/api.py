@@ -9,8 +9,8 @@ from autotune.cluster import local_backends, local_executor, means_all
 from autotune.contract import AutotuneError, UsageError, per_axis
 from autotune.dispatch import Choice, choose, forget_choices
 from autotune.paths import user_path
+from autotune.tuning.cases import select_cases
 from autotune.tuning.scheduler import Scheduler
-from autotune.tuning.selection import select_cases
 from autotune.tuning.settings import checked_settings
 
 

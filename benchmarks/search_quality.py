@@ -28,8 +28,8 @@ from autotune.search import Sampler
 from autotune.store import Store
 from autotune.studies.journal import latest_study
 from autotune.studies.recorded import write_recording
+from autotune.tuning.cases import select_cases
 from autotune.tuning.problem import ProblemSearch
-from autotune.tuning.selection import select_cases
 from autotune.tuning.settings import Settings
 from autotune.tuning.task import Task, TaskResult
 

@@ -10,7 +10,7 @@ from autotune.backends import choose_backend
 from autotune.cli.options import seconds
 from autotune.cluster import tune_cases
 from autotune.store import shipped_store, user_store, write_results
-from autotune.tuning.selection import select_cases
+from autotune.tuning.cases import select_cases
 from autotune.tuning.settings import Settings, busy_jobs
 
 FAMILIES = ["pool", "conv", "random"]

@@ -12,7 +12,7 @@ from autotune.backends.protocol import Backend
 from autotune.cli.output import tell
 from autotune.contract import DeviceError, UsageError
 from autotune.registry import PLUGINS_VARIABLE
-from autotune.tuning.selection import select_cases as select_cases
+from autotune.tuning.cases import select_cases as select_cases
 
 
 def _add_plugins(context: typer.Context, files: list[Path] | None) -> None:

@@ -1,1 +1,1 @@
-"""Checks and times candidates. `evaluator` is the way in, for every command."""
+"""Checks and times candidates. `evaluator` is the way in."""

@@ -30,7 +30,8 @@
 //               warps split B in shared memory.
 //   K_SPLITS    the blocks of a cluster that divide one tile's K among them
 //   MAX_THREADS, RESIDENT
-//               the launch bounds, which cap a thread's registers
+//               the launch bounds, which only cap a thread's registers. RESIDENT need not be the
+//               config's `resident`.
 //   CONSUMER_REGISTERS, PRODUCER_REGISTERS
 //               if not 0, the producers are a whole warpgroup, and give registers to the consumers
 //   LATE_RESIDUAL, HOLD_RESIDUAL

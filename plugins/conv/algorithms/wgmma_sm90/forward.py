@@ -27,6 +27,9 @@ from autotune.plugins.conv.problems import Conv
 _SOURCE = Source(Path(__file__).with_name("forward.cu"))
 _MIN_B_STAGES, _MAX_STREAMED_B_STAGES, _MAX_B_STAGES = 3, 12, 49
 _MAX_HALO_TAPS = 49
+_BLOCK_WARPS = 32  # the most that a block can have
+_LEAST_BOUND_WARPS = 12  # This leaves a thread 168 registers, which most configs stay within.
+_OTHER_REGISTERS = 32  # for addresses and counters
 _SPARE_REGISTERS = 24  # the compiler makes no use of more
 # By the number of consumers: their registers and the producers', once those have given theirs up.
 _REALLOCATED = {2: (232, 40), 3: (160, 32)}
@@ -45,7 +48,9 @@ def plan(
     halo: bool,
     split: int,
 ) -> CostedPlan:
-    """`teams` is the kernel's consumers, `bands` its M_BLOCKS, and `stages` those of A."""
+    """Stored configs fix the parameters' names. `stages` are those of A, and `resident` is the
+    blocks on a multiprocessor."""
+    consumers, m_blocks = teams, bands
     require_wgmma(conv, device)
     geometry, stencil, weights = geometry_of(conv), stencil_of(conv), _weights_of(conv)
     tf32x3, row, phase_taps = conv.dtype == "float32", weights.row_bytes, stencil.phase_taps
@@ -54,16 +59,16 @@ def plan(
     require(whole_slab or not weights.diagonal, "narrow groups take one slab to a tile")
     overlapping = 1 < max(phase_taps) <= _MAX_HALO_TAPS
     require(overlapping or not halo, "a halo is for a few taps that overlap")
-    threads, registers = _registers(conv, teams, bands, tile_n, resident, row)
+    threads, registers = _registers(conv, consumers, m_blocks, tile_n, resident, row)
 
-    pixel_grid, tile_m = PixelGrid.over(conv, halo, halo), 64 * teams * bands
+    pixel_grid, tile_m = PixelGrid.over(conv, halo, halo), 64 * consumers * m_blocks
     slab_n_tiles = ceil_div(weights.slab_results, tile_n)
     n_tiles = slab_n_tiles * ceil_div(weights.results, weights.slab_results)
     m_tiles, room = ceil_div(pixel_grid.pixels, tile_m), resident * device.multiprocessors
     require(m_tiles * n_tiles < INDEX32_LIMIT, "there are too many tiles")
     require(tile_m < max(2 * pixel_grid.pixels, 65), "the tile is taller than the GEMM")
     require(split == 1 or m_tiles * n_tiles * split <= room, "the device is full without split-K")
-    if not tf32x3:
+    if not tf32x3:  # A long sum would drift, so K is split whatever the config says.
         split = max(split, split_k.min_splits(geometry, 1))
     require(split <= MAX_CLUSTER, "K is too long for a cluster's accumulators")
     require(split == 1 or len(phase_taps) == 1, "a cluster reduces only one phase")
@@ -99,7 +104,7 @@ def plan(
         "conv_wgmma",
         FOOTPRINTS=stencil.footprints,
         HAS_EMPTY_PHASE=0 in phase_taps,
-        M_BLOCKS=bands,
+        M_BLOCKS=m_blocks,
         TILE_N=tile_n,
         ROW_BYTES=row,
         K_STEPS=weights.k_steps,
@@ -117,9 +122,12 @@ def plan(
     )
     a_map = pixel_grid.source_map(geometry.operands[0], row, copy_pixels)
     b_map = a_map if weights.diagonal else weights.tensor_map(layout, tile_n)
-    tiling = (
-        *(*pixel_grid.argument, weights.channels, Divisor(n_tiles), Divisor(slab_n_tiles)),
-        *(m_tiles, m_tiles_at_once, teams, stages, copies, copy_pixels * row, a_stage_bytes),
+    tiling = (  # This is the struct `Tiling` of forward_scheduler.cuh, a line for each of its own.
+        *pixel_grid.argument,
+        weights.channels,
+        *(Divisor(n_tiles), Divisor(slab_n_tiles)),
+        *(m_tiles, m_tiles_at_once, consumers),
+        *(stages, copies, copy_pixels * row, a_stage_bytes),
         *(b_stages, int(b_fits)),
     )
     launch = Launch(
@@ -132,8 +140,8 @@ def plan(
         cluster=(1, split),
     )
     resolved = ForwardTiling(
-        teams,
-        bands,
+        consumers,
+        m_blocks,
         tile_n,
         row,
         stages,
@@ -153,29 +161,34 @@ def plan(
 def _registers(
     conv: Conv, consumers: int, m_blocks: int, tile_n: int, resident: int, row_bytes: int
 ) -> tuple[int, dict[str, int]]:
-    """The block's threads, and the macros that say how many registers each has and for what."""
+    """The block's threads, and the macros that say how many registers each has and for what.
+
+    The launch bounds only cap registers, by a number of warps. They are not the launch's size.
+    """
     geometry, tf32x3 = geometry_of(conv), conv.dtype == "float32"
     warps = 4 * consumers + (4 if tf32x3 else 2)
-    needed = m_blocks * tile_n // 2 + (tile_n // 2 + row_bytes // 4 + 32 if tf32x3 else 32)
+    split_operands = tile_n // 2 + row_bytes // 4 if tf32x3 else 0
+    needed = m_blocks * tile_n // 2 + split_operands + _OTHER_REGISTERS
     late_residual = geometry.residual and (geometry.batch_norm or geometry.phases > 1)
-    held = late_residual * (m_blocks * tile_n * geometry.itemsize // 8 + 8)
+    residual = late_residual * (m_blocks * tile_n * geometry.itemsize // 8 + 8)
     # Configs that leave a thread all the registers it can use get one bound, and so one kernel.
-    bound = max(warps * resident, min(max_warps(needed + held + _SPARE_REGISTERS), 32), 12)
-    if needed > registers_per_thread(bound):
-        bound = warps * resident
-    available, producers = min(registers_per_thread(bound), 255), 0
+    roomy_warps = min(max_warps(needed + residual + _SPARE_REGISTERS), _BLOCK_WARPS)
+    bound_warps = max(warps * resident, roomy_warps, _LEAST_BOUND_WARPS)
+    if needed > registers_per_thread(bound_warps):
+        bound_warps = warps * resident
+    available, producer_registers = min(registers_per_thread(bound_warps), 255), 0
     if needed > available and resident == 1 and consumers in _REALLOCATED and not tf32x3:
-        available, producers = _REALLOCATED[consumers]
-        warps = bound = 4 * consumers + 4
+        available, producer_registers = _REALLOCATED[consumers]
+        warps = bound_warps = 4 * consumers + 4
     require(needed <= available, "the accumulators do not fit in registers")
-    blocks = ceil_div(bound, 32)
+    bound_blocks = ceil_div(bound_warps, _BLOCK_WARPS)
     return 32 * warps, {
-        "MAX_THREADS": 128 * ceil_div(bound, 4) // blocks // 32 * 32,
-        "RESIDENT": blocks,
-        "CONSUMER_REGISTERS": producers and available,
-        "PRODUCER_REGISTERS": producers,
+        "MAX_THREADS": 128 * ceil_div(bound_warps, 4) // bound_blocks // 32 * 32,
+        "RESIDENT": bound_blocks,
+        "CONSUMER_REGISTERS": available if producer_registers else 0,
+        "PRODUCER_REGISTERS": producer_registers,
         "LATE_RESIDUAL": late_residual,
-        "HOLD_RESIDUAL": late_residual and needed + held <= available,
+        "HOLD_RESIDUAL": late_residual and needed + residual <= available,
     }
 
 

@@ -167,7 +167,7 @@ struct Consumer : Mainloop {
 
   __device__ __forceinline__ void epilogue(const Tile& tile) {
     constexpr bool trades = run_length < out_vector;  // all lanes must then take each step
-    float checksum = 0;
+    float checksum = 0;  // Any infinity or NaN among the sums makes this one too.
 #pragma unroll
     for (int row = 0; row < 2 * M_BLOCKS; ++row) {
       Index pixel;

@@ -15,7 +15,7 @@ struct Mainloop : ConsumerState {
 
   // Stages are released one K-tile late, so that the tensor cores always have a K-tile queued.
   __device__ __forceinline__ void mainloop(const Tile& tile) {
-    // A path round a loop's MMAs can make ptxas copy accumulators that are still in flight.
+    // A path that skips a loop can make ptxas copy accumulators that are still in flight.
     __builtin_assume(tile.a_loads() > 0);
     __builtin_assume(tile.taps_per_a_load() > 0);
     unsigned previous_a, previous_b;
@@ -34,6 +34,8 @@ struct Mainloop : ConsumerState {
           b_pipeline.consumer_wait(b_state);
           issue_k_tile(a_rows(tile, k), accumulate);
         }
+        // A stage is released only after this wait. B that is loaded once is never released, so
+        // with one phase, whose taps are unrolled, only the first tap waits.
         if (tap == 0 || !B_RESIDENT || PHASE_COUNT > 1) warpgroup_wait<1>();
         if (has_previous && tap == 0) a_pipeline.consumer_release(previous_a);
         if (has_previous && !tiling.b_is_resident()) b_pipeline.consumer_release(previous_b);
