@@ -62,7 +62,7 @@ def match_epilogue(conv: Node, operands: Operands) -> Epilogue:
             found.shift, user = shift, _take(found, user)
     if user and (addend := _operand(user, "add", found)) and operands.is_residual(addend, user):
         found.add, found.residual, user = user, addend, _take(found, user)
-    if user and (activation := _activation(user, found.last)):
+    if user and (activation := activation_of(user, found.last)):
         found.activation, found.negative_slope = activation
         found.nodes.append(user)
     return found
@@ -111,7 +111,7 @@ def _operand(node: Node, name: str, epilogue: Epilogue) -> Node | None:
     return right if left is value and right is not value and isinstance(right, Node) else None
 
 
-def _activation(node: Node, value: Node) -> tuple[str, float | None] | None:
+def activation_of(node: Node, value: Node) -> tuple[str, float | None] | None:
     """The kernels' name for the activation, and its slope if it has one."""
     if node.all_input_nodes != [value] or node.args[:1] != (value,) or "out" in node.kwargs:
         return None

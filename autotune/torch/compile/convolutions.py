@@ -1,7 +1,6 @@
 """Patterns for convolutions: forward with an epilogue, backward, and linear layers on images."""
 
 import dataclasses
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +16,7 @@ from autotune.torch.compile.nodes import (
     are_alike,
     are_equal,
     arguments,
+    items,
     layer_name,
     value,
 )
@@ -78,22 +78,14 @@ def linear(node: Node) -> Iterator[Match]:
 
 def backward(node: Node) -> Iterator[Match]:
     """The gradients of a convolution's input and weight. Each is a layer of its own."""
-    for index in (0, 1):
-        for gradient in _items(node, index):
+    for index, gradient in items(node).items():
+        if index < 2:
             yield _gradient(node, gradient, index)
-    mask = [bool(_items(node, index)) for index in range(3)]
-    if mask[2] and not any(mask[:2]):
+    if [*items(node)] == [2]:
         grad: Any = node.args[0]
         total = Builder(node)(aten.sum.dim_IntList, grad, [0, *range(2, value(grad).dim())])
-        for gradient in _items(node, 2):
-            gradient.replace_all_uses_with(total)
-    node.update_arg(len(node.args) - 1, mask)
-
-
-def _items(node: Node, index: int) -> list[Node]:
-    return [
-        x for x in node.users if x.target is operator.getitem and x.args[1] == index and x.users
-    ]
+        items(node)[2].replace_all_uses_with(total)
+    node.update_arg(len(node.args) - 1, [index in items(node) for index in range(3)])
 
 
 def _gradient(node: Node, gradient: Node, index: int) -> Match:

@@ -11,20 +11,31 @@ import torch
 from torch import Tensor
 from torch._inductor.decomposition import select_decomp_table
 from torch.fx import Graph, Node, map_arg
-from torch.fx.experimental.proxy_tensor import make_fx
 
-from autotune.torch.compile.nodes import Builder, value
+from autotune.torch.compile.nodes import Builder
 
 aten = torch.ops.aten
 
 FROZEN_NORM = aten._native_batch_norm_legit_no_training.default
-_KEPT = {
+TRAINING_NORMS = (
+    aten._native_batch_norm_legit_functional.default,
+    aten._native_batch_norm_legit.no_stats,
+)
+_ACTIVATIONS = ("hardtanh", "silu", "gelu", "hardswish", "mish", "leaky_relu")
+ACTIVATION_GRADIENTS = {
+    getattr(aten, f"{name}_backward").default for name in (*_ACTIVATIONS, "threshold", "sigmoid")
+}
+_KEPT_ALWAYS = {getattr(aten, name).default for name in _ACTIVATIONS}
+_KEPT_IN_INFERENCE = _KEPT_ALWAYS | {
     FROZEN_NORM,
-    *(getattr(aten, name).default for name in ("hardtanh", "silu", "gelu", "hardswish", "mish")),
-    aten.leaky_relu.default,
     *(getattr(aten, f"max_pool{rank}d_with_indices").default for rank in (2, 3)),
     *(getattr(aten, f"adaptive_max_pool{rank}d").default for rank in (2, 3)),
     *(getattr(aten, f"_adaptive_avg_pool{rank}d").default for rank in (2, 3)),
+}
+_KEPT_IN_TRAINING = _KEPT_ALWAYS | {
+    *TRAINING_NORMS,
+    *ACTIVATION_GRADIENTS,
+    aten.native_batch_norm_backward.default,
 }
 
 Table = dict[Any, Callable[..., Any]]
@@ -32,9 +43,13 @@ Table = dict[Any, Callable[..., Any]]
 
 def for_inference() -> Table:
     """Inductor's decompositions, less those of the operators that the patterns look for."""
-    table = {op: rule for op, rule in select_decomp_table().items() if op not in _KEPT}
+    table = {op: rule for op, rule in select_decomp_table().items() if op not in _KEPT_IN_INFERENCE}
     norm = aten.native_batch_norm.default
     return table | {norm: partial(_any_norm, table[norm])}
+
+
+def for_training() -> Table:
+    return {op: rule for op, rule in select_decomp_table().items() if op not in _KEPT_IN_TRAINING}
 
 
 def _any_norm(decompose: Callable[..., Any], *args: Any) -> Any:
@@ -45,10 +60,10 @@ def _any_norm(decompose: Callable[..., Any], *args: Any) -> Any:
 
 def decompose_the_rest(graph: Graph) -> None:
     """Break up the operators that were kept whole, but that no kernel has taken."""
-    table: Table = select_decomp_table() | {FROZEN_NORM: _scale_and_shift}
+    kept = (_KEPT_IN_INFERENCE | _KEPT_IN_TRAINING) & select_decomp_table().keys()
     for node in list(graph.nodes):
-        if node.target in _KEPT and node.target in table:
-            _inline(node, table)
+        if node.target in kept:
+            _inline(node, _scale_and_shift if node.target is FROZEN_NORM else node.target)
 
 
 def _scale_and_shift(
@@ -64,20 +79,14 @@ def _scale_and_shift(
     return (x.to(dtype) * scale.view(shape) + shift.view(shape)).to(x.dtype), mean, var
 
 
-def _inline(node: Node, table: Table) -> None:
-    target: Any = node.target
+def _inline(node: Node, target: Any) -> None:
     inputs = node.all_input_nodes
 
     def call(*values: Any) -> Any:
         given = dict(zip(inputs, values, strict=True)).__getitem__
         return target(*map_arg(node.args, given), **map_arg(node.kwargs, given))
 
-    *steps, output = make_fx(call, table)(*map(value, inputs)).graph.nodes
-    build, made = Builder(node), dict(zip(steps, inputs, strict=False))
-    for step in steps[len(inputs) :]:
-        args, kwargs = map_arg((step.args, step.kwargs), made.__getitem__)
-        made[step] = build(step.target, *args, **kwargs)
-    result: Any = map_arg(output.args[0], made.__getitem__)
+    result = Builder(node).inline(call, inputs)
     if isinstance(result, Node):
         node.replace_all_uses_with(result)
     else:

@@ -13,7 +13,6 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor import config, list_mode_options
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
-from torch._inductor.decomposition import select_decomp_table
 from torch.fx import Graph, GraphModule
 from torch.utils._pytree import tree_leaves
 
@@ -62,14 +61,13 @@ def rewrite_only(module: GraphModule, inputs: Sequence[Any], rows: list[Row]) ->
         inference_compiler=lambda graph, examples: make_boxed_func(infer(graph, examples)),
         partition_fn=part,
         fw_compiler=lambda graph, examples: make_boxed_func(graph),
-        decompositions=_decompositions_for(inputs) or select_decomp_table(),
+        decompositions=_decompositions_for(inputs),
     )(module, inputs)
 
 
-def _decompositions_for(inputs: Sequence[Any]) -> decompositions.Table | None:
-    """Training keeps Inductor's own, since gradients need the values inside an epilogue."""
+def _decompositions_for(inputs: Sequence[Any]) -> decompositions.Table:
     trains = torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs)
-    return None if trains else decompositions.for_inference()
+    return decompositions.for_training() if trains else decompositions.for_inference()
 
 
 class _Pass(CustomGraphPass):

@@ -1,7 +1,7 @@
 """What the patterns find: a layer of the graph, and the kernel's call that could replace it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch.fx import Node
@@ -23,11 +23,22 @@ class Replacement:
     """PyTorch's operator and arguments for the same layer, without any epilogue."""
     fused: tuple[str, ...] = ()
     residual: Node | None = None
+    others: Mapping[Node, Node] = field(default_factory=dict)
+    """Further nodes that it makes needless, each with the one that has its value."""
+    backward: "Replacement | None" = None
+    """The layer's backward pass, if one cannot be replaced without the other."""
+
+    @property
+    def passes(self) -> list["Replacement"]:
+        return [self, self.backward] if self.backward else [self]
 
     def apply(self) -> None:
-        last = self.replaced[-1]
         # The graph keeps its traced strides until the layout pass changes all of them together.
-        self.result.meta["val"] = last.meta["val"]
+        for node, successor in self.others.items():
+            successor.meta["val"] = node.meta["val"]
+            node.replace_all_uses_with(successor)
+        if self.replaced:
+            self.result.meta["val"] = self.replaced[-1].meta["val"]
         for node in reversed(self.replaced):
             for user in list(node.users):
                 user.replace_input_with(node, self.result)

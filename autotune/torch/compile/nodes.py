@@ -1,12 +1,15 @@
 """Reads and makes the nodes of an ATen graph, each of which holds its value as a fake tensor."""
 
+import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._inductor.decomposition import select_decomp_table
 from torch.fx import Node, map_arg
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 aten = torch.ops.aten
@@ -48,6 +51,15 @@ class Builder:
         copy = self(aten.clone.default, moved, memory_format=torch.contiguous_format)
         return self(aten.permute.default, copy, [order.index(axis) for axis in range(len(order))])
 
+    def inline(self, function: Callable[..., Any], inputs: Sequence[Node]) -> Any:
+        """The nodes for what `function` returns, in the operators that Inductor lowers."""
+        *steps, output = make_fx(function, select_decomp_table())(*map(value, inputs)).graph.nodes
+        made = dict(zip(steps, inputs, strict=False))
+        for step in steps[len(inputs) :]:
+            args, kwargs = map_arg((step.args, step.kwargs), made.__getitem__)
+            made[step] = self(step.target, *args, **kwargs)
+        return map_arg(output.args[0], made.__getitem__)
+
     def discard(self) -> None:
         for node in reversed(self._made):
             node.graph.erase_node(node)
@@ -68,6 +80,12 @@ def arguments(node: Node) -> dict[str, Any]:
     target: Any = node.target
     defaults = {argument.name: argument.default_value for argument in target._schema.arguments}
     return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
+
+
+def items(node: Node) -> dict[int, Node]:
+    """The results that are picked from an operator with several, by their positions."""
+    picked: list[Any] = [x for x in node.users if x.target is operator.getitem and x.users]
+    return {x.args[1]: x for x in picked}
 
 
 def are_equal(sizes: Sequence[Any], others: Sequence[Any]) -> bool:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Node, map_arg
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+from torch.utils._pytree import tree_leaves
 
 import autotune
 from autotune.backends import open_backend
@@ -74,7 +75,7 @@ def reason_to_stay(choice: Choice, device: Device) -> str | None:
     if race := races.remembered(choice, device):
         times = f"{race.pytorch_us:.1f} µs against {race.time_us:.1f}"
         return f"PyTorch won the race: {times}" if race.pytorch_us < race.time_us else None
-    is_dense = not getattr(choice.problem, "is_depthwise", "pool" in choice.op)
+    is_dense = not getattr(choice.problem, "is_depthwise", True)  # Only a convolution can be.
     if is_dense and device.architecture not in shipped_architectures():
         return f"no results ship for {device.architecture}; mode='max-autotune' would race it"
     return None
@@ -97,10 +98,10 @@ def _race(layer: Replacement, choice: Choice, backend: Backend) -> None:
 
     def theirs() -> None:
         # Inductor would follow PyTorch's kernel with one pass for the whole epilogue.
-        y = peer()
+        y, *_ = tree_leaves(peer())
         if residual is not None:
-            y.add_(residual if y.dim() > 2 else nhwc(residual).view(y.shape))
-        elif layer.fused:
+            y.add_(residual if y.dim() == residual.dim() else nhwc(residual).view(y.shape))
+        elif layer.fused and y is not None:
             y.relu_()
 
     races.run(choice, backend, ours, theirs)
@@ -125,7 +126,7 @@ def _blank(like: Tensor, shape: list[int]) -> Tensor:
 
 
 def _random(like: Tensor, shape: list[int]) -> Tensor:
-    x = torch.rand(shape, dtype=like.dtype, device=like.device)
+    x = torch.rand(shape, device=like.device).to(like.dtype)
     if x.dim() == 2 and _hint(like.stride(0)) == 1:  # A linear layer's weight is transposed.
         return x.T.contiguous().T
     return nchw(nhwc(x).contiguous()) if x.dim() > 2 else x

@@ -8,7 +8,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch.fx import Graph, Node
 
-from autotune.torch.compile import convolutions, pools
+from autotune.torch.compile import convolutions, norms, pools
 from autotune.torch.compile.concatenations import reuse_prefixes
 from autotune.torch.compile.decompositions import decompose_the_rest
 from autotune.torch.compile.explanation import Row
@@ -20,6 +20,7 @@ from autotune.torch.fusion import operator_name
 
 _PATTERNS: dict[Any, Callable[[Node], Iterator[Match]]] = {
     **convolutions.PATTERNS,
+    **norms.PATTERNS,
     **pools.PATTERNS,
     torch.ops.prims._low_memory_max_pool_with_offsets.default: pools.with_indices,
 }
@@ -30,11 +31,13 @@ def rewrite(graph: Graph, placement: Placement) -> list[Row]:
     with fake_mode, enable_python_dispatcher(), torch.no_grad(), torch._C._DisableAutocast():
         graph.eliminate_dead_code()  # An unused result would end a chain.
         rows = [
-            _place(node, match, placement)
+            row
             for node in list(graph.nodes)
             if node.target in _PATTERNS
             for match in _PATTERNS[node.target](node)
+            for row in _place(node, match, placement)
         ]
+        graph.eliminate_dead_code()
         decompose_the_rest(graph)
         graph.eliminate_dead_code()
         reuse_prefixes(graph)
@@ -42,13 +45,18 @@ def rewrite(graph: Graph, placement: Placement) -> list[Row]:
     return rows
 
 
-def _place(node: Node, match: Match, placement: Placement) -> Row:
+def _place(node: Node, match: Match, placement: Placement) -> list[Row]:
     name, op = layer_name(node), operator_name(node)
     if isinstance(match, str):
-        return Row(name, op, match)
-    choice = placement.choose(match)
-    if isinstance(choice, str):
-        match.builder.discard()
-        return Row(name, op, choice)
-    match.apply()
-    return Row(name, choice.op, choice.reason, match.fused, choice.config, choice.origin)
+        return [Row(name, op, match)]
+    rows = []
+    for layer in match.passes:
+        choice = placement.choose(layer)
+        if isinstance(choice, str):
+            for each in reversed(match.passes):
+                each.builder.discard()
+            return [Row(name, op, choice)]
+        rows.append(Row(name, choice.op, choice.reason, layer.fused, choice.config, choice.origin))
+    for layer in match.passes:
+        layer.apply()
+    return rows

@@ -1,0 +1,169 @@
+"""Batch norms in training: every gradient and running statistic, against PyTorch in float64."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+from autotune.store import shipped_store
+from examples.pytorch import models
+
+
+class Block(nn.Module):
+    def __init__(self, steps, channels=6, **options):
+        super().__init__()
+        self.conv = nn.Conv2d(channels, channels, 1, bias=False)
+        self.norm, self.other = (nn.BatchNorm2d(channels, **options) for _ in range(2))
+        self.steps = steps
+
+    def forward(self, x):
+        return self.steps(self, x)
+
+
+def assert_trains_alike(compile, model, device, shapes=((3, 6, 4, 5),), dtype=torch.float64):
+    """Returns what `compile` made of the model."""
+    torch.manual_seed(0)
+    for parameter in model.parameters():
+        if parameter.dim() == 1:
+            nn.init.uniform_(parameter, 0.5, 2)
+    ours, theirs = model.to(device, dtype), copy.deepcopy(model).double()
+    fast, found = compile(ours), {ours: [], theirs: []}
+    for shape in shapes:
+        x = torch.randn(shape, dtype=dtype, device=device)
+        for net, call, wide in ((ours, fast, dtype), (theirs, theirs, torch.float64)):
+            y = call(leaf := x.to(wide, copy=True).requires_grad_())
+            (y * torch.arange(y.numel(), device=device).cos().view(y.shape)).sum().backward()
+            found[net] += [y, leaf.grad]
+    for net, values in found.items():
+        values += [p.grad for p in net.parameters() if p.grad is not None] + [*net.buffers()]
+    tolerance = 1e-8 if dtype == torch.float64 else 1e-3
+    assert_close(found[ours], found[theirs], rtol=tolerance, atol=tolerance, check_dtype=False)
+    return fast
+
+
+def norms_of(fast):
+    return [" ".join(row.fused) for row in fast.rows if row.op.startswith("batch_norm")]
+
+
+@pytest.mark.parametrize(
+    ("layer", "name"),
+    [
+        (nn.ReLU(inplace=True), "relu"),
+        (nn.ReLU6(inplace=True), "relu6"),
+        (nn.LeakyReLU(0.3, inplace=True), "leaky_relu"),
+        (nn.Hardswish(inplace=True), "hardswish"),
+        (nn.SiLU(), "silu"),
+        (nn.GELU(), "gelu"),
+        (nn.Mish(), "mish"),
+        (nn.Sigmoid(), "sigmoid"),
+    ],
+)
+def test_a_norm_takes_in_its_residual_and_activation_in_both_passes(layer, name, device, rewritten):
+    model = Block(lambda m, x: layer(x + m.other(layer(m.norm(m.conv(x))))))
+    fast = assert_trains_alike(rewritten, model, device)
+    assert norms_of(fast) == [name, name, f"residual {name}", f"residual {name}"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "fused"),
+    [
+        (lambda m, x: (m.norm(x) + m.other(m.conv(x))).relu(), ["residual relu"] * 2 + [""] * 2),
+        (lambda m, x: m.conv(y := m.norm(x).relu()) + y, ["relu", "relu second gradient"]),
+        (lambda m, x: (y := m.norm(x)).relu() * y, ["", "second gradient"]),
+        (lambda m, x: ((y := m.norm(x)) + y).relu(), ["", "second gradient"]),
+        (lambda m, x: (m.norm(x) + x.mean((2, 3), True)).relu(), ["", ""]),
+        (lambda m, x: m.norm(x).tanh(), ["", ""]),
+        (lambda m, x: nn.functional.threshold(m.norm(x), 0.5, 2.0), ["", ""]),
+        (lambda m, x: m.norm(m.conv(m.norm(x).relu())).relu(), ["relu"] * 4),
+        (lambda m, x: (m.norm(x) + m.norm(m.conv(x))).relu(), ["", ""] + ["residual relu"] * 2),
+        (
+            lambda m, x: checkpoint(
+                lambda x: (m.norm(m.conv(x)) + x).relu(), x, use_reentrant=False
+            ),
+            ["residual relu"] * 2,
+        ),
+    ],
+    ids=[
+        *("two norms", "skip", "used twice", "doubled", "broadcast", "tanh", "threshold"),
+        *("shared", "shared in one sum", "checkpoint"),
+    ],
+)
+def test_only_what_is_safe_is_fused(steps, fused, device, rewritten, request):
+    # PyTorch's eager checkpoint would update the running statistics twice.
+    model = Block(steps, track_running_stats="checkpoint" not in request.node.name)
+    assert norms_of(assert_trains_alike(rewritten, model, device)) == fused
+
+
+@pytest.mark.parametrize(
+    "options", [{"affine": False}, {"track_running_stats": False}, {"momentum": None}], ids=str
+)
+def test_pytorchs_options_hold(options, device, rewritten):
+    model = Block(lambda m, x: m.norm(m.conv(x)).relu(), **options)
+    assert_trains_alike(rewritten, model, device, [(3, 6, 4, 5)] * 2)
+
+
+def test_a_frozen_norm_beside_one_that_trains(device, rewritten):
+    model = Block(lambda m, x: nn.functional.silu(m.other(m.norm(m.conv(x)).relu())))
+    model.other.eval()
+    model.norm.requires_grad_(False)
+    assert norms_of(assert_trains_alike(rewritten, model, device)) == ["relu", "relu"]
+
+
+@pytest.mark.parametrize(
+    ("norm", "shape"),
+    [(nn.BatchNorm1d, (7, 6)), (nn.BatchNorm1d, (2, 6, 5)), (nn.BatchNorm3d, (2, 6, 2, 3, 2))],
+)
+def test_any_number_of_axes(norm, shape, device, rewritten):
+    fast = assert_trains_alike(rewritten, nn.Sequential(norm(6), nn.ReLU()), device, [shape])
+    assert norms_of(fast) == ["relu", "relu"]
+
+
+def test_dynamic_shapes(device, rewritten):
+    model = Block(lambda m, x: (m.norm(m.conv(x)) + x).relu())
+    shapes = (3, 6, 4, 5), (2, 6, 7, 3)
+    fast = assert_trains_alike(lambda m: rewritten(m, dynamic=True), model, device, shapes)
+    assert norms_of(fast) == ["residual relu"] * 2
+
+
+def test_autocast_keeps_the_statistics_in_float32(device, rewritten):
+    ours = Block(lambda m, x: m.norm(m.conv(x)).relu(), channels=8).to(device)
+    theirs, x = copy.deepcopy(ours), torch.randn(4, 8, 6, 6, device=device)
+    for net in (fast := rewritten(ours), theirs):
+        with torch.autocast(device, torch.bfloat16):
+            y = net(x)
+        y.float().square().mean().backward()
+    assert norms_of(fast) == ["relu", "relu"]
+    assert_close(ours.state_dict(), theirs.state_dict(), rtol=1e-2, atol=1e-3)
+    assert_close(ours.norm.weight.grad, theirs.norm.weight.grad, rtol=2e-2, atol=1e-3)
+
+
+def test_a_small_resnet_under_inductor(device):
+    model = models.Bottleneck(8, 2, 1)
+    assert_trains_alike(
+        lambda m: torch.compile(m, backend="autotune"), model, device, [(4, 8, 5, 5)] * 2
+    )
+
+
+def test_a_small_resnet_learns_as_it_does_in_eager_pytorch(gpu, rewritten):
+    def final_loss(seed, compile):
+        torch.manual_seed(seed)
+        model = models.resnet50(shrink=8, depths=(1, 1)).cuda()
+        net, optimizer = compile(model), torch.optim.Adam(model.parameters(), 3e-3)
+        patterns, losses = torch.randn(10, 3, 16, 16, device="cuda"), []
+        for _ in range(200):
+            labels = torch.randint(10, (32,), device="cuda")
+            with torch.autocast("cuda", torch.bfloat16):
+                y = net(patterns[labels] + 3 * torch.randn(32, 3, 16, 16, device="cuda"))
+            losses.append(loss := nn.functional.cross_entropy(y.float(), labels))
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        return torch.stack(losses[-30:]).mean().item()
+
+    with shipped_store().update(gpu.device):
+        eager = [final_loss(seed, lambda model: model) for seed in range(4)]
+    assert max(eager) < 1.5  # Guessing gives 2.3.
+    assert abs(final_loss(0, rewritten) - eager[0]) <= max(eager) - min(eager)
