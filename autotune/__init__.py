@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from autotune.dispatch.dispatcher import dispatcher
     from autotune.kernels import TunableKernel
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "FLOATS",

@@ -21,6 +21,9 @@ def report(
     device: Annotated[
         str, typer.Option(help="Only this device; by default all in the cache.")
     ] = "all",
+    catalog: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Show this workload's problems, by cost.")
+    ] = None,
     plugin: options.Plugins = None,
 ) -> None:
     """Write what the cache holds as one page, which works offline."""
@@ -31,6 +34,7 @@ def report(
         raise UsageError(f"the report needs {error.name}; {extra}") from None
     from autotune.reports.page.survey import survey  # Optuna is slow to import.
 
+    cases = options.select_cases(families, catalog, None, None, None) if catalog else []
     store = user_store()
     surveys = survey(store, load_registry().select(families or ()), only=bool(families))
     if not means_all(device):
@@ -38,7 +42,7 @@ def report(
         surveys = [one for one in surveys if store.path(one.device) == wanted]
     if not surveys:
         tell(f"There are no such results in {store.folder} yet: `autotune run` makes them.")
-    page = render(surveys)
+    page = render(surveys, cases)
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(page, encoding="utf-8")

@@ -246,3 +246,19 @@ def test_chromium_draws_the_page_and_a_dots_link_opens_its_row(ops, report, tmp_
     )
     assert peers_bars > 2000
     assert roof_and_limit > 500
+
+
+def test_a_workload_is_shown_by_cost_with_its_total(ops, report, tmp_path):
+    for name, n in (("once", 1000), ("often", 2000), ("elsewhere", 3000)):
+        store(ops["saxpy"], name, n, race=None, trials=())
+    rows = ("a", 1000, 1, "'<b>head</b>'"), ("b", 2000, 3, "'x.0', 'x.1'"), ("new", 7, 9, "")
+    table = "[[problem]]\nid = '{}'\nop = 'saxpy'\nn = {}\ncount = {}\nlayers = [{}]\n"
+    (tmp_path / "model.toml").write_text("".join(table.format(*row) for row in rows))
+    page = report("--catalog", str(tmp_path / "model.toml"))
+    assert [*map(words, page.find(".//table[@class='workload']"))][1:] == [
+        "b x.0, x.1 3 15.00 45.00 75.0%",
+        "a <b>head</b> 1 15.00 15.00 25.0%",
+        "new 9",
+    ]
+    assert "Workload: 60.00 µs in all The total leaves out 1 of 3 problems" in words(page)
+    assert "elsewhere" not in words(page)

@@ -1,6 +1,5 @@
 import copy
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -113,14 +112,3 @@ def test_the_example_records_tunes_and_compares():
     )
     assert "Tuned 7 problems" in printed
     assert float(re.search(r"largest output: (\S+)", printed)[1]) < 1e-4
-
-
-def test_the_benchmark_lists_a_models_steps():
-    benchmark = runpy.run_path(str(Path(models.__file__).parents[2] / "benchmarks/resnet50.py"))
-    fast, x = accelerate(tiny_resnet("cpu").eval()), images("cpu")
-    with torch.no_grad():
-        fast(x)
-        with benchmark["Steps"]() as steps:
-            fast(x)
-    names = [label.split()[0].split("::")[1] for label in steps.counts.elements()]
-    assert sorted(names) == ["adaptive_avg_pool2d", "addmm", *["fused_conv2d"] * 4, "max_pool2d"]

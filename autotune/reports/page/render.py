@@ -8,13 +8,16 @@ import jinja2
 import matplotlib.style
 from markupsafe import Markup
 
+from autotune.catalogue import Case
 from autotune.reports.figures import geometric_mean
 from autotune.reports.page import analysis, charts
 from autotune.reports.page.survey import Survey
+from autotune.reports.page.workload import costs, narrowed
 from autotune.reports.tables import plain
 
 
-def render(surveys: Sequence[Survey]) -> str:
+def render(surveys: Sequence[Survey], cases: Sequence[Case] = ()) -> str:
+    """With `cases`, the page is about that workload alone."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -27,7 +30,9 @@ def render(surveys: Sequence[Survey]) -> str:
     with matplotlib.style.context(["default", charts.STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text.
         return templates.get_template("page.html").render(
-            surveys=surveys,
+            surveys=[narrowed(one, cases) for one in surveys] if cases else surveys,
+            cases=cases,
+            costs=costs,
             analysis=analysis,
             charts=charts,
             convergence=charts.Convergence(),

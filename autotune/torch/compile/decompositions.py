@@ -36,6 +36,8 @@ _KEPT_IN_TRAINING = _KEPT_ALWAYS | {
     *TRAINING_NORMS,
     *ACTIVATION_GRADIENTS,
     aten.native_batch_norm_backward.default,
+    aten.max_pool2d_with_indices.default,
+    aten.max_pool2d_with_indices_backward.default,
 }
 
 Table = dict[Any, Callable[..., Any]]

@@ -14,6 +14,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 aten = torch.ops.aten
 
+# Autograd saves a value through these, and dropout with a rate of zero leaves a clone.
+_COPIES = (aten.alias.default, aten.detach.default, aten.clone.default)
 # These tell the partitioner which pass a node is in and whether to recompute it, and name it.
 _INHERITED = (
     *("partitioner_tag", "recompute", "ac_graph_id", "custom"),
@@ -86,6 +88,16 @@ def items(node: Node) -> dict[int, Node]:
     """The results that are picked from an operator with several, by their positions."""
     picked: list[Any] = [x for x in node.users if x.target is operator.getitem and x.users]
     return {x.args[1]: x for x in picked}
+
+
+def readers(node: Node) -> list[Node]:
+    """The nodes that read the value or a copy of it."""
+    return [x for user in node.users for x in (readers(user) if user.target in _COPIES else [user])]
+
+
+def original(node: Any) -> Any:
+    """The node whose value this one copies, or else itself."""
+    return original(node.args[0]) if node.target in _COPIES else node
 
 
 def are_equal(sizes: Sequence[Any], others: Sequence[Any]) -> bool:

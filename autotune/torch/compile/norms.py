@@ -17,14 +17,20 @@ from torch.fx import Node
 from autotune.plugins.norm.problems import MASKABLE
 from autotune.torch.compile.decompositions import ACTIVATION_GRADIENTS, TRAINING_NORMS
 from autotune.torch.compile.layers import Match, Replacement
-from autotune.torch.compile.nodes import Builder, are_alike, arguments, items, layer_name, value
+from autotune.torch.compile.nodes import (
+    Builder,
+    are_alike,
+    arguments,
+    items,
+    layer_name,
+    original,
+    readers,
+    value,
+)
 from autotune.torch.fusion import activation_of
 from autotune.torch.ops import norm
 
 aten = torch.ops.aten
-
-# Autograd saves a value through these, and dropout with a rate of zero leaves a clone.
-_COPIES = (aten.alias.default, aten.detach.default, aten.clone.default)
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class _Chain:
 
 def training(node: Node) -> Iterator[Match]:
     given, results = arguments(node), items(node)
-    users = _readers(results[1]) if 1 in results else []
+    users = readers(results[1]) if 1 in results else []
     gradients = [user for user in users if user.target is aten.native_batch_norm_backward.default]
     if not (given["training"] and 0 in results):
         return
@@ -97,19 +103,19 @@ def _chain(results: dict[int, Node], gradient: Node) -> _Chain | None:
     if first.target not in ACTIVATION_GRADIENTS:
         return None
     inner, residual = results[0], None
-    readers = _readers(inner)
-    if len(readers) == 1 and (addends := _addends(readers[0])):
-        residual = addends[_source(addends[0]) is inner]
-        if _source(residual) is inner:
+    users = readers(inner)
+    if len(users) == 1 and (addends := _addends(users[0])):
+        residual = addends[original(addends[0]) is inner]
+        if original(residual) is inner:
             return None
-        inner = readers[0]
-    last, *others = [reader for reader in _readers(inner) if reader is not first] or [first]
+        inner = users[0]
+    last, *others = [reader for reader in readers(inner) if reader is not first] or [first]
     operand: Any = last.args[0]
     activation = None if others or last is first else activation_of(last, operand)
-    if not activation or _source(first.args[1]) not in (inner, last):
+    if not activation or original(first.args[1]) not in (inner, last):
         return None
     # The kernel takes the activation's place, so nothing before that may need the statistics.
-    if any(user < last for n, result in results.items() if n for user in _readers(result)):
+    if any(user < last for n, result in results.items() if n for user in readers(result)):
         return None
     if len(first.users) > 1 and not residual:
         return None
@@ -123,17 +129,6 @@ def _addends(node: Node) -> tuple[Node, Node] | None:
     if is_sum and all(isinstance(x, Node) and are_alike(value(x), value(node)) for x in operands):
         return operands[0], operands[1]
     return None
-
-
-def _readers(node: Node) -> list[Node]:
-    """The nodes that read the value or a copy of it."""
-    return [
-        x for user in node.users for x in (_readers(user) if user.target in _COPIES else [user])
-    ]
-
-
-def _source(node: Any) -> Any:
-    return _source(node.args[0]) if node.target in _COPIES else node
 
 
 def _updated(

@@ -9,7 +9,15 @@ import torch
 from torch.fx import Node
 
 from autotune.torch.compile.layers import Match, Replacement
-from autotune.torch.compile.nodes import Builder, arguments, is_ours, layer_name, value
+from autotune.torch.compile.nodes import (
+    Builder,
+    arguments,
+    is_ours,
+    items,
+    layer_name,
+    readers,
+    value,
+)
 from autotune.torch.ops import pool
 
 aten = torch.ops.aten
@@ -27,11 +35,33 @@ def window(op: Any, rank: int, node: Node) -> Iterator[Match]:
     elif not isinstance(value(node), tuple | list):
         call = build(op, x, *options.values(), layer=layer_name(node))
         yield Replacement(build, call, call, [node], peer)
-    elif [user.args[1:] for user in node.users] != [(0,)]:
+    elif gradient := _only_gradient(node):
+        yield _with_gradient(node, gradient, x, [*options.values()])
+    elif [*items(node)] != [0]:
         yield from with_indices(node)
     else:
         call = build(op, x, False, *options.values(), layer=layer_name(node))
         yield Replacement(build, call, build(operator.getitem, call, 0), [node, *node.users], peer)
+
+
+def _only_gradient(node: Node) -> Node | None:
+    """The pool's backward pass, if nothing else reads the indices, which are narrower in ours."""
+    results = items(node)
+    users = readers(results[1]) if results.keys() == {0, 1} else []
+    is_only = [user.target for user in users] == [aten.max_pool2d_with_indices_backward.default]
+    return users[0] if is_only else None
+
+
+def _with_gradient(node: Node, gradient: Node, x: Node, window: list[Any]) -> Replacement:
+    name, build, later = layer_name(node), Builder(node), Builder(gradient)
+    call = build(pool.max_pool[2], x, True, *window, layer=name)
+    y, indices = (build(operator.getitem, call, n) for n in range(2))
+    # The sizes are read in the forward pass, or `x` would be kept for them.
+    operands = gradient.args[0], indices, build.sizes(x, (2, 3))
+    grad_x = later(pool.max_pool2d_backward, *operands, *window, layer=name)
+    peers: Any = (node.target, node.args), (gradient.target, gradient.args)
+    backward = Replacement(later, grad_x, grad_x, [gradient], peers[1])
+    return Replacement(build, call, y, [items(node)[0]], peers[0], backward=backward)
 
 
 def with_indices(node: Node) -> Iterator[Match]:

@@ -67,7 +67,8 @@ def _backward(name: str, tensors: list[str], window: str) -> Any:
     return define(name, ", ".join(parameters), kernel, fake)
 
 
-def _differentiate_max(forward: Any, window: str) -> None:
+def _differentiate_max(forward: Any, window: str) -> Any:
+    """Returns the backward op."""
     backward = _backward(f"{forward._opname}_backward", ["grad", "indices"], window)
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -83,6 +84,7 @@ def _differentiate_max(forward: Any, window: str) -> None:
 
     differentiate(forward, scatter, save)
     differentiate(backward, gather, lambda ctx, inputs, output: ctx.save_for_backward(inputs[1]))
+    return backward
 
 
 def _differentiate_average(forward: Any, window: str) -> None:
@@ -97,7 +99,7 @@ def _differentiate_average(forward: Any, window: str) -> None:
 
 
 # Autograd meets only the 2-D ops. The others enter graphs that are already differentiated.
-_differentiate_max(max_pool[2], _MAX_WINDOW)
+max_pool2d_backward = _differentiate_max(max_pool[2], _MAX_WINDOW)
 _differentiate_max(adaptive_max_pool[2], _ADAPTIVE_WINDOW)
 _differentiate_average(avg_pool[2], _AVERAGE_WINDOW)
 _differentiate_average(adaptive_avg_pool[2], _ADAPTIVE_WINDOW)

@@ -151,7 +151,8 @@ def test_explain_gives_a_row_for_each_layer():
 
 def test_explain_shows_the_gradients_of_a_model_that_trains():
     model, x = block("cpu")
-    assert [row.op for row in explain(model.train(), x)] == ["conv", "conv_backward_weight"]
+    ops = [row.op for row in explain(model.train(), x)]
+    assert ops == ["conv", "batch_norm", "batch_norm_backward", "conv_backward_weight"]
 
 
 @pytest.fixture

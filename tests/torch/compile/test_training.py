@@ -1,6 +1,7 @@
-"""Batch norms in training: every gradient and running statistic, against PyTorch in float64."""
+"""Training: every gradient and running statistic, against PyTorch in float64."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -121,6 +122,22 @@ def test_any_number_of_axes(norm, shape, device, rewritten):
     assert norms_of(fast) == ["relu", "relu"]
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_max_pool_runs_on_the_kernels_in_both_passes(dynamic, device, rewritten):
+    model = nn.Sequential(nn.Conv2d(6, 4, 1), nn.MaxPool2d(3, 2, 1, ceil_mode=True))
+    fast = assert_trains_alike(lambda m: rewritten(m, dynamic=dynamic), model, device)
+    assert [row.op for row in fast.rows if "pool" in row.op] == ["max_pool", "max_pool_backward"]
+
+
+def test_indices_that_the_model_reads_stay_with_pytorch(device, rewritten):
+    def steps(model, x):
+        y, indices = nn.functional.max_pool2d(model.conv(x), 2, return_indices=True)
+        return y + indices
+
+    fast = assert_trains_alike(rewritten, Block(steps), device)
+    assert "its indices are used" in [row.reason for row in fast.rows]
+
+
 def test_dynamic_shapes(device, rewritten):
     model = Block(lambda m, x: (m.norm(m.conv(x)) + x).relu())
     shapes = (3, 6, 4, 5), (2, 6, 7, 3)
@@ -141,10 +158,22 @@ def test_autocast_keeps_the_statistics_in_float32(device, rewritten):
 
 
 def test_a_small_resnet_under_inductor(device):
-    model = models.Bottleneck(8, 2, 1)
-    assert_trains_alike(
-        lambda m: torch.compile(m, backend="autotune"), model, device, [(4, 8, 5, 5)] * 2
-    )
+    model = nn.Sequential(models.Bottleneck(8, 2, 1), nn.MaxPool2d(2))
+    fast = partial(torch.compile, backend="autotune")
+    assert_trains_alike(fast, model, device, [(4, 8, 5, 5)] * 2)
+
+
+def test_distributed_data_parallel(rewritten, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", world_size=1, rank=0)
+    try:
+        model = Block(lambda m, x: m.other(m.conv(m.norm(x).relu())).relu(), channels=400)
+        # The convolution fills a bucket, so Dynamo splits the graph there.
+        parallel = partial(nn.parallel.DistributedDataParallel, bucket_cap_mb=1)
+        fast = assert_trains_alike(lambda m: rewritten(parallel(m)), model, "cpu", [(2, 400, 2, 1)])
+    finally:
+        torch.distributed.destroy_process_group()
+    assert norms_of(fast) == ["relu"] * 4
 
 
 def test_a_small_resnet_learns_as_it_does_in_eager_pytorch(gpu, rewritten):
