@@ -21,7 +21,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^(?:\[`(.+)`\]\(.+\)\n\n)?```(\w*)\n((?s:.*?))^```", re.M)
 """The name of the file that it shows, if any, its language and its code."""
-EXTRAS = {"pytorch.md": "torch", "reports.md": "matplotlib"}
+EXTRAS = {"README.md": "torch", "pytorch.md": "torch", "reports.md": "matplotlib"}
 GIVEN = {
     "pytorch.md": """
 import torch
