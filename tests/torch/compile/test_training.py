@@ -157,6 +157,21 @@ def test_autocast_keeps_the_statistics_in_float32(device, rewritten):
     assert_close(ours.norm.weight.grad, theirs.norm.weight.grad, rtol=2e-2, atol=1e-3)
 
 
+def test_an_overflow_reaches_the_gradient_scaler(device, rewritten):
+    model = Block(lambda m, x: (m.norm(m.conv(x)) + m.conv(x)).relu(), channels=8).to(device)
+    optimizer, scaler = (
+        torch.optim.SGD(model.parameters(), 1),
+        torch.amp.GradScaler(device, 2.0**30),
+    )
+    before = model.norm.weight.clone()
+    with torch.autocast(device, torch.float16):
+        y = rewritten(model)(torch.randn(4, 8, 6, 6, device=device))
+    scaler.scale(y.float().sum()).backward()
+    scaler.step(optimizer)
+    assert not model.norm.weight.grad.isfinite().any()
+    assert_close(model.norm.weight, before)
+
+
 def test_a_small_resnet_under_inductor(device):
     model = nn.Sequential(models.Bottleneck(8, 2, 1), nn.MaxPool2d(2))
     fast = partial(torch.compile, backend="autotune")
