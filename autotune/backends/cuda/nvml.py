@@ -19,9 +19,9 @@ def joules_used(serial: str) -> float:
 
 
 @cache
-def _handle(serial: str) -> int:
+def _handle(serial: str) -> object:
     nvml.init_v2()
     try:
-        return int(nvml.device_get_handle_by_uuid(f"GPU-{uuid.UUID(serial)}"))
+        return nvml.device_get_handle_by_uuid(f"GPU-{uuid.UUID(serial)}")
     except nvml.NvmlError:
-        return int(nvml.device_get_handle_by_uuid(f"MIG-{uuid.UUID(serial)}"))
+        return nvml.device_get_handle_by_uuid(f"MIG-{uuid.UUID(serial)}")

@@ -183,10 +183,10 @@ def test_nvrtc_compiles_them_all(values_kernel):
 
 
 def test_the_portable_fibers_give_the_same_results(monkeypatch):
-    portable = cpu_backend._RUNTIME.source.kernel("nothing", AUTOTUNE_PORTABLE_FIBERS=1)
+    portable = cpu_backend.RUNTIME.source.kernel("nothing", AUTOTUNE_PORTABLE_FIBERS=1)
     cpu = open_backend("cpu")
     assert b"swapcontext" in cpu_backend.build(cpu.compiler, portable).image
-    monkeypatch.setattr(cpu_backend, "_RUNTIME", portable)
+    monkeypatch.setattr(cpu_backend, "RUNTIME", portable)
     monkeypatch.setattr(cpu_backend, "_runtime", cpu_backend._runtime.__wrapped__)
     test_shuffles_votes_and_groups(cpu)
     test_shared_memory_in_every_spelling(cpu)

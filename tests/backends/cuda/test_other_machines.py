@@ -28,7 +28,6 @@ def test_a_mig_slice_is_looked_up_by_its_own_name(monkeypatch):
     model = SimpleNamespace(
         NvmlError=LookupError,
         init_v2=list,
-        shutdown=list,
         device_get_handle_by_uuid=handle,
         device_get_compute_running_processes_v3={"slice": [1, 2, 3]}.get,
     )
