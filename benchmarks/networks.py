@@ -22,6 +22,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
+import torch._inductor.config
 
 import autotune.torch
 from autotune.backends import open_backend
@@ -132,10 +133,11 @@ def compare(name, batch, options, folder):
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     dtype = torch.float32 if options.train else getattr(torch, options.dtype)
     model, x = network(name).train(options.train), torch.randn(batch, 3, 224, 224)
-    patches = {"freezing": not options.train}
+    # Dynamo must see this too. As an option of `torch.compile` it would freeze nothing.
+    torch._inductor.config.freezing = not options.train
     contenders = {
-        "torch.compile": lambda model: torch.compile(model, options=patches),
-        "autotune": lambda model: torch.compile(model, backend="autotune", options=patches),
+        "torch.compile": torch.compile,
+        "autotune": lambda model: torch.compile(model, backend="autotune"),
     }
     if options.accelerate:
         contenders["accelerate"] = autotune.torch.accelerate

@@ -1,18 +1,20 @@
-"""Hands a graph to Inductor with our pass, and compiles the kernels while Inductor works."""
+"""Hands a graph to Inductor with our passes, and compiles the kernels while Inductor works."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor import config, list_mode_options
-from torch._inductor.compile_fx import compile_fx
+from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
+from torch._inductor.exc import OperatorIssue
 from torch.fx import Graph, GraphModule
 from torch.utils._pytree import tree_leaves
 
@@ -24,6 +26,11 @@ from autotune.torch.compile.explanation import Row
 from autotune.torch.compile.nodes import layer_name
 from autotune.torch.compile.placement import Placement, shipped_architectures
 from autotune.torch.compile.rewrite import rewrite
+from autotune.torch.compile.small_ops import batch_small_ops
+
+# The first hook runs before freezing folds any norm, and before the two passes of training are
+# parted. The second runs on each pass, just before it is lowered.
+_JOINT, _POST_GRAD = "joint_custom_pre_pass", "post_grad_custom_post_pass"
 
 
 def compile_graph(
@@ -36,32 +43,54 @@ def compile_graph(
     if trials is not None and (type(trials) is not int or trials < 1):
         raise ValueError(f"autotune.trials must be a whole number above zero, not {trials!r}")
     with config.patch(patches):
-        tunes, theirs = config.max_autotune, config.joint_custom_pre_pass
+        tunes = config.max_autotune
+        theirs = {hook: tree_leaves(getattr(config, hook)) for hook in (_JOINT, _POST_GRAD)}
         threads = config.compile_threads or config.decide_compile_threads()
         table = _decompositions_for(inputs)
     with ThreadPoolExecutor(threads) as pool:
         placement = Placement(tunes, trials, _KernelBuilder(pool).submit)
         names = [layer_name(node) for node in module.graph.nodes]
-        patches["joint_custom_pre_pass"] = _Pass(placement, names, tree_leaves(theirs or []))
-        return compile_fx(module, inputs, config_patches=patches, decompositions=table)
+        # A cached graph would not be tuned.
+        key = None if tunes else (races.digest(), shipped_architectures(), names)
+        patches[_JOINT] = _Pass(partial(rewrite, placement=placement), key, theirs[_JOINT])
+        patches[_POST_GRAD] = _Pass(batch_small_ops, (), theirs[_POST_GRAD])
+        return compile_fx(module, inputs, _compile_one_pass, patches, table)
+
+
+def _compile_one_pass(*args: Any, **kwargs: Any) -> Any:
+    """Keeps operands out of Inductor's messages, which PyTorch 2.11 writes even if none is logged.
+
+    An operand's text holds that of every external kernel before it, once for each path. After a
+    ResNet's fused convolutions it would never end.
+    """
+    with patch.object(
+        OperatorIssue, "operator_str", staticmethod(lambda op, *_: f"  target: {op}")
+    ):
+        return compile_fx_inner(*args, **kwargs)
 
 
 def rewrite_only(module: GraphModule, inputs: Sequence[Any], rows: list[Row]) -> Any:
-    """The graph as our pass leaves it, uncompiled. Its layers are added to `rows`."""
+    """The graph as our passes leave it, uncompiled. Its layers are added to `rows`."""
 
-    def infer(graph: GraphModule, examples: Sequence[Any]) -> Any:
+    def rewritten(graph: GraphModule) -> GraphModule:
         rows.extend(rewrite(graph.graph, Placement()))
         graph.recompile()
         return graph
 
     def part(joint: GraphModule, examples: Sequence[Any], **options: Any) -> Any:
-        return min_cut_rematerialization_partition(infer(joint, examples), examples, **options)
+        return min_cut_rematerialization_partition(rewritten(joint), examples, **options)
+
+    def finish(graph: GraphModule, examples: Sequence[Any]) -> Any:
+        batch_small_ops(graph.graph)
+        graph.recompile()
+        return make_boxed_func(graph)
 
     return aot_autograd(
-        inference_compiler=lambda graph, examples: make_boxed_func(infer(graph, examples)),
+        inference_compiler=lambda graph, examples: finish(rewritten(graph), examples),
         partition_fn=part,
-        fw_compiler=lambda graph, examples: make_boxed_func(graph),
+        fw_compiler=finish,
         decompositions=_decompositions_for(inputs),
+        keep_inference_input_mutations=True,
     )(module, inputs)
 
 
@@ -71,24 +100,21 @@ def _decompositions_for(inputs: Sequence[Any]) -> decompositions.Table:
 
 
 class _Pass(CustomGraphPass):
-    """It runs before freezing folds any norm, and before the two passes of training are parted."""
+    """One of our passes, and then those that the user has put on the same hook."""
 
-    def __init__(self, placement: Placement, names: list[str], theirs: list[Any]) -> None:
-        self._placement, self._names, self._theirs = placement, names, theirs
+    def __init__(self, ours: Callable[[Graph], object], key: object, theirs: list[Any]) -> None:
+        """`key` is what else the result depends on. None turns Inductor's cache off."""
+        self._ours, self._key, self._theirs = ours, key, [x for x in theirs if x]
 
     def __call__(self, graph: Graph) -> None:
-        rewrite(graph, self._placement)
-        for users_pass in self._theirs:
-            users_pass(graph)
+        for run in (self._ours, *self._theirs):
+            run(graph)
 
     def uuid(self) -> Any:
-        """What the result depends on besides the graph. None turns Inductor's cache off."""
         theirs = [x.uuid() if isinstance(x, CustomGraphPass) else None for x in self._theirs]
-        if self._placement.tunes or not all(theirs):  # A cached graph would not be tuned.
+        if self._key is None or not all(theirs):
             return None
-        return repr(
-            (_source_digest(), races.digest(), shipped_architectures(), self._names, theirs)
-        )
+        return repr((_source_digest(), self._key, theirs))
 
 
 @cache

@@ -2,11 +2,14 @@
 
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import detect_fake_mode
 from torch._inductor.decomposition import select_decomp_table
 from torch.fx import Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -21,6 +24,14 @@ _INHERITED = (
     *("partitioner_tag", "recompute", "ac_graph_id", "custom"),
     *("nn_module_stack", "fwd_nn_module_stack", "stack_trace"),
 )
+
+
+@contextmanager
+def rewriting() -> Iterator[None]:
+    """The modes in which a pass can work out fake values."""
+    fake_mode: Any = detect_fake_mode()
+    with fake_mode, enable_python_dispatcher(), torch.no_grad(), torch._C._DisableAutocast():
+        yield
 
 
 class Builder:
@@ -116,6 +127,11 @@ def are_alike(x: Any, y: Tensor) -> bool:
 
 def is_ours(node: Node) -> bool:
     return getattr(node.target, "namespace", "") == "autotune"
+
+
+def is_pointwise(node: Node) -> bool:
+    is_cast = node.target is torch.ops.prims.convert_element_type.default
+    return is_cast or torch.Tag.pointwise in getattr(node.target, "tags", ())
 
 
 def layer_name(node: Node) -> str:

@@ -21,6 +21,7 @@ from autotune.torch.compile.nodes import (
     Builder,
     are_alike,
     arguments,
+    is_pointwise,
     items,
     layer_name,
     original,
@@ -58,7 +59,7 @@ def training(node: Node) -> Iterator[Match]:
         yield "its eps varies"
         return
     (gradient,) = gradients
-    chain = _chain(results, gradient) or _Chain(results[0], gradient)
+    chain = _with_activation(results, gradient) or _without_activation(results, gradient)
     has_mask = bool(chain.residual) and chain.activation in MASKABLE
     build, name = Builder(node, chain.last), layer_name(node)
     x, parameters = given["input"], (given["weight"], given["bias"])
@@ -83,8 +84,10 @@ def _backward(
     first, results = chain.first_gradient, items(node)
     grad: Any = first.args[0]
     addends = _addends(grad) if len(grad.users) == 1 else None
+    if addends and not all(map(_is_stored, addends)):
+        addends = None  # The sum is free in the kernel that Inductor makes for the other addend.
     passes_on = first is not node and len(first.users) > 1
-    residual = None if saved[-1] else chain.residual
+    residual = chain.residual if chain.activation and not saved[-1] else None
     epilogue = residual, chain.activation, chain.negative_slope, passes_on
     build = Builder(node, first)
     call = build(norm.backward, *(addends or (grad, None)), *saved, *epilogue, layer=name)
@@ -97,29 +100,46 @@ def _backward(
     return Replacement(build, call, call, [], peer, fused, others=others)
 
 
-def _chain(results: dict[int, Node], gradient: Node) -> _Chain | None:
+def _with_activation(results: dict[int, Node], gradient: Node) -> _Chain | None:
     """The activation that autograd differentiates just before the norm, and any sum between."""
     first: Any = gradient.args[0]
     if first.target not in ACTIVATION_GRADIENTS:
         return None
-    inner, residual = results[0], None
-    users = readers(inner)
-    if len(users) == 1 and (addends := _addends(users[0])):
-        residual = addends[original(addends[0]) is inner]
-        if original(residual) is inner:
-            return None
-        inner = users[0]
+    inner, residual = _sum_with_residual(results[0])
     last, *others = [reader for reader in readers(inner) if reader is not first] or [first]
     operand: Any = last.args[0]
     activation = None if others or last is first else activation_of(last, operand)
     if not activation or original(first.args[1]) not in (inner, last):
         return None
-    # The kernel takes the activation's place, so nothing before that may need the statistics.
-    if any(user < last for n, result in results.items() if n for user in readers(result)):
-        return None
-    if len(first.users) > 1 and not residual:
+    if not _can_wait(results, last) or (len(first.users) > 1 and not residual):
         return None
     return _Chain(last, first, residual, activation[0], activation[1] or 0.0)
+
+
+def _without_activation(results: dict[int, Node], gradient: Node) -> _Chain:
+    last, residual = _sum_with_residual(results[0])
+    if _can_wait(results, last):
+        return _Chain(last, gradient, residual)
+    return _Chain(results[0], gradient)
+
+
+def _sum_with_residual(y: Node) -> tuple[Node, Node | None]:
+    """The sum that alone reads `y`, and its other operand. Without such a sum it is `y` itself."""
+    users = readers(y)
+    addends = (_addends(users[0]) if len(users) == 1 else None) or ()
+    others = [addend for addend in addends if original(addend) is not y]
+    return (users[0], others[0]) if others else (y, None)
+
+
+def _can_wait(results: dict[int, Node], last: Node) -> bool:
+    """The kernel takes the place of the last step, so nothing before it may need the statistics."""
+    return not any(user < last for n, result in results.items() if n for user in readers(result))
+
+
+def _is_stored(node: Node) -> bool:
+    """Whether the value will be in memory even if the norm's kernel does not read it."""
+    is_view = getattr(node.target, "is_view", False)
+    return not is_view and (len(node.users) > 1 or not is_pointwise(node))
 
 
 def _addends(node: Node) -> tuple[Node, Node] | None:

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch._dispatch.python import enable_python_dispatcher
-from torch._guards import detect_fake_mode
 from torch.fx import Graph, Node
 
 from autotune.torch.compile import convolutions, norms, pools
@@ -14,7 +12,7 @@ from autotune.torch.compile.decompositions import decompose_the_rest
 from autotune.torch.compile.explanation import Row
 from autotune.torch.compile.layers import Match
 from autotune.torch.compile.layout import propagate_channels_last
-from autotune.torch.compile.nodes import layer_name
+from autotune.torch.compile.nodes import layer_name, rewriting
 from autotune.torch.compile.placement import Placement
 from autotune.torch.fusion import operator_name
 
@@ -27,8 +25,7 @@ _PATTERNS: dict[Any, Callable[[Node], Iterator[Match]]] = {
 
 
 def rewrite(graph: Graph, placement: Placement) -> list[Row]:
-    fake_mode: Any = detect_fake_mode()
-    with fake_mode, enable_python_dispatcher(), torch.no_grad(), torch._C._DisableAutocast():
+    with rewriting():
         graph.eliminate_dead_code()  # An unused result would end a chain.
         rows = [
             row

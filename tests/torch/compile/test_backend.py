@@ -58,12 +58,36 @@ def test_a_compiled_model_runs_the_kernels_under_its_layers_names(freezing, devi
 @torch.no_grad()
 def test_changed_weights_take_effect_and_a_users_pass_still_runs():
     (model, x), graphs = block("cpu"), []
-    options = {"joint_custom_pre_pass": lambda graph: graphs.append(str(graph))}
+    hooks = "joint_custom_pre_pass", "post_grad_custom_post_pass"
+    options = dict.fromkeys(hooks, lambda graph: graphs.append(str(graph)))
     fast = torch.compile(model, backend="autotune", options=options)
     fast(x)
     models.randomised(model)
     assert_close(fast(x), model(x), **CLOSE)
-    assert ["autotune.fused_conv2d" in graph for graph in graphs] == [True]
+    assert ["autotune.fused_conv2d" in graph for graph in graphs] == [True, True]
+
+
+@torch.no_grad()
+def test_a_long_chain_of_residuals_is_never_spelled_out(monkeypatch):
+    """Inductor describes the operands of an operator that it has not met."""
+
+    @torch.library.custom_op("autotune_tests::unmet", mutates_args=())
+    def unmet(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    def residuals(x, weight):
+        for _ in range(6):
+            x = nn.functional.conv2d(x, weight) + x
+        return unmet(x)
+
+    unmet.register_fake(torch.empty_like)
+    logged = []
+    monkeypatch.setattr("torch._inductor.graph.log.info", lambda *args: logged.append(args[-1]))
+    fast = torch.compile(residuals, backend="autotune", options={"fx_graph_cache": False})
+    inputs = channels_last("cpu", torch.randn(2, 4, 4, 4), torch.randn(4, 4, 1, 1) / 4)
+    assert_close(fast(*inputs), residuals(*inputs), **CLOSE)
+    (message,) = (str(text) for text in logged if "unmet" in str(text))
+    assert len(message) < 100
 
 
 def test_the_entry_point_finds_the_back_end_without_an_import(tmp_path):
@@ -162,9 +186,11 @@ def network(gpu):
 
 
 @pytest.mark.parametrize(
-    "options", [{"mode": "reduce-overhead"}, {"dynamic": True}, {"options": {"freezing": True}}]
+    "options", [{"mode": "reduce-overhead"}, {"dynamic": True}, {"freezing": True}]
 )
-def test_inference_on_a_gpu(options, network):
+def test_inference_on_a_gpu(options, network, monkeypatch):
+    options = dict(options)
+    monkeypatch.setattr(torch._inductor.config, "freezing", options.pop("freezing", False))
     fast = torch.compile(network.eval(), backend="autotune", **options)
     for batch in (2, 2, 2, 5):
         x = torch.randn(batch, 3, 32, 32, device="cuda")
