@@ -144,10 +144,12 @@ def compare(name, batch, options, folder):
 
     torch.cuda.set_stream(torch.cuda.Stream(DEVICE))  # The default stream cannot be captured.
     on_gpu = {"device": DEVICE, "dtype": dtype, "memory_format": torch.channels_last}
-    steps, compile_seconds = {}, {}
-    for label, compile in contenders.items():
+    steps, compile_seconds = dict.fromkeys(contenders), {}
+    with locked_except_in_compiles():  # Inductor's start-up is charged to neither compile.
+        torch.compile(lambda x: x + 1)(torch.ones(2, device=DEVICE))
+    for label in reversed(contenders):  # The peer comes last, so it gets any kernel in common free.
         with locked_except_in_compiles() as seconds:
-            fast = compile(copy.deepcopy(model).to(**on_gpu))
+            fast = contenders[label](copy.deepcopy(model).to(**on_gpu))
             steps[label] = stepper(fast, x.to(**on_gpu), options.train)
             for _ in range(2):
                 steps[label]()
