@@ -75,7 +75,13 @@ def only_user(*chain: Node) -> Node | None:
     """
     readers = [user for user in chain[-1].users if not _asks_size(user)]
     askers = [user for node in chain for user in node.users if _asks_size(user)]
-    return readers[0] if len(readers) == 1 and all(readers[0] < x for x in askers) else None
+    is_only = len(readers) == 1 and all(readers[0] < x for x in askers)
+    return readers[0] if is_only and share_a_checkpoint(chain[0], readers[0]) else None
+
+
+def share_a_checkpoint(first: Node, last: Node) -> bool:
+    """One kernel across a checkpoint's edge would keep, for its second run, what lies outside."""
+    return all(first.meta.get(key) == last.meta.get(key) for key in ("ac_graph_id", "recompute"))
 
 
 def _asks_size(node: Node) -> bool:

@@ -28,8 +28,8 @@ from autotune.torch.compile.placement import Placement, shipped_architectures
 from autotune.torch.compile.rewrite import rewrite
 from autotune.torch.compile.small_ops import batch_small_ops
 
-# The first hook runs before freezing folds any norm, and before the two passes of training are
-# parted. The second runs on each pass, just before it is lowered.
+# The first hook runs before freezing folds any norm, and before training's joint graph is
+# parted. The second runs on each graph, just before it is lowered.
 _JOINT, _POST_GRAD = "joint_custom_pre_pass", "post_grad_custom_post_pass"
 
 
@@ -53,11 +53,11 @@ def compile_graph(
         # A cached graph would not be tuned.
         key = None if tunes else (races.digest(), shipped_architectures(), names)
         patches[_JOINT] = _Pass(partial(rewrite, placement=placement), key, theirs[_JOINT])
-        patches[_POST_GRAD] = _Pass(batch_small_ops, (), theirs[_POST_GRAD])
-        return compile_fx(module, inputs, _compile_one_pass, patches, table)
+        patches[_POST_GRAD] = _Pass(batch_small_ops, "the graph alone", theirs[_POST_GRAD])
+        return compile_fx(module, inputs, _compile_with_short_messages, patches, table)
 
 
-def _compile_one_pass(*args: Any, **kwargs: Any) -> Any:
+def _compile_with_short_messages(*args: Any, **kwargs: Any) -> Any:
     """Keeps operands out of Inductor's messages, which PyTorch 2.11 writes even if none is logged.
 
     An operand's text holds that of every external kernel before it, once for each path. After a

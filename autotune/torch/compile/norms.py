@@ -28,10 +28,13 @@ from autotune.torch.compile.nodes import (
     readers,
     value,
 )
-from autotune.torch.fusion import activation_of
+from autotune.torch.fusion import activation_of, share_a_checkpoint
 from autotune.torch.ops import norm
 
 aten = torch.ops.aten
+
+_FIRST_RUNNING = 3
+"""A norm returns its result, mean and inverse deviation, and then its new running statistics."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ def training(node: Node) -> Iterator[Match]:
     if running := [given[key] for key in ("running_mean", "running_var") if given.get(key)]:
         update = partial(_updated, given["momentum"], given["eps"])
         updated = build.inline(update, [x, mean, invstd, *running])
-        others = {results[n]: new for n, new in enumerate(updated, start=3) if n in results}
+        others = {results[n]: new for n, new in enumerate(updated, _FIRST_RUNNING) if n in results}
     fused = ("residual",) * bool(chain.residual) + tuple(filter(None, [chain.activation]))
     saved = x, mean, invstd, *parameters, mask[0] if mask else None
     backward = _backward(gradient, chain, saved, fused, name)
@@ -87,14 +90,14 @@ def _backward(
     if addends and not all(map(_is_stored, addends)):
         addends = None  # The sum is free in the kernel that Inductor makes for the other addend.
     passes_on = first is not node and len(first.users) > 1
-    residual = chain.residual if chain.activation and not saved[-1] else None
+    x, mean, invstd, weight, _, mask = saved
+    residual = chain.residual if chain.activation and not mask else None
     epilogue = residual, chain.activation, chain.negative_slope, passes_on
     build = Builder(node, first)
     call = build(norm.backward, *(addends or (grad, None)), *saved, *epilogue, layer=name)
     others = {old: build(operator.getitem, call, n) for n, old in results.items()}
     if passes_on:
         others[first] = build(operator.getitem, call, 3)
-    x, mean, invstd, weight, *_ = saved
     peer: Any = node.target, (grad, x, weight, None, None, mean, invstd, *node.args[7:])
     fused += ("second gradient",) * bool(addends)
     return Replacement(build, call, call, [], peer, fused, others=others)
@@ -111,14 +114,14 @@ def _with_activation(results: dict[int, Node], gradient: Node) -> _Chain | None:
     activation = None if others or last is first else activation_of(last, operand)
     if not activation or original(first.args[1]) not in (inner, last):
         return None
-    if not _can_wait(results, last) or (len(first.users) > 1 and not residual):
+    if not _can_fuse(results, last) or (len(first.users) > 1 and not residual):
         return None
     return _Chain(last, first, residual, activation[0], activation[1] or 0.0)
 
 
 def _without_activation(results: dict[int, Node], gradient: Node) -> _Chain:
     last, residual = _sum_with_residual(results[0])
-    if _can_wait(results, last):
+    if _can_fuse(results, last):
         return _Chain(last, gradient, residual)
     return _Chain(results[0], gradient)
 
@@ -131,9 +134,11 @@ def _sum_with_residual(y: Node) -> tuple[Node, Node | None]:
     return (users[0], others[0]) if others else (y, None)
 
 
-def _can_wait(results: dict[int, Node], last: Node) -> bool:
+def _can_fuse(results: dict[int, Node], last: Node) -> bool:
     """The kernel takes the place of the last step, so nothing before it may need the statistics."""
-    return not any(user < last for n, result in results.items() if n for user in readers(result))
+    running = [result for n, result in results.items() if n >= _FIRST_RUNNING]
+    is_needed = any(user < last for result in running for user in result.users)
+    return not is_needed and share_a_checkpoint(results[0].all_input_nodes[0], last)
 
 
 def _is_stored(node: Node) -> bool:

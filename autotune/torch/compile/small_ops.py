@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._inductor.lowering import unsupported_output_tensor
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
@@ -20,7 +21,7 @@ from autotune.torch.ops import conv
 aten, prims = torch.ops.aten, torch.ops.prims
 
 _PARAMETERS = ("weight", "bias", "mean", "var", "scale", "shift")
-_ELEMENTWISE = (prims.convert_element_type.default, aten.clone.default, aten.full.default)
+_CASTS_AND_FILLS = (prims.convert_element_type.default, aten.clone.default, aten.full.default)
 _VIEWS = (aten.permute.default, aten.reshape.default, aten.unsqueeze.default)
 # A launch is nothing beside the time of a larger tensor, and holding all of them would cost memory.
 _MOST_ELEMENTS = 2**22
@@ -37,11 +38,9 @@ def batch_small_ops(graph: Graph) -> None:
 
 
 def _batch_parameters(graph: Graph, calls: list[Node]) -> None:
+    """Prepare the kernels' parameters at the start of the graph."""
     operands = (arguments(call).get(name) for call in calls for name in _PARAMETERS)
-    chains = {x: _chain(x) for x in operands if x}
-    chains = {
-        x: chain for x, chain in chains.items() if _is_small_op(chain) and _is_fixed(chain[0])
-    }
+    chains = {x: _chain(x) for x in operands if x and _is_prepared_parameter(x)}
     if len(chains) < 2:
         return
     steps = dict.fromkeys(x for chain in chains.values() for x in chain if x.op != "placeholder")
@@ -50,10 +49,23 @@ def _batch_parameters(graph: Graph, calls: list[Node]) -> None:
         if start < step:
             start.prepend(step)
     for node, copy in zip(chains, _copy_together([*chains], [*chains], start), strict=True):
-        node.replace_all_uses_with(copy, lambda user: is_ours(user) or user.op == "output")
+        node.replace_all_uses_with(copy, _is_kernel_or_output)
+
+
+def _is_prepared_parameter(node: Node) -> bool:
+    """It is also an output where the backward pass needs it."""
+    chain = _chain(node)
+    return (
+        _is_small_op(chain) and _is_fixed(chain[0]) and all(map(_is_kernel_or_output, node.users))
+    )
+
+
+def _is_kernel_or_output(node: Node) -> bool:
+    return is_ours(node) or node.op == "output"
 
 
 def _batch_weight_gradients(output: Node) -> None:
+    """Cast the gradients at the end of the graph."""
     chains = {x: _chain(x) for x in output.all_input_nodes if len(x.users) == 1}
     ops = conv.backward_weight.values()
     gradients = [x for x, chain in chains.items() if _is_small_op(chain) and chain[0].target in ops]
@@ -80,13 +92,16 @@ def _is_independent_update(write: Any) -> bool:
     buffer, updated = write.args[:2]
     if buffer.op != "placeholder" or value(buffer).dim() > 1 or write.users:
         return False
-    step, users = buffer, [user for user in buffer.users if user is not write]
-    while len(users) == 1 and is_pointwise(users[0]):
-        step, users = users[0], [*users[0].users]
-    return step is updated and users == [write]
+    readers = [user for user in buffer.users if user is not write]
+    while len(readers) == 1 and is_pointwise(readers[0]):
+        if readers[0] is updated:
+            return [*updated.users] == [write] and not unsupported_output_tensor(value(buffer))
+        readers = [*readers[0].users]
+    return False
 
 
 def _copy_together(targets: Sequence[Node], sources: Sequence[Node], before: Node) -> list[Node]:
+    """The sources' values from one launch. The targets give only their dtypes and layouts."""
     build = Builder(sources[0], before)
     copies = build(aten._foreach_copy.default, list(targets), list(sources))
     return [build(operator.getitem, copies, n) for n in range(len(sources))]
@@ -94,14 +109,17 @@ def _copy_together(targets: Sequence[Node], sources: Sequence[Node], before: Nod
 
 def _chain(node: Node) -> list[Node]:
     """The casts, copies and views that end in this node, after the node that they start from."""
-    if node.target in (*_ELEMENTWISE, *_VIEWS) and len(node.all_input_nodes) == 1:
+    if node.target in (*_CASTS_AND_FILLS, *_VIEWS) and len(node.all_input_nodes) == 1:
         return [*_chain(node.all_input_nodes[0]), node]
     return [node]
 
 
 def _is_small_op(chain: list[Node]) -> bool:
-    computes = any(node.target in _ELEMENTWISE for node in chain)
-    return computes and statically_known_true(value(chain[-1]).numel() <= _MOST_ELEMENTS)
+    """Whether the chain costs a launch for little work, and nothing else holds a view of it."""
+    steps = [node for node in chain if node.target in (*_CASTS_AND_FILLS, *_VIEWS)]
+    if all(node.target in _VIEWS for node in steps) or any(len(x.users) > 1 for x in steps[:-1]):
+        return False
+    return statically_known_true(value(chain[-1]).numel() <= _MOST_ELEMENTS)
 
 
 def _is_fixed(node: Node) -> bool:

@@ -78,3 +78,25 @@ def test_updates_that_could_race_stay_apart(update, expected, batches, rewritten
     theirs = copy.deepcopy(ours)
     assert_close([rewritten(step)(*ours), *ours], [step(*theirs), *theirs])
     assert batches == expected
+
+
+def test_complex_buffers_are_left_to_pytorch(batches, rewritten):
+    def step(x, weight, a, b):
+        count(a, b)
+        return nn.functional.conv2d(x, weight)
+
+    a, b = (torch.ones(2, dtype=torch.complex64) for _ in range(2))
+    rewritten(step)(torch.randn(1, 4, 1, 1), torch.randn(4, 4, 1, 1), a, b)
+    assert (batches, a.tolist(), b.tolist()) == ([], [2, 2], [3, 3])
+
+
+def test_a_returned_weight_keeps_its_views(rewritten):
+    def step(x, *weights):
+        for weight in (weights := [weight.bfloat16() for weight in weights]):
+            x = nn.functional.conv2d(x, weight)
+        return x, weight, weight[0]
+
+    x, weights = torch.randn(1, 4, 1, 1).bfloat16(), [torch.randn(4, 4, 1, 1) for _ in range(3)]
+    _, weight, row = rewritten(step)(x, *weights)
+    weight.zero_()
+    assert not row.any()

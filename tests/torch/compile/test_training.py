@@ -102,6 +102,39 @@ def test_only_what_is_safe_is_fused(steps, fused, device, rewritten, request):
     assert norms_of(assert_trains_alike(rewritten, model, device)) == fused
 
 
+def test_the_operator_that_a_norm_becomes_on_a_gpu_is_matched_too(rewritten):
+    def steps(model, x):
+        if not torch.compiler.is_compiling():
+            return (model.norm(x) + x).relu()
+        norm = model.norm
+        norm.num_batches_tracked += 1
+        tensors = norm.weight, norm.bias, norm.running_mean, norm.running_var
+        return (torch.cudnn_batch_norm(x, *tensors, True, norm.momentum, norm.eps)[0] + x).relu()
+
+    assert norms_of(assert_trains_alike(rewritten, Block(steps), "cpu")) == ["residual relu"] * 2
+
+
+def test_a_statistic_that_is_read_before_the_sum_ends_the_chain(device, rewritten):
+    def steps(model, x):
+        y, mean = model.norm(x), model.norm.running_mean.clone()
+        return (y + x).relu() + mean.view(-1, 1, 1)
+
+    assert norms_of(assert_trains_alike(rewritten, Block(steps), device)) == ["", ""]
+
+
+@pytest.mark.parametrize("layer", ["norm", "conv"])
+def test_no_kernel_takes_a_residual_into_a_checkpoint(layer, device, rewritten):
+    model = Block(
+        lambda m, x: m.other(checkpoint(getattr(m, layer), x, use_reentrant=False) + skip)
+    )
+    x, skip = torch.randn(2, 3, 6, 4, 5, device=device).unbind()
+    fast, skip = rewritten(model.to(device)), skip.clone()
+    y = fast(x)
+    skip += 1  # Autograd would refuse to go on if this had been saved.
+    y.sum().backward()
+    assert set(fast.fused) == {""}
+
+
 @pytest.mark.parametrize(
     "options", [{"affine": False}, {"track_running_stats": False}, {"momentum": None}], ids=str
 )
