@@ -2,42 +2,7 @@
 // output's dtype.
 #pragma once
 
-#include "geometry.cuh"
-
-enum class Activation { none, relu, relu6, silu, gelu, hardswish, leaky_relu, mish, sigmoid };
-
-// The fast intrinsics are off by a few bits of a float, which a 16-bit output does not keep.
-__device__ __forceinline__ Accumulator exponential(Accumulator x) {
-  if constexpr (sizeof(Element) == 2) return __expf(x);
-  return exp(x);
-}
-
-__device__ __forceinline__ Accumulator quotient(Accumulator dividend, Accumulator divisor) {
-  if constexpr (sizeof(Element) == 2) return __fdividef(dividend, divisor);
-  return dividend / divisor;
-}
-
-// The activation's comparisons are written so that a NaN stays a NaN.
-__device__ __forceinline__ Accumulator activate(Accumulator x, Accumulator negative_slope) {
-  constexpr Activation activation = Activation::ACTIVATION;
-  if constexpr (activation == Activation::relu) return x < 0 ? 0 : x;
-  if constexpr (activation == Activation::relu6) return x < 0 ? 0 : x > 6 ? 6 : x;
-  if constexpr (activation == Activation::leaky_relu) return x < 0 ? x * negative_slope : x;
-  if constexpr (activation == Activation::sigmoid) return quotient(1, 1 + exponential(-x));
-  if constexpr (activation == Activation::silu) return quotient(x, 1 + exponential(-x));
-  if constexpr (activation == Activation::gelu) {
-    return Accumulator(0.5) * x * (1 + erf(x * Accumulator(0.70710678118654752440)));
-  }
-  if constexpr (activation == Activation::hardswish) {
-    return x * (x < -3 ? 0 : x > 3 ? 1 : (x + 3) * Accumulator(1.0 / 6));
-  }
-  if constexpr (activation == Activation::mish) {
-    // With n = e^x (e^x + 2), tanh(softplus(x)) is n / (n + 2). From x = 20 on it rounds to 1.
-    const Accumulator power = exponential(x), n = power * (power + 2);
-    return x > 20 ? x : x * quotient(n, n + 2);
-  }
-  return x;
-}
+#include "activation.cuh"
 
 template <int count>
 __device__ __forceinline__ void add_to(Vector<Accumulator, count>& acc,
