@@ -193,6 +193,7 @@ class TorchAdapter(ArrayAdapter):
         import torch
 
         self._torch = torch
+        self._has_one_gpu = torch.cuda.is_initialized() and torch.cuda.device_count() == 1
 
     def inspect(self, array: Array, name: str, values: Values) -> Key:
         try:
@@ -202,7 +203,8 @@ class TorchAdapter(ArrayAdapter):
             raise TypeError(f"a tensor must be strided and have storage: {error}") from None
         dtype = array.dtype
         is_lazy = array.is_neg() or (dtype.is_complex and array.is_conj())
-        return name, self, array.shape, strides, dtype, array.device, is_lazy, address & LOW_BITS
+        place = (self._has_one_gpu and array.is_cuda) or array.device  # A device is slow to hash.
+        return name, self, array.shape, strides, dtype, place, is_lazy, address & LOW_BITS
 
     def allocator(self, name: str, tensor: Tensor, ordinal: int) -> Allocator:
         # Inductor's graphs allocate this way. `torch.empty` takes three times as long.
