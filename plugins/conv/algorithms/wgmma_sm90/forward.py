@@ -14,6 +14,7 @@ from autotune.plugins.conv.algorithms.wgmma_sm90.limits import (
     registers_per_thread,
     require_wgmma,
     room_for_stages,
+    shared_bytes_to_spread,
     swizzled_bytes,
 )
 from autotune.plugins.conv.algorithms.wgmma_sm90.pixels import MAX_COPY_PIXELS, PixelGrid
@@ -27,6 +28,9 @@ from autotune.plugins.conv.problems import Conv
 _SOURCE = Source(Path(__file__).with_name("forward.cu"))
 _MIN_B_STAGES, _MAX_STREAMED_B_STAGES, _MAX_B_STAGES = 3, 12, 49
 _MAX_HALO_TAPS = 49
+# A block's M by N by the bytes of K. Tensor cores take about 4 µs over this much, and a shorter
+# block gains more from starting beside the previous kernel than it can lose by sharing them.
+_LONG_MAINLOOP = 2**25
 _BLOCK_WARPS = 32  # the most that a block can have
 _LEAST_BOUND_WARPS = 12  # This leaves a thread 168 registers, which most configs stay within.
 _OTHER_REGISTERS = 32  # for addresses and counters
@@ -130,12 +134,16 @@ def plan(
         *(stages, copies, copy_pixels * row, a_stage_bytes),
         *(b_stages, int(b_fits)),
     )
+    shared_bytes = SWIZZLE_PERIOD + other_bytes + b_stages * weights.stage_bytes(tile_n)
+    if tiles_per_block * k_tiles * tile_m * max(tile_n, 64) * row >= _LONG_MAINLOOP:
+        blocks = m_tiles_at_once * n_tiles * split
+        shared_bytes = max(shared_bytes, shared_bytes_to_spread(blocks, device))
     launch = Launch(
         kernel,
         (m_tiles_at_once * n_tiles, split),
         threads,
         (a_map, b_map, geometry.operands, geometry.shape, tiling),
-        SWIZZLE_PERIOD + other_bytes + b_stages * weights.stage_bytes(tile_n),
+        shared_bytes,
         overlap=True,
         cluster=(1, split),
     )
@@ -177,7 +185,7 @@ def _registers(
     if needed > registers_per_thread(bound_warps):
         bound_warps = warps * resident
     available, producer_registers = min(registers_per_thread(bound_warps), 255), 0
-    if needed > available and resident == 1 and consumers in _REALLOCATED and not tf32x3:
+    if needed + residual > available and resident == 1 and consumers in _REALLOCATED and not tf32x3:
         available, producer_registers = _REALLOCATED[consumers]
         warps = bound_warps = 4 * consumers + 4
     require(needed <= available, "the accumulators do not fit in registers")

@@ -39,6 +39,15 @@ def room_for_stages(device: Device, resident: int = 1) -> int:
     return (device.shared_bytes + 1024) // resident - _BLOCK_OVERHEAD
 
 
+def shared_bytes_to_spread(blocks: int, device: Device) -> int:
+    """So much shared memory that no multiprocessor holds more than its share of the blocks.
+
+    Blocks start while the previous kernel drains, and would fill the first multiprocessors to come
+    free. In a network, that can double a layer's time.
+    """
+    return (device.shared_bytes + 1024) // (ceil_div(blocks, device.multiprocessors) + 1)
+
+
 def swizzled_bytes(rows: int, row_bytes: int) -> int:
     """The size of a tile in shared memory, rounded up so that the next one starts a swizzle."""
     return SWIZZLE_PERIOD * ceil_div(rows * row_bytes, SWIZZLE_PERIOD)

@@ -38,6 +38,7 @@ CASES = {
     ),
     "norm": ({**NORM, "activation": "leaky_relu"}, {"halo": True}),
     "norm_held_residual": ({**NORM, "residual": True, "bias": True}, {"tile_n": 128}),
+    "norm_reallocated": ({**NORM, "residual": True}, {"tile_n": 128, "teams": 3}),
     "norm_late_residual": ({**NORM, "residual": True}, {"tile_n": 128, "teams": 4}),
     "norm_3xtf32": ({**NORM, "residual": True, "dtype": "float32"}, {}),
     "streamed_weights": (
@@ -280,3 +281,22 @@ def test_the_barriers_of_many_resident_k_tiles_count_against_shared_memory(nvrtc
         (launch,) = OP.plan(problem, H100, Config("hopper", halo=True, stages=2)).launches
         totals.append(launch.shared_bytes + build(nvrtc, launch.kernel).shared_bytes)
     assert H100.shared_bytes - 2048 < max(totals) <= H100.shared_bytes
+
+
+def test_a_residual_is_held_if_the_producers_registers_make_room_for_it(nvrtc):
+    _, plan = planned("norm_reallocated", H100)
+    defines = dict(plan.launches[0].kernel.defines)
+    assert (defines["CONSUMER_REGISTERS"], defines["HOLD_RESIDUAL"]) == ("160", "1")
+    assert build(nvrtc, plan.launches[0].kernel).spilled_bytes == 0
+
+
+@pytest.mark.parametrize(
+    ("batch", "channels", "fitting"), [(32, 256, 1), (64, 256, 2), (32, 64, 2)]
+)
+def test_only_long_blocks_are_kept_from_sharing_a_multiprocessor(batch, channels, fitting):
+    problem = dataclasses.replace(
+        BASE, batch=batch, size=(14, 14), in_channels=channels, out_channels=256
+    )
+    config = Config("hopper", halo=True, resident=2, stages=2, tile_n=128)
+    (launch,) = OP.plan(problem, H100, config).launches
+    assert (228 << 10) // (launch.shared_bytes + 1024) == fitting
