@@ -1,41 +1,44 @@
-"""The configs for problems that have not been tuned. The thresholds are estimates for an H100."""
+"""The configs for problems that have not been tuned. The rules follow times in whole networks."""
 
 import math
 from collections.abc import Iterator
 
 from autotune import Config, Device, Plan
-from autotune.plugins.norm.algorithms import blocks_per_tile, resident_bytes
+from autotune.plugins.norm.algorithms import blocks_per_tile
 from autotune.plugins.norm.launches import Tiling
-from autotune.plugins.norm.problems import Problem
+from autotune.plugins.norm.problems import Forward, Problem
 
 _SHORT_BLOCK_BYTES = 32 << 10  # A block moves this much of x in the time that a launch would cost.
 _MOST_MERGED = 16  # A thread of `two_kernel` reads this many partials in one trip to the L2.
+_CACHED_SHARE = 0.4  # The L2 keeps an x of up to this share of it from one pass to the next.
 
 
 def default(norm: Problem, device: Device) -> Iterator[Config]:
-    yield from _resident(norm, device)
-    if norm.data.nbytes < device.l2_bytes:
-        tile_bytes = 256 if norm.channels * norm.data.itemsize < 256 else 128
+    if norm.data.nbytes < _CACHED_SHARE * device.l2_bytes:
+        yield from _resident(norm, device)
+        tile_bytes = 128 if 256 <= norm.channels * norm.data.itemsize < 2048 else 256
         tiling = Tiling.of(norm, 512, tile_bytes)
         partials = blocks_per_tile(norm, device, tiling, 1) * tiling.lanes * norm.vector
         if partials <= _MOST_MERGED * 512 or not norm.training:
             yield Config("two_kernel", threads=512, tile_bytes=tile_bytes)
+    elif isinstance(norm, Forward):
+        yield Config("three_kernel", occupancy=1024, loads=4, steps=4)
+    elif norm.second_grad:
+        yield Config("three_kernel", occupancy=1024, steps=4)
     yield Config("three_kernel")
 
 
 def _resident(norm: Problem, device: Device) -> Iterator[Config]:
-    """The widest tile, in the smallest cluster, that leaves each block little or fills the device.
+    """The smallest cluster that leaves each block little, or else the largest that has room.
 
-    Two blocks must fit in a multiprocessor, so that one's loads cover the other's merge.
+    Blocks that share a multiprocessor, or tiles under two sectors wide, lose to two launches.
     """
-    for tile_bytes in (128, 64, 32):
-        tiling = Tiling.of(norm, 256, tile_bytes)
-        for cluster in (1, 2, 4, 8):
-            is_short = norm.rows * tile_bytes <= cluster * _SHORT_BLOCK_BYTES
-            fills = tiling.tiles * cluster >= 0.7 * device.multiprocessors
-            fits = resident_bytes(norm, 256, tiling, cluster) <= device.shared_bytes // 2
-            if fits and (is_short or fills):
-                yield Config("resident", threads=256, tile_bytes=tile_bytes, cluster=cluster)
+    tiling = Tiling.of(norm, 256, 64)
+    for cluster in (1, 2, 4, 8):
+        share = tiling.tiles * cluster / device.multiprocessors
+        is_short = norm.rows * 64 <= cluster * _SHORT_BLOCK_BYTES
+        if is_short or (0.45 if cluster == 8 else 0.5) < share <= 1:
+            yield Config("resident", threads=256, tile_bytes=64, cluster=cluster)
 
 
 def resembles(plan: Plan, default: Plan) -> bool:
