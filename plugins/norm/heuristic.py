@@ -33,12 +33,13 @@ def _resident(norm: Problem, device: Device) -> Iterator[Config]:
 
     Blocks that share a multiprocessor, or tiles under two sectors wide, lose to two launches.
     """
-    tiling = Tiling.of(norm, 256, 64)
+    threads, tile_bytes = 256, 64
+    tiling = Tiling.of(norm, threads, tile_bytes)
     for cluster in (1, 2, 4, 8):
         share = tiling.tiles * cluster / device.multiprocessors
-        is_short = norm.rows * 64 <= cluster * _SHORT_BLOCK_BYTES
+        is_short = norm.rows * tile_bytes <= cluster * _SHORT_BLOCK_BYTES
         if is_short or (0.45 if cluster == 8 else 0.5) < share <= 1:
-            yield Config("resident", threads=256, tile_bytes=64, cluster=cluster)
+            yield Config("resident", threads=threads, tile_bytes=tile_bytes, cluster=cluster)
 
 
 def resembles(plan: Plan, default: Plan) -> bool:

@@ -23,6 +23,7 @@ aten, prims = torch.ops.aten, torch.ops.prims
 _PARAMETERS = ("weight", "bias", "mean", "var", "scale", "shift")
 _CASTS_AND_FILLS = (prims.convert_element_type.default, aten.clone.default, aten.full.default)
 _VIEWS = (aten.permute.default, aten.reshape.default, aten.unsqueeze.default)
+_CHAIN_OPS = (*_CASTS_AND_FILLS, *_VIEWS)
 # A launch is nothing beside the time of a larger tensor, and holding all of them would cost memory.
 _MOST_ELEMENTS = 2**22
 
@@ -109,14 +110,14 @@ def _copy_together(targets: Sequence[Node], sources: Sequence[Node], before: Nod
 
 def _chain(node: Node) -> list[Node]:
     """The casts, copies and views that end in this node, after the node that they start from."""
-    if node.target in (*_CASTS_AND_FILLS, *_VIEWS) and len(node.all_input_nodes) == 1:
+    if node.target in _CHAIN_OPS and len(node.all_input_nodes) == 1:
         return [*_chain(node.all_input_nodes[0]), node]
     return [node]
 
 
 def _is_small_op(chain: list[Node]) -> bool:
     """Whether the chain costs a launch for little work, and nothing else holds a view of it."""
-    steps = [node for node in chain if node.target in (*_CASTS_AND_FILLS, *_VIEWS)]
+    steps = [node for node in chain if node.target in _CHAIN_OPS]
     if all(node.target in _VIEWS for node in steps) or any(len(x.users) > 1 for x in steps[:-1]):
         return False
     return statically_known_true(value(chain[-1]).numel() <= _MOST_ELEMENTS)

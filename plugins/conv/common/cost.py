@@ -13,6 +13,12 @@ from autotune import Device, Launch, Plan
 from autotune.plugins.conv.common.geometry import ceil_div
 from autotune.plugins.conv.problems import Conv
 
+_RESERVED_SHARED_BYTES = 1024  # The driver keeps this much for each block.
+
+
+def multiprocessor_shared_bytes(device: Device) -> int:
+    return device.shared_bytes + _RESERVED_SHARED_BYTES
+
 
 class Costs(NamedTuple):
     arithmetic: float
@@ -38,7 +44,8 @@ class Occupancy(NamedTuple):
         # Large clusters do not pack evenly into the groups that multiprocessors come in.
         usable = device.multiprocessors * (0.91 if math.prod(launch.cluster_xyz) > 2 else 1)
         blocks = math.ceil(math.prod(launch.grid_xyz) / usable)
-        by_memory = (device.shared_bytes + 1024) // (launch.shared_bytes + 1024)
+        block_bytes = launch.shared_bytes + _RESERVED_SHARED_BYTES
+        by_memory = multiprocessor_shared_bytes(device) // block_bytes
         by_registers = max(min_resident, 16 // warps)
         return cls(blocks, max(min(blocks, by_memory, by_registers), 1), warps)
 

@@ -1,6 +1,7 @@
 """What the hardware allows both wgmma kernels."""
 
 from autotune import Device, require
+from autotune.plugins.conv.common.cost import multiprocessor_shared_bytes
 from autotune.plugins.conv.common.geometry import ceil_div
 from autotune.plugins.conv.problems import Conv
 
@@ -36,7 +37,7 @@ def max_warps(registers: int) -> int:
 
 def room_for_stages(device: Device, resident: int = 1) -> int:
     """The bytes of shared memory that each of `resident` blocks can give to its pipelines."""
-    return (device.shared_bytes + 1024) // resident - _BLOCK_OVERHEAD
+    return multiprocessor_shared_bytes(device) // resident - _BLOCK_OVERHEAD
 
 
 def shared_bytes_to_spread(blocks: int, device: Device) -> int:
@@ -45,7 +46,7 @@ def shared_bytes_to_spread(blocks: int, device: Device) -> int:
     Blocks start while the previous kernel drains, and would fill the first multiprocessors to come
     free. In a network, that can double a layer's time.
     """
-    return (device.shared_bytes + 1024) // (ceil_div(blocks, device.multiprocessors) + 1)
+    return multiprocessor_shared_bytes(device) // (ceil_div(blocks, device.multiprocessors) + 1)
 
 
 def swizzled_bytes(rows: int, row_bytes: int) -> int:
