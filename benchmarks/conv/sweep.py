@@ -3,7 +3,6 @@
 import contextlib
 import math
 import queue
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +11,7 @@ from layer_timer import OPS, LayerTimer, label, reference_plan
 from autotune.contract import AutotuneError, CompileError
 from autotune.measure.device_worker import CompiledPlan
 from autotune.runtime.compile_pool import CompilePool
+from autotune.runtime.gpu_lock import gpu_lock
 from autotune.runtime.worker import Worker
 
 _COMPILE_SECONDS = 120
@@ -27,7 +27,7 @@ class Sweep:
     def __init__(self, backend, jobs):
         self._pool = CompilePool(_COMPILE_SECONDS)
         self._backend, self._workers = backend, contextlib.ExitStack()
-        self._gpu, self._crashes, self._jobs = threading.Lock(), {}, []
+        self._crashes, self._jobs = {}, []
         for problem, configs in jobs:
             op, reference = OPS[type(problem)], reference_plan(problem, backend.device)
             plans = {config: op.plan(problem, backend.device, config) for config in configs}
@@ -59,8 +59,10 @@ class Sweep:
             for problem, reference, plans in self._jobs
         ]
         for problem, reference, candidate in compiled:
-            worker.call("load", problem, reference)
-            yield problem, *worker.call("beside_cudnn", candidate)
+            self._load(worker, problem, reference)
+            with gpu_lock(self._backend):
+                times = worker.call("beside_cudnn", candidate)
+            yield problem, *times
 
     def _screen(self, worker, problem, reference, plans):
         times, checked, loaded = {}, set(), False
@@ -74,7 +76,7 @@ class Sweep:
                     loaded = self._load(worker, problem, self._compiled(reference))
                 worker.call("capture", candidate, min(times.values(), default=10))
                 unchecked = not checked.issuperset(plan.kernels)
-                with self._gpu:
+                with gpu_lock(self._backend):
                     times[config] = worker.call("screen", unchecked, timeout=_CANDIDATE_SECONDS)
                 checked.update(plan.kernels)
             except AutotuneError as error:
@@ -86,7 +88,7 @@ class Sweep:
 
     def _load(self, worker, problem, reference):
         worker.call("start")
-        with self._gpu:
+        with gpu_lock(self._backend):
             worker.call("load", problem, reference)
         return True
 
