@@ -1,5 +1,6 @@
 """The stored entries that could serve a problem, in the order in which dispatch tries them."""
 
+import contextlib
 import os
 import warnings
 from collections.abc import Iterator, Sequence
@@ -7,7 +8,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
-from autotune.contract import Device, Op
+import msgspec
+
+from autotune.contract import Device, Op, UsageError
 from autotune.paths import user_path
 from autotune.store import (
     Entry,
@@ -101,20 +104,28 @@ def _neighbours(
     fields = problem_fields(problem)
 
     def nearest(results: Results) -> Iterator[Entry]:
-        entries = results.nearest(op.name, fields, _NEIGHBOURS_TRIED)
-        return (e for e in entries if not (e.failed or describes(e.problem, problem)))
+        for entry in results.nearest(op.name, fields, _NEIGHBOURS_TRIED):
+            if not (entry.failed or describes(entry.problem, problem)):
+                yield entry if fields.keys() <= entry.problem.keys() else _with_defaults(op, entry)
 
     found = [Stored("nearest", entry) for results in own for entry in nearest(results)]
-    for position, results in enumerate(siblings):
-        closer = [*own, *siblings[:position]]
-        found += (
-            Stored("nearest", entry, results.device)
-            for entry in nearest(results)
-            if not any(other.get(entry.op, entry.problem) for other in closer)
-        )
+    for results in siblings:
+        tuned_closer = {stored.entry.key for stored in found}
+        entries = (entry for entry in nearest(results) if entry.key not in tuned_closer)
+        found += (Stored("nearest", entry, results.device) for entry in entries)
     by_entry = {id(stored.entry): stored for stored in found}
     for entry in NearestIndex(stored.entry for stored in found).nearest(fields, _NEIGHBOURS_TRIED):
         yield by_entry[id(entry)]
+
+
+def _with_defaults(op: Op[Any], entry: Entry) -> Entry:
+    """An entry that predates a field would otherwise seem to match each of its values."""
+    from autotune.catalogue import decode_problem  # Few programs need it, so few should import it.
+
+    with contextlib.suppress(UsageError):
+        problem = decode_problem(op, entry.problem)
+        return msgspec.structs.replace(entry, problem=problem_fields(problem))
+    return entry
 
 
 @cache
