@@ -1,4 +1,4 @@
-"""The configs for problems that have not been tuned. The rules follow times in whole networks."""
+"""The configs for problems that have not been tuned. The rules follow times on an H100."""
 
 import math
 from collections.abc import Iterator
@@ -21,11 +21,19 @@ def default(norm: Problem, device: Device) -> Iterator[Config]:
         partials = blocks_per_tile(norm, device, tiling, 1) * tiling.lanes * norm.vector
         if partials <= _MOST_MERGED * 512 or not norm.training:
             yield Config("two_kernel", threads=512, tile_bytes=tile_bytes)
+    elif norm.training:
+        yield _larger_than_cache(norm)
     elif isinstance(norm, Forward):
         yield Config("three_kernel", occupancy=1024, loads=4, steps=4)
-    elif norm.second_grad:
-        yield Config("three_kernel", occupancy=1024, steps=4)
     yield Config("three_kernel")
+
+
+def _larger_than_cache(norm: Problem) -> Config:
+    """A pass that reads only one tensor needs more threads to keep the memory busy."""
+    common = {"evict_first": False, "prefetch_mb": 8, "steps": 4}
+    if isinstance(norm, Forward) and not norm.residual:
+        return Config("three_kernel", threads=512, occupancy=1024, loads=4, **common)
+    return Config("three_kernel", threads=512 if isinstance(norm, Forward) else 256, **common)
 
 
 def _resident(norm: Problem, device: Device) -> Iterator[Config]:
