@@ -13,7 +13,7 @@ from autotune.store import shipped_store, user_store, write_results
 from autotune.tuning.cases import select_cases
 from autotune.tuning.settings import Settings, busy_jobs
 
-FAMILIES = ["pool", "conv", "random"]
+FAMILIES = ["pool", "conv", "norm", "random"]
 
 
 def shipped_cases():

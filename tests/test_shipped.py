@@ -15,6 +15,7 @@ import pytest
 
 from autotune import Config, Device
 from autotune.dispatch import choose
+from autotune.dispatch.stored import stored_entries
 from autotune.registry import load_registry
 from autotune.store import (
     Entry,
@@ -102,6 +103,22 @@ def test_a_fused_layer_takes_the_config_of_the_plain_one(defaults):
     assert choose(case.op, dataclasses.replace(fused, batch=31), HOPPER).origin == "default"
 
 
+@pytest.mark.parametrize("older", ["own", "sibling"])
+def test_an_entry_that_predates_a_field_is_no_nearer_for_lacking_it(defaults, older):
+    case = next(case for case in ship.shipped_cases() if case.id == "stem_3_64_k7s2")
+    plain = defaults.find(case.op, case.problem)
+    fewer = {name: value for name, value in plain.problem.items() if "norm" not in name}
+    for name, device in {
+        "own": HOPPER,
+        "sibling": dataclasses.replace(HOPPER, name="Twin"),
+    }.items():
+        problem = fewer if name == older else plain.problem
+        entry = msgspec.structs.replace(plain, id=name, problem=problem)
+        write_results(shipped_store().path(device), Results(device=device, entries=[entry]))
+    fused = dataclasses.replace(case.problem, batch_norm=True)
+    assert [each.entry.id for each in stored_entries(case.op, fused, HOPPER)] == ["own"]
+
+
 def test_each_kind_of_fault_in_a_file_is_found(defaults):
     first, second, third, *rest = (defaults.find(c.op, c.problem) for c in ship.shipped_cases())
     refused = msgspec.structs.replace(first, config={"algorithm": "depthwise"})
@@ -128,7 +145,7 @@ print(json.dumps([autotune.__file__, [[c.origin, c.time_us] for c in choices]]))
     path = os.pathsep.join(map(str, (copy.parent, ROOT / "benchmarks", os.environ["PYTHONPATH"])))
     environment = os.environ | {"PYTHONPATH": path, "PYTHONHASHSEED": "1"}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, cwd=tmp_path)
-    assert json.loads(printed) == [str(copy / "__init__.py"), [["shipped", 1.0]] * 226]
+    assert json.loads(printed) == [str(copy / "__init__.py"), [["shipped", 1.0]] * 274]
 
 
 @pytest.mark.parametrize("backend", ["cpu"], indirect=True)
