@@ -105,7 +105,7 @@ def _neighbours(
 
     def nearest(results: Results) -> Iterator[Entry]:
         for entry in results.nearest(op.name, fields, _NEIGHBOURS_TRIED):
-            if not (entry.failed or describes(entry.problem, problem)):
+            if not describes(entry.problem, problem):
                 yield entry if fields.keys() <= entry.problem.keys() else _with_defaults(op, entry)
 
     found = [Stored("nearest", entry) for results in own for entry in nearest(results)]
@@ -113,6 +113,8 @@ def _neighbours(
         tuned_closer = {stored.entry.key for stored in found}
         entries = (entry for entry in nearest(results) if entry.key not in tuned_closer)
         found += (Stored("nearest", entry, results.device) for entry in entries)
+    # A failed entry goes only now, so that it has kept out its twins on other cards.
+    found = [stored for stored in found if not stored.entry.failed]
     by_entry = {id(stored.entry): stored for stored in found}
     for entry in NearestIndex(stored.entry for stored in found).nearest(fields, _NEIGHBOURS_TRIED):
         yield by_entry[id(entry)]

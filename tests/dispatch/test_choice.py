@@ -193,3 +193,10 @@ def test_a_sibling_s_entry_that_failed_its_check_is_not_borrowed(toy, device):
     failed = msgspec.structs.replace(entry, failed=FailedCheck("wrong", entry.source))
     toy.store(dataclasses.replace(device, name="Twin"), failed)
     assert explain(toy, 100).origin == explain(toy, 104).origin == "default"
+
+
+def test_a_sibling_does_not_lend_what_failed_its_check_on_this_card(toy, device):
+    entry = toy.entry(device, (100,), threads=64)
+    toy.store(dataclasses.replace(device, name="Twin"), entry)
+    toy.store(device, msgspec.structs.replace(entry, failed=FailedCheck("wrong", entry.source)))
+    assert explain(toy, 104).origin == "default"
