@@ -22,18 +22,20 @@ def default(norm: Problem, device: Device) -> Iterator[Config]:
         if partials <= _MOST_MERGED * 512 or not norm.training:
             yield Config("two_kernel", threads=512, tile_bytes=tile_bytes)
     elif norm.training:
-        yield _larger_than_cache(norm)
+        yield _streamed(norm)
     elif isinstance(norm, Forward):
         yield Config("three_kernel", occupancy=1024, loads=4, steps=4)
     yield Config("three_kernel")
 
 
-def _larger_than_cache(norm: Problem) -> Config:
-    """A pass that reads only one tensor needs more threads to keep the memory busy."""
+def _streamed(norm: Problem) -> Config:
+    """Both passes read from memory. The fewer tensors they read, the more threads they need."""
     common = {"evict_first": False, "prefetch_mb": 8, "steps": 4}
-    if isinstance(norm, Forward) and not norm.residual:
-        return Config("three_kernel", threads=512, occupancy=1024, loads=4, **common)
-    return Config("three_kernel", threads=512 if isinstance(norm, Forward) else 256, **common)
+    if not isinstance(norm, Forward):
+        return Config("three_kernel", threads=256, **common)
+    if norm.residual:
+        return Config("three_kernel", threads=512, **common)
+    return Config("three_kernel", threads=512, occupancy=1024, loads=4, **common)
 
 
 def _resident(norm: Problem, device: Device) -> Iterator[Config]:
