@@ -1,6 +1,5 @@
 """The stored entries that could serve a problem, in the order in which dispatch tries them."""
 
-import contextlib
 import os
 import warnings
 from collections.abc import Iterator, Sequence
@@ -8,9 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
-import msgspec
-
-from autotune.contract import Device, Op, UsageError
+from autotune.contract import Device, Op
+from autotune.dispatch.older_entries import with_defaults
 from autotune.paths import user_path
 from autotune.store import (
     Entry,
@@ -106,7 +104,7 @@ def _neighbours(
     def nearest(results: Results) -> Iterator[Entry]:
         for entry in results.nearest(op.name, fields, _NEIGHBOURS_TRIED):
             if not describes(entry.problem, problem):
-                yield entry if fields.keys() <= entry.problem.keys() else _with_defaults(op, entry)
+                yield with_defaults(op, entry)
 
     found = [Stored("nearest", entry) for results in own for entry in nearest(results)]
     for results in siblings:
@@ -118,16 +116,6 @@ def _neighbours(
     by_entry = {id(stored.entry): stored for stored in found}
     for entry in NearestIndex(stored.entry for stored in found).nearest(fields, _NEIGHBOURS_TRIED):
         yield by_entry[id(entry)]
-
-
-def _with_defaults(op: Op[Any], entry: Entry) -> Entry:
-    """An entry that predates a field would otherwise seem to match each of its values."""
-    from autotune.catalogue import decode_problem  # Few programs need it, so few should import it.
-
-    with contextlib.suppress(UsageError):
-        problem = decode_problem(op, entry.problem)
-        return msgspec.structs.replace(entry, problem=problem_fields(problem))
-    return entry
 
 
 @cache

@@ -11,6 +11,9 @@ from autotune.store.records import Entry, Fields, Peaks, problem_fields, problem
 
 _MOST_UNINDEXED = 64
 
+_Group = tuple[str, tuple[str, ...]]
+"""An op, and the names of the fields that some of its entries have."""
+
 
 class Results:
     """What a cache file holds."""
@@ -34,7 +37,7 @@ class Results:
         self._texts: dict[bytes, bytes] = {}
         self._field_names: dict[str, set[tuple[str, ...]]] = defaultdict(set)
         self._dtypes: dict[str, set[str]] = defaultdict(set)
-        self._indices: dict[str, NearestIndex] = {}
+        self._indices: dict[_Group, NearestIndex] = {}
         self._unindexed: list[Entry] = []
         self.put(*entries)
 
@@ -78,14 +81,26 @@ class Results:
         return self._dtypes[op]
 
     def nearest(self, op: str, fields: Fields, count: int) -> list[Entry]:
-        """Up to `count` of the op's entries in the problem's dtype, the most alike first."""
-        if op not in self._indices:
-            self._indices[op] = NearestIndex(e for e in self._by_key.values() if e.op == op)
-        found = self._indices[op].nearest(fields, count)
-        if added := [entry for entry in self._unindexed if entry.op == op]:
+        """Up to `count` of the op's entries in the problem's dtype, the most alike first.
+
+        Entries that predate a field are ranked apart and get a `count` of their own. They seem
+        nearer than they are, so they would crowd out the others.
+        """
+        groups = ((op, names) for names in sorted(self._field_names.get(op, ())))
+        return [entry for group in groups for entry in self._nearest_in(group, fields, count)]
+
+    def _nearest_in(self, group: _Group, fields: Fields, count: int) -> list[Entry]:
+        if group not in self._indices:
+            self._indices[group] = NearestIndex(_members(group, self._by_key.values()))
+        found = self._indices[group].nearest(fields, count)
+        if added := _members(group, self._unindexed):
             latest = {entry.key: entry for entry in (*found, *added)}
             found = NearestIndex(latest.values()).nearest(fields, count)
         return [entry for entry in found if entry.key in self._by_key]
+
+
+def _members(group: _Group, entries: Iterable[Entry]) -> list[Entry]:
+    return [entry for entry in entries if (entry.op, tuple(entry.problem)) == group]
 
 
 def describes(stored: Fields, problem: Any) -> bool:

@@ -4,9 +4,11 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from autotune.catalogue import Case
-from autotune.contract import Config, Device
+from autotune.contract import Config, Device, Op
+from autotune.dispatch.older_entries import with_defaults
 from autotune.search.warm_start import KnownWinners
 from autotune.store import Entry, Fields, Results, StoreError, describes, problem_fields
 from autotune.store.nearest import NearestIndex
@@ -25,15 +27,8 @@ def known_winners(
     files = sorted(files, key=lambda results: _distance(device, results.device))
     op, problem, fields = case.op, case.problem, problem_fields(case.problem)
     same = [(file.device, entry) for file in files if (entry := file.find(op, problem))]
-    other_dtypes = [(f.device, e) for f in files for e in _in_other_dtypes(f, op.name, fields)]
-    models = {
-        id(entry): (file.device, entry)
-        for file in files
-        for entry in file.nearest(op.name, fields, _MOST_SIMILAR)
-        if not describes(entry.problem, problem)
-    }
-    nearest = NearestIndex(entry for _, entry in models.values()).nearest(fields, _MOST_SIMILAR)
-    similar = [models[id(entry)] for entry in nearest]
+    other_dtypes = [(f.device, e) for f in files for e in _in_other_dtypes(f, op, fields)]
+    similar = _similar(files, op, problem)
     related = [(model, entry) for model, entry in same if model != device] + other_dtypes + similar
     studies = _studies([each for each in related if each[0].is_gpu == device.is_gpu], journals)
     return KnownWinners(
@@ -45,10 +40,25 @@ def known_winners(
     )
 
 
-def _in_other_dtypes(file: Results, op: str, fields: Fields) -> Iterator[Entry]:
-    for dtype in sorted(file.dtypes(op) - {fields.get("dtype")}):
+def _similar(files: Iterable[Results], op: Op[Any], problem: object) -> Found:
+    """The entries come back as they were stored, because their fields name their journals."""
+    fields = problem_fields(problem)
+    found = [
+        (file.device, entry)
+        for file in files
+        for entry in file.nearest(op.name, fields, _MOST_SIMILAR)
+        if not describes(entry.problem, problem)
+    ]
+    whole = [with_defaults(op, entry) for _, entry in found]
+    as_stored = dict(zip(map(id, whole), found, strict=True))
+    return [as_stored[id(entry)] for entry in NearestIndex(whole).nearest(fields, _MOST_SIMILAR)]
+
+
+def _in_other_dtypes(file: Results, op: Op[Any], fields: Fields) -> Iterator[Entry]:
+    for dtype in sorted(file.dtypes(op.name) - {fields.get("dtype")}):
         wanted = fields | {"dtype": dtype}
-        yield from (e for e in file.nearest(op, wanted, 1) if e.problem.items() <= wanted.items())
+        nearest = file.nearest(op.name, wanted, 1)
+        yield from (entry for entry in nearest if with_defaults(op, entry).problem == wanted)
 
 
 def _studies(found: Found, journals: JournalPaths) -> Iterator[dict[Config, float]]:
