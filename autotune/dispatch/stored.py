@@ -113,9 +113,8 @@ def _neighbours(
         found += (Stored("nearest", entry, results.device) for entry in entries)
     # A failed entry goes only now, so that it has kept out its twins on other cards.
     found = [stored for stored in found if not stored.entry.failed]
-    by_entry = {id(stored.entry): stored for stored in found}
-    for entry in NearestIndex(stored.entry for stored in found).nearest(fields, _NEIGHBOURS_TRIED):
-        yield by_entry[id(entry)]
+    index = NearestIndex(found, lambda stored: stored.entry.problem)
+    yield from index.nearest(fields, _NEIGHBOURS_TRIED)
 
 
 @cache

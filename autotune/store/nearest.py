@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,27 +13,32 @@ from autotune.store.records import Entry, Fields
 _MISMATCH = 4.0  # A differing flag or name counts as much as a sixteenfold size.
 _PROPORTIONS = 0.25  # A shape's volume matters more than how it is shared among the axes.
 
+Item = TypeVar("Item")
 
-class NearestIndex:
-    def __init__(self, entries: Iterable[Entry]) -> None:
+
+class NearestIndex(Generic[Item]):
+    """Ranks entries, or things that hold one, by the problem that `fields_of` gives for each."""
+
+    def __init__(self, items: Iterable[Item], fields_of: Callable[[Item], Fields]) -> None:
         # Widths and tiles that suit one dtype seldom suit another, and the plugin's default does.
-        self._by_dtype: dict[str, list[Entry]] = defaultdict(list)
-        for entry in entries:
-            self._by_dtype[repr(entry.problem.get("dtype"))].append(entry)
+        self._by_dtype: dict[str, list[tuple[Fields, Item]]] = defaultdict(list)
+        for item in items:
+            fields = fields_of(item)
+            self._by_dtype[repr(fields.get("dtype"))].append((fields, item))
         self._columns: dict[tuple[str, str], _Column] = {}
 
-    def nearest(self, fields: Fields, count: int) -> list[Entry]:
-        """Up to `count` entries in the problem's dtype, the most alike first."""
-        if not (entries := self._by_dtype.get(dtype := repr(fields.get("dtype")))):
+    def nearest(self, fields: Fields, count: int) -> list[Item]:
+        """Up to `count` items in the problem's dtype, the most alike first."""
+        if not (rows := self._by_dtype.get(dtype := repr(fields.get("dtype")))):
             return []
-        distances = np.zeros(len(entries))
+        distances = np.zeros(len(rows))
         for name, value in fields.items():
             if (dtype, name) not in self._columns:
-                self._columns[dtype, name] = _Column([e.problem.get(name, ...) for e in entries])
+                self._columns[dtype, name] = _Column([theirs.get(name, ...) for theirs, _ in rows])
             distances += self._columns[dtype, name].gaps(value)
-        last = min(count, len(entries)) - 1
+        last = min(count, len(rows)) - 1
         close = np.flatnonzero(distances <= np.partition(distances, last)[last])
-        return [entries[i] for i in close[np.argsort(distances[close], kind="stable")[:count]]]
+        return [rows[i][1] for i in close[np.argsort(distances[close], kind="stable")[:count]]]
 
 
 def has_same_sizes(fields: Fields, entry: Entry) -> bool:

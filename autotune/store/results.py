@@ -37,7 +37,7 @@ class Results:
         self._texts: dict[bytes, bytes] = {}
         self._field_names: dict[str, set[tuple[str, ...]]] = defaultdict(set)
         self._dtypes: dict[str, set[str]] = defaultdict(set)
-        self._indices: dict[_Group, NearestIndex] = {}
+        self._indices: dict[_Group, NearestIndex[Entry]] = {}
         self._unindexed: list[Entry] = []
         self.put(*entries)
 
@@ -91,12 +91,16 @@ class Results:
 
     def _nearest_in(self, group: _Group, fields: Fields, count: int) -> list[Entry]:
         if group not in self._indices:
-            self._indices[group] = NearestIndex(_members(group, self._by_key.values()))
+            self._indices[group] = _index(_members(group, self._by_key.values()))
         found = self._indices[group].nearest(fields, count)
         if added := _members(group, self._unindexed):
             latest = {entry.key: entry for entry in (*found, *added)}
-            found = NearestIndex(latest.values()).nearest(fields, count)
+            found = _index(latest.values()).nearest(fields, count)
         return [entry for entry in found if entry.key in self._by_key]
+
+
+def _index(entries: Iterable[Entry]) -> NearestIndex[Entry]:
+    return NearestIndex(entries, lambda entry: entry.problem)
 
 
 def _members(group: _Group, entries: Iterable[Entry]) -> list[Entry]:

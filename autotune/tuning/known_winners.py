@@ -49,9 +49,8 @@ def _similar(files: Iterable[Results], op: Op[Any], problem: object) -> Found:
         for entry in file.nearest(op.name, fields, _MOST_SIMILAR)
         if not describes(entry.problem, problem)
     ]
-    whole = [with_defaults(op, entry) for _, entry in found]
-    as_stored = dict(zip(map(id, whole), found, strict=True))
-    return [as_stored[id(entry)] for entry in NearestIndex(whole).nearest(fields, _MOST_SIMILAR)]
+    index = NearestIndex(found, lambda each: with_defaults(op, each[1]).problem)
+    return index.nearest(fields, _MOST_SIMILAR)
 
 
 def _in_other_dtypes(file: Results, op: Op[Any], fields: Fields) -> Iterator[Entry]:

@@ -7,9 +7,10 @@ import pytest
 from autotune import Config
 from autotune.catalogue import Case
 from autotune.dispatch.stored import stored_entries
-from autotune.store import Entry, Results, user_store, write_results
+from autotune.store import Results, user_store, write_results
 from autotune.studies.paths import JournalPaths
 from autotune.tuning.known_winners import known_winners
+from tests.store import writers
 from tests.tuning.fake_evaluator import GPU, OP
 
 
@@ -24,17 +25,8 @@ GROWN = dataclasses.replace(OP, problem=Grown)
 
 
 def entry(id, **problem):
-    return Entry(
-        id=id,
-        op=OP.name,
-        problem={"dtype": "float32", **problem},
-        config={"algorithm": id},
-        time_us=1,
-        spread_us=0,
-        default_time_us=1,
-        error=0,
-        source="",
-        versions={},
+    return writers.entry(
+        id, OP.name, problem={"dtype": "float32", **problem}, config={"algorithm": id}
     )
 
 
