@@ -8,7 +8,7 @@ from optuna import Study
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from autotune.search.sampler import MOST_RANKED, SpaceSampler
-from autotune.search.space import Rows
+from autotune.search.space import Rows, changes
 from autotune.search.surrogate import (
     Floats,
     Posterior,
@@ -16,6 +16,7 @@ from autotune.search.surrogate import (
     is_odd_size,
     standardised,
     thinned,
+    with_regrets,
 )
 
 _RANDOM_STARTS = 4
@@ -30,6 +31,9 @@ _MOST_PREDICTED = 2048
 _BETA_WITH_PRIOR = {4: 1.0, 16: 2.0, 32: 6.0}
 """By the trials left. A prior finds a good region at once, so spare trials go to doubting it."""
 _MOST_DOUBTING_TRIALS = 64
+_LOCAL_TRIALS = 12
+"""With a prior, so many trials stay near the best: cards often differ in a parameter or two."""
+_COST_OF_A_CHANGE = 0.2  # Beta scales this, or a high one would drown it.
 _MOST_FROM_PRIOR = 256
 
 
@@ -70,10 +74,15 @@ class ModelSampler(SpaceSampler):
     def _posterior(self, rows: Rows, scores: Floats, pool: Rows) -> Posterior:
         """With a prior, the surrogate learns only what the prior's trend leaves unexplained."""
         columns, codes = self.space.columns, self.space.codes
-        scores = standardised(scores)
-        trend = self.prior.trend(rows, scores) if self.prior else np.zeros(len(codes))
-        posterior = Surrogate(columns, codes[rows], scores - trend[rows]).posterior(codes[pool])
-        posterior.mean = posterior.mean + trend[pool]
+        if not self.prior:
+            return Surrogate(columns, codes[rows], scores).posterior(codes[pool])
+        tried, untried = (with_regrets(codes[r], self.prior.regrets[r]) for r in (rows, pool))
+        trend = self.prior.trend(rows, scores)
+        posterior = Surrogate(columns, tried, scores - trend[rows]).posterior(untried)
+        posterior.mean += trend[pool]
+        if len(self.times) < _LOCAL_TRIALS:
+            distances = changes(codes[pool], codes[rows[0]])
+            posterior.mean += _COST_OF_A_CHANGE * self._beta() * distances
         return posterior
 
     def _beta(self) -> float:
@@ -100,19 +109,19 @@ class ModelSampler(SpaceSampler):
     def _pool(self, untried: Rows, best: int, rng: np.random.Generator) -> Rows:
         """The configs to predict: those nearest the best, as many others, and the prior's best."""
         codes = self.space.codes
-        changes = (codes != codes[best]).sum(axis=1)[untried]
-        by_distance = untried[np.argsort(changes + rng.random(len(untried)))]
+        distances = changes(codes, codes[best])[untried]
+        by_distance = untried[np.argsort(distances + rng.random(len(untried)))]
         near, far = np.split(by_distance, [_MOST_PREDICTED // 2])
         pool = np.append(near, rng.permutation(far)[: _MOST_PREDICTED // 2])
         return np.union1d(pool, self.prior.best(untried, _MOST_FROM_PRIOR)) if self.prior else pool
 
 
 def _scores(times: Floats, cap: float) -> Floats:
-    """Log times, capped at a quantile. A failure counts as slower than any config that passed."""
+    """Standardised log times, capped at a quantile. A failure is slower than all that passed."""
     logs = np.log(np.maximum(times, np.finfo(float).tiny))
     logs = np.minimum(logs, logs[np.isfinite(logs)].max() + 0.01)
     next_best = logs[logs > logs.min()].min(initial=logs.max())
-    return np.array(np.minimum(logs, max(np.quantile(logs, cap), next_best)))
+    return standardised(np.minimum(logs, max(np.quantile(logs, cap), next_best)))
 
 
 def _lowest_bounds(posteriors: list[Posterior], beta: float, batch: int) -> Iterator[int]:

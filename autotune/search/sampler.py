@@ -14,7 +14,7 @@ from optuna.trial import FrozenTrial
 
 from autotune.contract import Config
 from autotune.search.prior import Prior, Times
-from autotune.search.space import Rows, Space, from_params, to_params
+from autotune.search.space import Rows, Space, changes, from_params, to_params
 
 BATCH = 4
 """Early in a study, this many configs are proposed before any of their times is known."""
@@ -144,7 +144,7 @@ class TpeSampler(SpaceSampler):
         codes, ties = self.space.codes[untried], rng.random(len(untried))
         chosen = []
         for suggestion in self.space.encode(suggestions):
-            nearest = np.argmin((codes != suggestion).sum(axis=1) + ties)
+            nearest = np.argmin(changes(codes, suggestion) + ties)
             ties[nearest] = math.inf
             chosen.append(untried[nearest])
         return chosen

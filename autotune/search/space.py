@@ -95,6 +95,11 @@ class Space:
         return dict(self._distributions[algorithm])
 
 
+def changes(codes: NDArray[np.int32], origin: NDArray[np.int32]) -> NDArray[np.intp]:
+    """In how many columns each row of `codes` differs from `origin`."""
+    return np.asarray((codes != origin).sum(axis=1))
+
+
 def to_params(config: Config) -> dict[str, Value]:
     """Optuna's form of a config. Two algorithms may give one name different values."""
     params = {

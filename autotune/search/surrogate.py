@@ -2,7 +2,7 @@
 
 The covariance of two configs is `exp(-Σ weight × distance)`. A parameter has up to three distances:
 whether its values differ, how far apart they are on a log scale, and whether only one is a power of
-two.
+two. A prior study adds one: how far apart the two configs' regrets are in it.
 """
 
 import itertools
@@ -23,6 +23,7 @@ _OTHER_CHOICE = 0.15
 _OTHER_SIZE = 0.04
 _WHOLE_RANGE = 0.3
 _POWER_OF_TWO = 0.2
+_WHOLE_REGRET = 0.5
 _SIGNAL = 1.0
 _NOISE = 0.02
 
@@ -30,6 +31,7 @@ _OFFSET = 1.0  # This is the variance of the unknown mean.
 _JITTER = 1e-3
 _FIT_STEPS = 8
 _MOST_OBSERVATIONS = 160
+_REGRETS = np.linspace(0, 1, 101, dtype=np.float32)  # A regret's code is its index here.
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,15 @@ class _Distance:
 
 
 class Surrogate:
-    """Fits the weights to the standardised `scores` of the configs `tried`."""
+    """Fits the weights to the standardised `scores` of the configs `tried`.
+
+    A config has a code for each of `columns`, and then any that `with_regrets` has added.
+    """
 
     def __init__(self, columns: Sequence[Column], tried: Codes, scores: Floats) -> None:
         self._distances = [term for index, c in enumerate(columns) for term in _distances(index, c)]
+        studies = range(len(columns), tried.shape[1])
+        self._distances += [_Distance(index, _WHOLE_REGRET, _REGRETS) for index in studies]
         self._tried = tried
         self._scores = scores
         *self._weights, self._signal, self._noise = map(float, self._fit())
@@ -129,6 +136,11 @@ class Posterior:
         shared /= np.sqrt(max(self.variance[index], 0) + self.surrogate.noise)
         self.explained = np.column_stack([self.explained, shared])
         self.variance = self.variance - np.square(shared)
+
+
+def with_regrets(codes: Codes, regrets: Floats) -> Codes:
+    """Each config's codes, followed by a code for its regret in each study."""
+    return np.column_stack([codes, np.rint(regrets * (len(_REGRETS) - 1)).astype(np.int32)])
 
 
 def standardised(scores: Floats) -> Floats:

@@ -8,9 +8,12 @@ import numpy as np
 
 from autotune.contract import Config
 from autotune.search import Sampler
+from autotune.search.loop import run_trials
+from autotune.search.model import ModelSampler
 from autotune.search.prior import Prior
+from autotune.search.surrogate import Surrogate, standardised, with_regrets
 from autotune.studies.recorded import Recording
-from tests.search.test_samplers import BEST, space_of, time_of
+from tests.search.test_samplers import BEST, space_of, time_of, trial_of
 
 SPACE = space_of()
 HERE = Recording(SPACE, {config: time_of(config) for config in SPACE.configs})
@@ -34,6 +37,22 @@ def test_a_short_study_says_something_of_the_configs_that_it_did_not_try():
     tried = random.Random(0).sample([config for config in SPACE.configs if config != BEST], 60)
     regrets = Prior(SPACE, [elsewhere(time_of, tried).times_ms]).regrets[:, 0]
     assert regrets[SPACE.rows[BEST]] <= np.quantile(regrets, 0.05)
+
+
+def test_a_long_search_tries_the_neighbours_of_the_best_before_it_doubts_the_prior():
+    sampler = ModelSampler(SPACE, (), 50, 0, [HERE.times_ms])
+    trials = run_trials(sampler, lambda batch, _: map(trial_of, batch))
+    codes = SPACE.encode([trial.config for trial in trials])
+    changes = (codes != SPACE.encode([BEST])).sum(axis=1)
+    assert changes[4:12].mean() < 1.5 < changes[12:20].mean()
+
+
+def test_the_model_learns_how_times_follow_regrets_whatever_the_parameters():
+    regrets = np.random.default_rng(0).random((len(SPACE.configs), 1))
+    scores = standardised(np.square(regrets[:, 0] - 0.5))
+    tried, untried = np.split(with_regrets(SPACE.codes, regrets), [40])
+    predicted = Surrogate(SPACE.columns, tried, scores[:40]).posterior(untried).mean
+    assert np.corrcoef(predicted, scores[40:])[0, 1] > 0.8
 
 
 def test_the_trials_overrule_a_misleading_study():
