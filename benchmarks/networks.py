@@ -167,7 +167,7 @@ def compare(name, batch, options, folder):
             steps, graphs, outputs, peaks, times, strict=True
         ):
             error = (output - expected).norm() / expected.norm()
-            costs = f"{peak / 1e6:,.0f} MB, compiled in {compile_seconds[label]:.0f} s"
+            costs = f"{peak / 1e6:,.0f} MB, compiled in {compile_seconds[label]:.1f} s"
             lines.append(f"  {label:14}{us:9.1f} µs, error against float32 {error:.1e}, {costs}")
             lines += kernel_lines(graph) if options.kernels else []
     return times[0] / times[1], lines
