@@ -1,6 +1,8 @@
 // The epilogue's ACTIVATION.
 #pragma once
 
+#include <autotune/approximate.cuh>
+
 #include "geometry.cuh"
 
 enum class Activation { none, relu, relu6, silu, gelu, hardswish, leaky_relu, mish, sigmoid };
@@ -8,27 +10,8 @@ enum class Activation { none, relu, relu6, silu, gelu, hardswish, leaky_relu, mi
 // The approximations below are off by a few bits of a float, which a 16-bit output does not keep.
 constexpr bool approximates = sizeof(Element) == 2;
 
-// Unlike `__expf` and `__fdividef`, these two spend no instructions on subnormal floats.
-__device__ __forceinline__ float approximate_exp2(float x) {
-#ifdef __CUDA_ARCH__
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-#else
-  return exp2f(x);
-#endif
-}
-
-__device__ __forceinline__ float approximate_reciprocal(float x) {
-#ifdef __CUDA_ARCH__
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-#else
-  return 1 / x;
-#endif
-}
-
 __device__ __forceinline__ Accumulator exponential(Accumulator x) {
-  if constexpr (approximates) return approximate_exp2(x * 1.44269504f);
+  if constexpr (approximates) return approximate_exp(x);
   return exp(x);
 }
 

@@ -1,6 +1,8 @@
 // The ACTIVATION and its derivative. At a kink and at NaN, both do as PyTorch does.
 #pragma once
 
+#include <autotune/approximate.cuh>
+
 #include "elements.cuh"
 
 namespace activation {
@@ -11,12 +13,24 @@ constexpr Kind kind = ACTIVATION;
 // Whether the gradient is either passed on whole or dropped, so that no rounding changes it.
 constexpr bool only_selects = kind == none || kind == relu || kind == relu6;
 
-// A 16-bit result does not keep the bits that the fast intrinsics lose.
+// A 16-bit result does not keep the bits that the approximations lose.
 constexpr bool is_fast = sizeof(Element) == 2;
-__device__ __forceinline__ Real power_of_e(Real z) { return is_fast ? __expf(z) : exp(z); }
-__device__ __forceinline__ Real inverse(Real z) { return is_fast ? __fdividef(1, z) : 1 / z; }
+__device__ __forceinline__ Real power_of_e(Real z) { return is_fast ? approximate_exp(z) : exp(z); }
+__device__ __forceinline__ Real inverse(Real z) {
+  return is_fast ? approximate_reciprocal(z) : 1 / z;
+}
 
 __device__ __forceinline__ Real logistic(Real z) { return inverse(1 + power_of_e(-z)); }
+
+__device__ __forceinline__ Real normal_cdf(Real z) {
+  if constexpr (!is_fast) return (1 + erf(z * Real(0.70710678118654752440))) / 2;
+  // The polynomial fits the tail's logarithm. The float32 gradients of the weight and the bias sum
+  // the result's absolute error, so the fit minimises that: it is at most 7e-7.
+  const float t = fabsf(z);
+  const float cubic = ((-4.90916660e-4f * t + 7.25496467e-3f) * t - 5.23376726e-2f) * t;
+  const float tail = approximate_exp2(((cubic - 0.459384084f) * t - 1.15106976f) * t - 1);
+  return z < 0 ? tail : 1 - tail;
+}
 
 // tanh(softplus(z)), which rounds to 1 long before the square of e^z overflows.
 __device__ __forceinline__ Real tanh_softplus(Real z) {
@@ -28,7 +42,7 @@ __device__ __forceinline__ Real tanh_softplus(Real z) {
 __device__ __forceinline__ Real gate(Real z) {
   if constexpr (kind == hardswish)
     return fmin(fmax(fma(z, 1 / Real(6), Real(0.5)), Real(0)), Real(1));
-  if constexpr (kind == gelu) return (1 + erf(z * Real(0.70710678118654752440))) / 2;
+  if constexpr (kind == gelu) return normal_cdf(z);
   return kind == mish ? tanh_softplus(z) : logistic(z);
 }
 

@@ -5,8 +5,12 @@
 //            workspace is that of `norm_reduce`, and otherwise the table of `norm_finalize`.
 #include "merge.cuh"
 
-KERNEL norm_apply(Operands operands, Shape shape, Split split, Split reduced,
-                  const Real* workspace) {
+// These need no more than 64 registers. Unbounded, a smooth activation takes a few more, and a
+// multiprocessor then holds one block of 512 threads where it could hold two.
+constexpr bool is_lean = !BACKWARD && !RESIDUAL && !FINALIZES && UNROLL <= 4 && ALIGNED;
+
+KERNEL_WITH_OCCUPANCY(is_lean ? 1024 : 512)
+norm_apply(Operands operands, Shape shape, Split split, Split reduced, const Real* workspace) {
   const Tile tile(shape, split, Order::descending);
   await_previous_kernel();
 

@@ -15,8 +15,10 @@
 
 #include "elements.cuh"
 
-// At most 128 registers a thread, so a plan can count on 512 threads in each multiprocessor.
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 512 / THREADS)
+// Bounds the registers so that a multiprocessor holds that many threads. Plans count on 512.
+#define KERNEL_WITH_OCCUPANCY(threads) \
+  extern "C" __global__ void __launch_bounds__(THREADS, (threads) / THREADS)
+#define KERNEL KERNEL_WITH_OCCUPANCY(512)
 
 // How the rows divide among the threads of a column.
 struct Split {

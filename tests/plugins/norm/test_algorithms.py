@@ -61,6 +61,14 @@ def test_a_nan_stays_in_its_own_channel(backend, config):
     assert check(backend, problem, config, inputs=spoiled).error < 1e-6
 
 
+@pytest.mark.parametrize("activation", ["silu", "gelu", "mish"])
+@pytest.mark.parametrize("kind", OPS)
+def test_approximate_activations_keep_float32_results_accurate(backend, kind, activation):
+    """With many channels, some sum of gradients has errors that all lean one way."""
+    problem = kind(batch=40, channels=2048, dtype="float16", activation=activation)
+    assert check(backend, problem, Config("two_kernel")).error < 2**-11
+
+
 def test_wide_indices_give_the_same_bits(backend, monkeypatch):
     problem, config = ops.BACKWARD.samples[0], Config("two_kernel")
     narrow = check(backend, problem, config)
@@ -99,6 +107,15 @@ def test_the_bound_on_shared_memory_covers_what_the_compiler_uses(nvrtc, op):
     binary = build(nvrtc, launch.kernel)
     bound = algorithms.resident_bytes(problem, 512, launches.Tiling.of(problem, 512, 32), 1)
     assert binary.shared_bytes + launch.shared_bytes <= bound
+    assert binary.spilled_bytes == 0
+
+
+@pytest.mark.parametrize("activation", ["silu", "gelu", "mish"])
+def test_a_smooth_activation_leaves_room_for_1024_threads_of_the_second_pass(nvrtc, activation):
+    problem = Forward(batch=10**6, channels=96, dtype="bfloat16", activation=activation)
+    plan = ops.FORWARD.plan(problem, H100, ops.FORWARD.default_config(problem, H100))
+    binary = build(nvrtc, plan.launches[-1].kernel)
+    assert binary.registers <= 64
     assert binary.spilled_bytes == 0
 
 
