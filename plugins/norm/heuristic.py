@@ -52,10 +52,21 @@ def _resident(norm: Problem, device: Device) -> Iterator[Config]:
             yield Config("resident", threads=threads, tile_bytes=tile_bytes, cluster=cluster)
 
 
-def resembles(plan: Plan, default: Plan) -> bool:
-    """Whether a plan has the default's number of launches, and about its threads in the first."""
+def resembles(norm: Problem, device: Device, plan: Plan, default: Plan) -> bool:
+    """Whether a plan has the default's number of launches, and about its threads in the first.
+
+    Narrow tiles and early eviction win only while the L2 holds x, so a larger x must match there.
+    """
+    if norm.data.nbytes > device.l2_bytes and _access(plan) != _access(default):
+        return False
     ours, theirs = (
         math.prod((*each.launches[0].grid_xyz, *each.launches[0].block_xyz))
         for each in (plan, default)
     )
     return len(plan.launches) == len(default.launches) and theirs <= 2 * ours <= 8 * theirs
+
+
+def _access(plan: Plan) -> tuple[int, str]:
+    """The width of the last launch's tiles, and whether its reads free their place in the L2."""
+    last = plan.launches[-1]
+    return last.block_xyz[0], dict(last.kernel.defines)["EVICT_FIRST"]

@@ -10,7 +10,8 @@ from autotune.plugins.norm.problems import Backward, Forward, Problem
 
 def _resembles_default(norm: Problem, device: Device, plan: Plan) -> bool:
     op: Op[Any] = FORWARD if isinstance(norm, Forward) else BACKWARD
-    return heuristic.resembles(plan, op.plan(norm, device, op.default_config(norm, device)))
+    default = op.plan(norm, device, op.default_config(norm, device))
+    return heuristic.resembles(norm, device, plan, default)
 
 
 FORWARD: Op[Forward] = Op(
