@@ -34,8 +34,7 @@ class ArgumentBlock:
     """The `void**` that a launch takes, checked against the kernel's parameters.
 
     `slots` lists, for each buffer, a one-element view that takes its address. `scalars` lists the
-    two stores of each run-time scalar. `tensor_maps` lists each map with its place in the block,
-    and the back end adds a slot for it.
+    two stores of each run-time scalar. `tensor_maps` lists each map with its bytes in the block.
     """
 
     def __init__(
@@ -53,7 +52,7 @@ class ArgumentBlock:
         self._buffers, self._scalars = buffers, scalars
         self.slots: list[tuple[str, Any]] = []
         self.scalars: list[tuple[str, Store, Store]] = []
-        self.tensor_maps: list[tuple[TensorMap, int]] = []
+        self.tensor_maps: list[tuple[TensorMap, memoryview]] = []
 
         sizes = (parameter.size + -parameter.size % _STRIDE for parameter in parameters)
         *starts, end = itertools.accumulate(sizes, initial=0)
@@ -149,7 +148,7 @@ class ArgumentBlock:
             case str():  # A memoryview takes an address several times faster than NumPy does.
                 self.slots.append((value, place.data.cast("l")))
             case TensorMap():
-                self.tensor_maps.append((value, place.ctypes.data))
+                self.tensor_maps.append((value, place.data))
             case _ if value is not None:
                 place.view(dtype)[0] = converted("the value", value, dtype)
 

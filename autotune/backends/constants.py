@@ -9,7 +9,7 @@ from collections.abc import Hashable, Mapping
 
 from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import Binary
-from autotune.backends.protocol import Backend, Enqueue, Memory, Stream
+from autotune.backends.protocol import Backend, Memory, Step
 from autotune.contract import AutotuneError, Launch, Tensor
 
 _lock = threading.Lock()  # Threads that share a stream must not come between a copy and its launch.
@@ -21,7 +21,7 @@ def bind_with_constants(
     launch: Launch,
     arguments: ArgumentBlock,
     buffers: Mapping[str, Tensor],
-) -> Enqueue:
+) -> Step:
     """As `Backend.bind`. It adds a slot to `arguments` for each operand that is copied."""
     copies = [
         _checked(binary, launch, variable, name, buffers)
@@ -29,15 +29,18 @@ def bind_with_constants(
     ]
     sources = [[0] for _ in copies]
     arguments.slots += zip(launch.constants.values(), sources, strict=True)
-    bound: dict[Hashable, tuple[Enqueue, list[Memory]]] = {}
+    bound: dict[Hashable, tuple[Step, list[Memory]]] = {}
 
-    def bind(queue: Hashable) -> tuple[Enqueue, list[Memory]]:
+    def bind(queue: Hashable) -> tuple[Step, list[Memory]]:
         # The sizes count too, so that what a short operand leaves of a variable is never written.
         instance = queue, tuple(copies)
         targets = [Memory(backend.address_of(binary, s, instance), size) for s, size in copies]
         return backend.bind(binary, launch, arguments, instance), targets
 
-    def enqueue(stream: Stream) -> None:
+    stream_slot = [0]
+
+    def enqueue() -> None:
+        (stream,) = stream_slot
         queue = backend.queue_of(stream)
         with _lock:
             launch_kernel, targets = bound.get(queue) or bound.setdefault(queue, bind(queue))
@@ -45,7 +48,7 @@ def bind_with_constants(
                 backend.copy(target, Memory(address, target.nbytes), stream)
             launch_kernel(stream)
 
-    return enqueue
+    return Step(enqueue, stream_slot)
 
 
 def _checked(

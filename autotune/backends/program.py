@@ -1,18 +1,40 @@
-"""A plan, compiled and loaded, ready to launch on any buffers."""
+"""A plan, compiled, loaded and packed, so that a launch only fills in what changes."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import Binary, build
 from autotune.backends.constants import bind_with_constants
-from autotune.backends.protocol import Backend, Enqueue, Memory, Stream
-from autotune.backends.scalars import REFUSALS, Store
+from autotune.backends.generated import defined
+from autotune.backends.protocol import Backend, Step, Stream
+from autotune.backends.scalars import REFUSALS
 from autotune.contract import AutotuneError, Plan, Signature
 
-_Binding = tuple[list[tuple[str, Any]], list[tuple[str, Store, Store]], list[Enqueue]]
-"""The slots and the scalars of one set of argument blocks, and the steps that read them."""
+Bound = Callable[..., None]
+"""Takes addresses and run-time scalars by position, then a stream, and launches."""
+
+# Each thread borrows argument blocks of its own, which is quicker than taking a lock.
+_BOUND = """
+def launch({values}stream):
+    try:
+        [{parts}] = binding = idle.pop()
+    except IndexError:
+        [{parts}] = binding = bind()
+    {statements}
+    idle.append(binding)
+"""
+_ADDRESS = "{0}[0] = {value}"
+_TENSOR_MAP = "{0}[:] = {1}[{value}]"
+_SCALAR = """try: {0}({value})
+    except REFUSALS: {1}({value})"""
+_STEP = """{1}[0] = stream
+    if status := {0}(): {2}(status)"""
+
+_Statement = tuple[str, str | None, Sequence[Any]]
+"""A template from above, the name of the value that it stores, and the objects that it uses."""
 
 
 class Program:
@@ -37,47 +59,66 @@ class Program:
         self._backend, self._scalars, self._zeroed = backend, signature.scalars, plan.zeroed
         self._buffers = {**signature.tensors, **plan.workspace}
         self._launches = list(zip(plan.launches, binaries, strict=True))
-        self._idle = [self.bind()]
+        self._statements = self._bind()
+        self._idle = [_parts(self._statements)]
+        self.names = tuple(dict.fromkeys(name for _, name, _ in self._statements if name))
+        """The tensors, workspaces and scalars that the launches use."""
+
+    def bound(self, names: Sequence[str]) -> Bound:
+        """`launch(*values, stream)`, for a value of each name. It ignores those that it can.
+
+        Any thread may call it, on any stream of the current device, also during a graph's capture.
+        """
+        if missing := [name for name in self.names if name not in names]:
+            raise TypeError(f"the plan also needs {', '.join(missing)}")
+        statements, parts = [], list[str]()
+        for template, name, objects in self._statements:
+            own = [f"part{len(parts) + number}" for number in range(len(objects))]
+            statements.append(template.format(*own, value=name and f"value{names.index(name)}"))
+            parts += own
+        source = _BOUND.format(
+            values="".join(f"value{number}, " for number in range(len(names))),
+            parts=", ".join(parts),
+            statements="\n    ".join(statements),
+        )
+        return defined(
+            source, idle=self._idle, bind=lambda: _parts(self._bind()), REFUSALS=REFUSALS
+        )
 
     def launch(self, values: Mapping[str, Any], stream: Stream) -> None:
-        """Launch with `values`: an address for each tensor and workspace, and each scalar."""
-        # Each thread borrows argument blocks of its own, which is quicker than taking a lock.
-        try:
-            slots, scalars, enqueues = binding = self._idle.pop()
-        except IndexError:
-            slots, scalars, enqueues = binding = self.bind()
-        for name, slot in slots:
-            slot[0] = values[name]
-        for name, store_quickly, store in scalars:
-            try:
-                store_quickly(values[name])
-                continue
-            except REFUSALS:
-                pass
-            store(values[name])
-        for enqueue in enqueues:
-            enqueue(stream)
-        self._idle.append(binding)
+        """Launch with the values by name."""
+        self._launch(*[values[name] for name in self.names], stream)
 
-    def bind(self) -> _Binding:
-        """Fresh argument blocks, for one thread at a time."""
-        slots: list[tuple[str, Any]] = [(name, [0]) for name in self._zeroed]
-        enqueues = [self._zeroing(slot, self._buffers[name].nbytes) for name, slot in slots]
-        scalars = []
+    @cached_property
+    def _launch(self) -> Bound:
+        return self.bound(self.names)
+
+    def _bind(self) -> list[_Statement]:
+        """Fresh argument blocks. Every value is stored first, so a bad one launches nothing."""
+        stores: list[_Statement] = []
+        steps: list[Step] = []
+        for name in self._zeroed:
+            slot, step = self._backend.bind_zeroing(self._buffers[name].nbytes)
+            stores.append((_ADDRESS, name, [slot]))
+            steps.append(step)
         for launch, binary in self._launches:
             if not all(launch.grid_xyz):
                 continue
-            if launch.constants or 0 < len(self._zeroed) == len(enqueues):
+            if launch.constants or 0 < len(self._zeroed) == len(steps):
                 launch = dataclasses.replace(launch, overlap=False)  # No kernel comes just before.
             block = ArgumentBlock(launch, binary.parameters, self._buffers, self._scalars)
-            enqueue = self._backend.bind(binary, launch, block)
+            step = self._backend.bind(binary, launch, block)
             if launch.constants:
-                enqueue = bind_with_constants(self._backend, binary, launch, block, self._buffers)
-            enqueues.append(enqueue)
-            slots += block.slots
-            scalars += block.scalars
-        return slots, scalars, enqueues
+                step = bind_with_constants(self._backend, binary, launch, block, self._buffers)
+            steps.append(step)
+            stores += [(_ADDRESS, name, [slot]) for name, slot in block.slots]
+            stores += [(_SCALAR, name, pair) for name, *pair in block.scalars]
+            stores += [
+                (_TENSOR_MAP, described.tensor, [place, self._backend.tensor_maps(described)])
+                for described, place in block.tensor_maps
+            ]
+        return stores + [(_STEP, None, step) for step in steps]
 
-    def _zeroing(self, address: list[int], nbytes: int) -> Enqueue:
-        backend = self._backend
-        return lambda stream: backend.fill(Memory(address[0], nbytes), 0, stream)
+
+def _parts(statements: Sequence[_Statement]) -> tuple[Any, ...]:
+    return tuple(part for *_, objects in statements for part in objects)

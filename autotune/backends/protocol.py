@@ -1,21 +1,21 @@
 """What the rest of autotune needs from a device."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import Binary, Compiler
-from autotune.contract import Device, Launch
+from autotune.contract import Device, Launch, TensorMap
 
 Stream = int
 PER_THREAD_STREAM = 2
 """CUDA's handle for the calling thread's default stream, which is another in each thread."""
 
-Enqueue = Callable[[Stream], None]
-"""Launches one kernel with the arguments that its block holds at that moment."""
+Slot = Any
+"""Takes an address or a stream as `slot[0] = value`, which is quicker than any call."""
 
 Timer = Callable[[int], list[float]]
 """Takes a number of samples, and returns the microseconds per call in each."""
@@ -34,6 +34,21 @@ class Memory:
 
     def part(self, offset: int, nbytes: int) -> "Memory":
         return Memory(self.address + offset, nbytes, self.owner)
+
+
+class Step(NamedTuple):
+    """A launch or a fill, ready to be queued with what its slots hold at that moment."""
+
+    enqueue: Callable[[], object]
+    """Returns a status, which is false if all went well. It is the driver's own function."""
+    stream: Slot
+    recover: Callable[[Any], object] | None = None
+    """Takes any other status, and either tries again or raises."""
+
+    def __call__(self, stream: Stream) -> None:
+        self.stream[0] = stream
+        if (status := self.enqueue()) and self.recover:
+            self.recover(status)
 
 
 class Backend(Protocol):
@@ -77,8 +92,14 @@ class Backend(Protocol):
 
     def bind(
         self, binary: Binary, launch: Launch, arguments: ArgumentBlock, instance: Hashable = None
-    ) -> Enqueue:
+    ) -> Step:
         """The binary is loaded once for each `instance`, with variables of its own."""
+
+    def bind_zeroing(self, nbytes: int) -> tuple[Slot, Step]:
+        """A slot for an address, and the step that zeroes `nbytes` there."""
+
+    def tensor_maps(self, described: TensorMap) -> Mapping[int, bytes]:
+        """The encoded map for any address of its tensor, for one thread at a time."""
 
     def address_of(self, binary: Binary, symbol: str, instance: Hashable) -> int:
         """Where a variable is in that instance of the binary."""

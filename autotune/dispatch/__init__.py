@@ -3,16 +3,19 @@
 from autotune.dispatch.choice import Choice, choose
 from autotune.dispatch.dispatcher import dispatched_ops, dispatcher
 from autotune.dispatch.memo import explain, forget_choices
+from autotune.dispatch.prepared import Prepared, prepare
 from autotune.dispatch.recording import record
 from autotune.dispatch.state import State
 
 __all__ = [
     "Choice",
+    "Prepared",
     "State",
     "choose",
     "dispatched_ops",
     "dispatcher",
     "explain",
     "forget_choices",
+    "prepare",
     "record",
 ]

@@ -4,19 +4,17 @@ Python takes as long over a few function calls as the driver does over a launch.
 runs is put together from closures, with no step that this call can do without.
 """
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from autotune.backends import open_backend
-from autotune.backends.program import Program
-from autotune.contract import WIDEST_ALIGNMENT, Array, CompileError, Op, Plan, Tensor
-from autotune.dispatch.arrays import Allocator, Values, adapter_for, device_name
-from autotune.dispatch.choice import Choice, choose, substitute
+from autotune.contract import WIDEST_ALIGNMENT, Array, Op, Tensor
+from autotune.dispatch.arrays import Allocator, Values, adapter_for
+from autotune.dispatch.choice import Choice
 from autotune.dispatch.operands import common_location, out_labels, require_scalars, require_tensors
+from autotune.dispatch.prepared import prepare
 from autotune.dispatch.shortcut import Shortcut, shortcut_for
 from autotune.dispatch.state import Launcher, State, backing_array, with_state
 
@@ -44,7 +42,6 @@ class Call:
         tensors = {label: adapter_for(label, x).tensor(x) for label, x in (arrays | states).items()}
 
         self.op = op
-        self._built: Program | None = None
         try:
             self.problem = describe(*map(tensors.get, inputs), *options)
         except AttributeError as error:
@@ -94,16 +91,11 @@ class Call:
             for name, other in itertools.permutations(dense, 2)
             if name in self._written and dense[name] and dense[other]
         ]
-        self._backend = open_backend(device_name(self._ordinal))
-        self._device = dataclasses.replace(self._backend.device, alignment=alignment)
+        self._prepared = prepare(self.op, self.problem, self._ordinal, alignment)
 
-    @cached_property
+    @property
     def choice(self) -> Choice:
-        return choose(self.op, self.problem, self._device, self._build)
-
-    def _build(self, plan: Plan) -> None:
-        if self.signature.bytes_written:
-            self._built = Program(self._backend, plan, self.signature)
+        return self._prepared.choice
 
     @cached_property
     def run(self) -> Runner:
@@ -129,38 +121,28 @@ class Call:
     @cached_property
     def shortcut(self) -> Shortcut | None:
         """For a call on CuPy arrays, if all that it needs is one new array."""
-        if not (self._is_simple and self.signature.bytes_written) or self._program.plan.workspace:
+        if not (self._is_simple and self.signature.bytes_written) or self._prepared.workspace:
             return None
         (name,) = self._new
         result = self.signature.outputs[name]
-        shortcut = shortcut_for(self._program, self._parameters, name, result, self._ordinal)
+        shortcut = shortcut_for(self._prepared, self._parameters, name, result, self._ordinal)
         return self._adapter.on_device(self._ordinal, shortcut)
-
-    @cached_property
-    def _program(self) -> Program:
-        plan = self.op.plan(self.problem, self._device, self.choice.config)
-        try:
-            return self._built or Program(self._backend, plan, self.signature)
-        except CompileError:
-            if not (other := substitute(self.op, self.choice, self._device, self._build)):
-                raise
-        assert self._built
-        self.choice = other
-        return self._built
 
     def _launcher(self) -> Launcher:
         if not self.signature.bytes_written:
             return lambda values, stream: None
-        adapter, ordinal, state, program = self._adapter, self._ordinal, self._state, self._program
-        workspace = self._allocators(self._program.plan.workspace).values()
+        adapter, ordinal, state = self._adapter, self._ordinal, self._state
+        names = [*self.signature.tensors, *self._prepared.workspace, *self.signature.scalars]
+        bound = self._prepared.bound(names)
+        workspace = self._allocators(self._prepared.workspace).values()
 
-        def launch_with_workspace(values: Values, stream: int) -> None:
+        def launch(values: Values, stream: int) -> None:
             # Each call allocates its workspace, so the library keeps streams and graphs apart.
             scratch = [allocate(values) for allocate in workspace]
-            program.launch(values, stream)
-            adapter.release(scratch)
+            bound(*[values[name] for name in names], stream)
+            if scratch:
+                adapter.release(scratch)
 
-        launch = launch_with_workspace if workspace else program.launch
         return launch if state is None else with_state(state, adapter, ordinal, launch)
 
     def _gather(

@@ -34,7 +34,8 @@ def dispatcher(
     The rest are options. It returns the problem, and runs once for each distinct call.
 
     The result takes the same arguments by position, with real arrays; then `out=` and the op's
-    run-time scalars by keyword. It returns the output, or a tuple of them.
+    run-time scalars by keyword. It returns the output, or a tuple of them. Its attributes `op`,
+    `describe` and `arrays` are what it was made from.
     """
     dispatched_ops[op.name] = op
 
@@ -91,7 +92,9 @@ def dispatcher(
             return remember(calls, key, Call(op, describe, given, options, outs, scalars))
 
         positions = list(enumerate(arrays))
-        return entry_for(len(arrays), dispatch, shortcuts, explaining)
+        entry = entry_for(len(arrays), dispatch, shortcuts, explaining)
+        vars(entry).update(op=op, describe=describe, arrays=arrays)
+        return entry
 
     return decorate
 

@@ -13,6 +13,7 @@ LIMIT = 4096
 
 calls: dict[Any, Any] = {}
 """Each kind of call, prepared. Every one has a `choice`."""
+prepared: dict[Any, Any] = {}
 shortcuts: dict[Any, Any] = {}
 explaining: list[int] = []
 """The threads that are inside `explain`."""
@@ -37,6 +38,7 @@ def forget_choices() -> None:
     with _lock:
         forget_results()
         calls.clear()
+        prepared.clear()
         shortcuts.clear()
 
 

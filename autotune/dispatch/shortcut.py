@@ -9,9 +9,10 @@ import marshal
 from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any
 
-from autotune.backends.program import Program
+from autotune.backends.generated import defined
 from autotune.contract import Array, Tensor, numpy_dtype
 from autotune.dispatch.arrays import LOW_BITS, CupyAdapter, Key, Values
+from autotune.dispatch.prepared import Prepared
 from autotune.dispatch.recording import recorders
 
 Shortcut = Callable[..., Array]
@@ -46,20 +47,12 @@ _INSPECTION = """
             layout# = array#.shape, array#.dtype, data.device_id, address# & LOW_BITS
 """
 
-# This does the work of `CupyAdapter.allocator` and `Program.launch`.
+# This does the work of `CupyAdapter.allocator`.
 _SHORTCUT = """
 def shortcut({addresses}):
     result = new(ndarray)
     result._init(shape, dtype, None, None, None)
-    {result_address} = result.data.ptr
-    stream = current_stream(ordinal).ptr
-    try:
-        [{slots} {enqueues}] = binding = idle.pop()
-    except IndexError:
-        [{slots} {enqueues}] = binding = bind()
-    {stores}
-    {launches}
-    idle.append(binding)
+    launch({addresses} result.data.ptr, current_stream(ordinal).ptr)
     return result
 """
 
@@ -89,24 +82,12 @@ def entry_for(
 
 
 def shortcut_for(
-    program: Program, inputs: Sequence[str], name: str, result: Tensor, ordinal: int
+    program: Prepared, inputs: Sequence[str], name: str, result: Tensor, ordinal: int
 ) -> Shortcut:
     """A function that runs `program`, which must take only these inputs and the result `name`."""
     import cupy
 
-    slots, _, enqueues = binding = program.bind()
-    positions = {operand: at for at, operand in enumerate([*inputs, name])}
-    stores = (
-        f"slot{at}[0] = address{positions[operand]};" for at, (operand, _) in enumerate(slots)
-    )
-    source = _SHORTCUT.format(
-        addresses=_each("address#,", len(inputs)),
-        result_address=f"address{len(inputs)}",
-        slots=_each("slot#,", len(slots)),
-        enqueues=_each("enqueue#,", len(enqueues)),
-        stores="".join(stores),
-        launches=_each("enqueue#(stream);", len(enqueues)),
-    )
+    source = _SHORTCUT.format(addresses=_each("address#,", len(inputs)))
     return defined(
         source,
         ndarray=cupy.ndarray,
@@ -115,22 +96,9 @@ def shortcut_for(
         shape=result.shape,
         dtype=numpy_dtype(result.dtype).type,
         ordinal=ordinal,
-        idle=[_flat(*binding)],
-        bind=lambda: _flat(*program.bind()),
+        launch=program.bound([*inputs, name]),
     )
-
-
-def _flat(slots: Sequence[tuple[str, Any]], _: object, enqueues: Sequence[Any]) -> tuple[Any, ...]:
-    return *(slot for name, slot in slots), *enqueues
 
 
 def _each(text: str, count: int) -> str:
     return "".join(text.replace("#", str(number)) for number in range(count))
-
-
-def defined(source: str, **scope: Any) -> Callable[..., Any]:
-    """The one function that `source` defines, with `scope` as its globals."""
-    defined: dict[str, Callable[..., Any]] = {}
-    exec(compile(source, f"<{__name__}>", "exec"), scope, defined)
-    (function,) = defined.values()
-    return function

@@ -7,10 +7,9 @@ as much as the launch. Only positions are pasted into its source, and never a us
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from autotune.backends.generated import defined
 from autotune.backends.program import Program
-from autotune.backends.scalars import REFUSALS
 from autotune.dispatch.arrays import LOW_BITS, CupyAdapter
-from autotune.dispatch.shortcut import defined
 
 Hazard = tuple[str, int, str, int]
 """An array that is written and one that is only read, each with its size in bytes."""
@@ -22,16 +21,7 @@ def shortcut({args}):
     {addresses}
     if {unfit}:
         return False
-    try:
-        [{slots}], [{scalars}], [enqueue] = binding = idle.pop()
-    except IndexError:
-        [{slots}], [{scalars}], [enqueue] = binding = bind()
-    try:
-        {stores}
-    except REFUSALS:
-        return False
-    enqueue(current_stream(ordinal).ptr)
-    idle.append(binding)
+    launch({args}, current_stream(ordinal).ptr)
     return True
 """
 _ARRAY = (
@@ -65,26 +55,13 @@ def shortcut_for(
             addresses.append(f"data{number} = arg{number}.data; arg{number} = data{number}.ptr;")
             unfit.append(f"arg{number} & {LOW_BITS} or data{number}.device_id != ordinal")
     unfit += [f"{-w} < arg{at[a]} - arg{at[b]} < {r}" for a, w, b, r in hazards]
-    slots, scalars, enqueues = program.bind()
-    if len(enqueues) != 1:
-        return None
-
-    def bind() -> tuple[list[Any], ...]:
-        slots, scalars, enqueues = program.bind()
-        return [slot for _, slot in slots], [store for _, store, _ in scalars], enqueues
-
-    stores = [f"slot{n}[0] = arg{at[name]};" for n, (name, _) in enumerate(slots)]
-    stores += [f"store{n}(arg{at[name]});" for n, (name, *_) in enumerate(scalars)]
     source = _SHORTCUT.format(
         args=", ".join(f"arg{number}" for number in at.values()),
         guards=" and ".join(guards),
         addresses="".join(addresses),
         unfit=" or ".join(unfit),
-        slots=", ".join(f"slot{n}" for n in range(len(slots))),
-        scalars=", ".join(f"store{n}" for n in range(len(scalars))),
-        stores="".join(stores),
     )
     import cupy
 
-    scope |= {"current_stream": cupy.cuda.get_current_stream, "REFUSALS": REFUSALS}
-    return defined(source, ordinal=ordinal, idle=[], bind=bind, **scope)
+    scope |= {"current_stream": cupy.cuda.get_current_stream, "ordinal": ordinal}
+    return defined(source, launch=program.bound(list(arguments)), **scope)

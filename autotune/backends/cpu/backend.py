@@ -7,7 +7,7 @@ import os
 import platform
 import re
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import Binary, Compiler, build
 from autotune.backends.cpu.compiler import HOST_HEADERS, HostCompiler, compiler_version
 from autotune.backends.cpu.scratch import scratch_folder
-from autotune.backends.protocol import Enqueue, Memory, Reset, Stream, Timer
+from autotune.backends.protocol import Memory, Reset, Slot, Step, Stream, Timer
 from autotune.contract import (
     WIDEST_ALIGNMENT,
     CompileError,
@@ -27,6 +27,7 @@ from autotune.contract import (
     Launch,
     ResourceError,
     Source,
+    TensorMap,
 )
 
 RUNTIME = Source(HOST_HEADERS.with_name("runtime.cpp")).kernel("nothing")
@@ -105,19 +106,26 @@ class CpuBackend:
 
     def bind(
         self, binary: Binary, launch: Launch, arguments: ArgumentBlock, instance: Hashable = None
-    ) -> Enqueue:
+    ) -> Step:
         kernel = ctypes.c_void_p.in_dll(_load(binary, instance), binary.symbol)
         run = _runtime(self.device.name)
         workers = min(self.device.multiprocessors, math.prod(launch.grid_xyz))
         extents = (*launch.grid_xyz, *launch.block_xyz, launch.shared_bytes, workers, False)
         geometry = (ctypes.c_uint * len(extents))(*extents)
 
-        def enqueue(stream: Stream) -> None:
+        def enqueue() -> None:
             if complaint := run(ctypes.byref(kernel), geometry, ctypes.c_void_p(arguments.address)):
                 raise DeviceError(f"{launch.kernel.name}: {complaint.decode()}")
             geometry[-1] ^= self._sanitize
 
-        return enqueue
+        return Step(enqueue, [0])
+
+    def bind_zeroing(self, nbytes: int) -> tuple[Slot, Step]:
+        address = [0]
+        return address, Step(lambda: self.fill(Memory(address[0], nbytes), 0), [0])
+
+    def tensor_maps(self, described: TensorMap) -> Mapping[int, bytes]:
+        raise DeviceError("the CPU back end has no tensor maps")
 
     def timer(self, call: Callable[[int], object], count: int, reset: Reset = None) -> Timer:
         def sample() -> float:

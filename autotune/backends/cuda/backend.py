@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +13,11 @@ from cuda.bindings import driver
 from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import Binary, Compiler
 from autotune.backends.cuda.driver import call, driver_version, identify, using
-from autotune.backends.cuda.launch import address_of, bind
+from autotune.backends.cuda.launch import address_of, bind, bind_zeroing
 from autotune.backends.cuda.nvrtc import Nvrtc, nvrtc_version
-from autotune.backends.protocol import PER_THREAD_STREAM, Enqueue, Memory, Reset, Stream, Timer
-from autotune.contract import Launch, ResourceError
+from autotune.backends.cuda.tensor_map import TensorMaps
+from autotune.backends.protocol import PER_THREAD_STREAM, Memory, Reset, Slot, Step, Stream, Timer
+from autotune.contract import Launch, ResourceError, TensorMap
 
 
 class CudaBackend:
@@ -97,8 +98,14 @@ class CudaBackend:
 
     def bind(
         self, binary: Binary, launch: Launch, arguments: ArgumentBlock, instance: Hashable = None
-    ) -> Enqueue:
+    ) -> Step:
         return bind(self._context, self.device, binary, launch, arguments, instance)
+
+    def bind_zeroing(self, nbytes: int) -> tuple[Slot, Step]:
+        return bind_zeroing(self._context, nbytes)
+
+    def tensor_maps(self, described: TensorMap) -> Mapping[int, bytes]:
+        return TensorMaps(self._context, described)
 
     def address_of(self, binary: Binary, symbol: str, instance: Hashable) -> int:
         return address_of(self._context, self.device, binary, symbol, instance)

@@ -2,8 +2,8 @@
 
 import ctypes
 import math
-from collections.abc import Hashable
-from functools import cache
+from collections.abc import Callable, Hashable
+from functools import cache, partial
 from typing import Any
 
 from cuda.bindings import driver
@@ -11,8 +11,7 @@ from cuda.bindings import driver
 from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import Binary
 from autotune.backends.cuda.driver import call, failure, using
-from autotune.backends.cuda.tensor_map import TensorMapSlot
-from autotune.backends.protocol import Enqueue, Stream
+from autotune.backends.protocol import Slot, Step
 from autotune.contract import Device, DeviceError, Launch
 
 _FUNCTION = driver.CUfunction_attribute
@@ -21,6 +20,7 @@ _BLOCK_LIMITS = _FUNCTION.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, _DYNAMIC_SHAR
 _ATTRIBUTE = driver.CUlaunchAttributeID
 _NO_CONTEXT = driver.CUresult.CUDA_ERROR_INVALID_CONTEXT
 _OVERLAP_CAPABILITY = 90
+_STREAM_OFFSET = 32  # That of `hStream` in a `CUlaunchConfig`.
 
 
 def bind(
@@ -30,7 +30,7 @@ def bind(
     launch: Launch,
     arguments: ArgumentBlock,
     instance: Hashable,
-) -> Enqueue:
+) -> Step:
     with using(context):
         _, function = _load(int(context), binary, device.shared_bytes, instance)
         most_threads, most_bytes = (
@@ -41,26 +41,32 @@ def bind(
             f"too many resources requested: a block of {launch.kernel.name} can have at most "
             f"{most_threads} threads and {most_bytes} bytes of dynamic shared memory"
         )
-    for described, location in arguments.tensor_maps:
-        arguments.slots.append((described.tensor, TensorMapSlot(context, described, location)))
-
     config = _launch_config(launch, device)
-    launch_kernel = _launch_kernel()
-    pointers = config.getPtr(), int(function), arguments.address
-    config_at, function_at, arguments_at = map(ctypes.c_void_p.from_param, pointers)
-    configured_stream = 0
+    pointers = map(ctypes.c_void_p.from_param, (config.getPtr(), int(function), arguments.address))
+    enqueue = partial(_library().cuLaunchKernelEx, *pointers, None)
+    stream = ctypes.c_uint64.from_address(config.getPtr() + _STREAM_OFFSET)
+    return _step(context, enqueue, stream, config, arguments)
 
-    def enqueue(stream: Stream) -> None:
-        nonlocal configured_stream
-        if stream != configured_stream:
-            config.hStream = configured_stream = stream
-        if status := launch_kernel(config_at, function_at, arguments_at, None):
-            if status != _NO_CONTEXT:  # A thread has no context until it first uses the runtime.
-                raise failure(driver.CUresult(status))
+
+def bind_zeroing(context: Any, nbytes: int) -> tuple[Slot, Step]:
+    address, stream = ctypes.c_uint64(), ctypes.c_uint64()
+    enqueue = partial(_library().cuMemsetD8Async, address, 0, ctypes.c_size_t(nbytes), stream)
+    return _slot(address), _step(context, enqueue if nbytes else int, stream)
+
+
+def _step(context: Any, enqueue: Callable[[], int], stream: ctypes.c_uint64, *kept: object) -> Step:
+    def recover(status: int, kept: object = kept) -> None:  # The default keeps them alive.
+        if status == _NO_CONTEXT:  # A thread has no context until it first uses the runtime.
             call(driver.cuCtxSetCurrent, context)
-            call(driver.cuLaunchKernelEx, config, function, arguments.address, 0)
+            status = enqueue()
+        if status:
+            raise failure(driver.CUresult(status))
 
-    return enqueue
+    return Step(enqueue, _slot(stream), recover)
+
+
+def _slot(word: ctypes.c_uint64) -> Slot:
+    return memoryview(word).cast("B").cast("l")
 
 
 def address_of(
@@ -72,9 +78,9 @@ def address_of(
 
 
 @cache
-def _launch_kernel() -> Any:
+def _library() -> Any:
     """Through ctypes, which can convert the arguments once. cuda-bindings does so on each call."""
-    return ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
+    return ctypes.CDLL("libcuda.so.1")
 
 
 @cache  # A module is never unloaded: a captured graph may launch its function at any later time.

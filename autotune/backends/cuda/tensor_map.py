@@ -1,4 +1,4 @@
-"""Encodes tensor maps, and keeps them pointing at each call's tensor."""
+"""Encodes tensor maps, and remembers them, since a program's addresses repeat."""
 
 import ctypes
 from typing import Any
@@ -9,24 +9,31 @@ from autotune.backends.arguments import TENSOR_MAP_BYTES
 from autotune.backends.cuda.driver import call, using
 from autotune.contract import DTYPES, TensorMap
 
+_MOST_KEPT = 256
 
-class TensorMapSlot:
-    """An argument slot that takes a tensor's address, and writes its map at `location`."""
 
-    def __init__(self, context: Any, described: TensorMap, location: int) -> None:
-        self._context, self._described, self._location = context, described, location
-        self._encoded = driver.CUtensorMap(_ptr=location)
-        self._address = 0
+class TensorMaps(dict[int, bytes]):
+    """One map's bytes, by its tensor's address. They depend on nothing else, so none goes stale."""
 
-    def __setitem__(self, index: int, address: int) -> None:
-        if address == self._address:
-            return
-        failed = not self._address or driver.cuTensorMapReplaceAddress(self._encoded, address)[0]
-        if failed:  # This is the first use, or the thread has no context yet.
+    def __init__(self, context: Any, described: TensorMap) -> None:
+        self._context, self._described = context, described
+        self._storage = ctypes.create_string_buffer(2 * TENSOR_MAP_BYTES)
+        start = ctypes.addressof(self._storage)
+        self._location = start + -start % TENSOR_MAP_BYTES  # The driver wants a map aligned.
+        self._latest = driver.CUtensorMap(_ptr=self._location)
+
+    def __missing__(self, address: int) -> bytes:
+        if not address:  # The tensor is empty.
+            return bytes(TENSOR_MAP_BYTES)
+        # Replacing an address is quicker, but it fails in a thread that has no context yet.
+        if not self or driver.cuTensorMapReplaceAddress(self._latest, address)[0]:
             with using(self._context):
                 encoded = _encode(self._described, address)
             ctypes.memmove(self._location, encoded.getPtr(), TENSOR_MAP_BYTES)
-        self._address = address
+        if len(self) == _MOST_KEPT:
+            self.clear()
+        self[address] = found = ctypes.string_at(self._location, TENSOR_MAP_BYTES)
+        return found
 
 
 def _encode(described: TensorMap, address: int) -> Any:

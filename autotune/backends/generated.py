@@ -1,0 +1,28 @@
+"""Functions that are written out as source, as `dataclasses` writes an `__init__`.
+
+Loops, dictionaries and nested calls would cost a warm call as much as the driver does. Only
+positions are pasted into such source, and never a user's names or values.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+
+def defined(source: str, /, **scope: Any) -> Callable[..., Any]:
+    """The one function that `source` defines, with `scope` as its globals."""
+    found: dict[str, Callable[..., Any]] = {}
+    exec(_compiled(source), scope, found)
+    (function,) = found.values()
+    return function
+
+
+def each(text: str, numbers: Iterable[int]) -> str:
+    """`text` once for each number, which takes the place of every `#`."""
+    return "".join(text.replace("#", str(number)) for number in numbers)
+
+
+@lru_cache(1024)
+def _compiled(source: str) -> CodeType:
+    return compile(source, f"<{__name__}>", "exec")

@@ -1,0 +1,66 @@
+"""A problem's config, chosen and compiled once, for library calls and compiled graphs alike."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from autotune.backends import open_backend
+from autotune.backends.program import Bound, Program
+from autotune.contract import WIDEST_ALIGNMENT, CompileError, Op, Plan, Tensor
+from autotune.dispatch import memo
+from autotune.dispatch.arrays import device_name
+from autotune.dispatch.choice import Choice, choose, substitute
+
+
+def prepare(
+    op: Op[Any], problem: object, ordinal: int, alignment: int = WIDEST_ALIGNMENT
+) -> "Prepared":
+    """What runs `problem` on the GPU `ordinal`, or on `HOST`, at addresses that are so aligned."""
+    key = op, problem, ordinal, alignment
+    known: Prepared | None = memo.prepared.get(key)
+    return known or memo.remember(memo.prepared, key, Prepared(*key))
+
+
+class Prepared:
+    """It chooses and compiles when it is first asked for something that needs it."""
+
+    def __init__(self, op: Op[Any], problem: object, ordinal: int, alignment: int) -> None:
+        self.op, self.problem, self.signature = op, problem, op.tensors(problem)
+        self._backend = open_backend(device_name(ordinal))
+        self._device = dataclasses.replace(self._backend.device, alignment=alignment)
+        self._programs: dict[Plan, Program] = {}
+
+    @cached_property
+    def choice(self) -> Choice:
+        """If its kernels then fail to compile, a default takes its place."""
+        return choose(self.op, self.problem, self._device, self._build)
+
+    @property
+    def workspace(self) -> Mapping[str, Tensor]:
+        """The scratch tensors, which each call allocates anew."""
+        return self._program.plan.workspace
+
+    def bound(self, names: Sequence[str]) -> Bound:
+        """See `Program.bound`."""
+        return self._program.bound(names)
+
+    @cached_property
+    def _program(self) -> Program:
+        try:
+            return self._build(self._plan())
+        except CompileError:
+            if not (other := substitute(self.op, self.choice, self._device, self._build)):
+                raise
+        self.choice = other
+        return self._build(self._plan())
+
+    def _plan(self) -> Plan:
+        return self.op.plan(self.problem, self._device, self.choice.config)
+
+    def _build(self, plan: Plan) -> Program:
+        if not self.signature.bytes_written:
+            plan = Plan([])
+        if plan not in self._programs:
+            self._programs[plan] = Program(self._backend, plan, self.signature)
+        return self._programs[plan]
