@@ -4,6 +4,7 @@ from autotune.dispatch.choice import Choice, choose
 from autotune.dispatch.dispatcher import dispatched_ops, dispatcher
 from autotune.dispatch.memo import explain, forget_choices
 from autotune.dispatch.prepared import Prepared, prepare
+from autotune.dispatch.races import races_digest, store_race, stored_race
 from autotune.dispatch.recording import record
 from autotune.dispatch.state import State
 
@@ -17,5 +18,8 @@ __all__ = [
     "explain",
     "forget_choices",
     "prepare",
+    "races_digest",
     "record",
+    "store_race",
+    "stored_race",
 ]

@@ -3,7 +3,7 @@
 from autotune.store.codec import entry_document, read_results, write_results
 from autotune.store.files import StoreError, writing
 from autotune.store.fingerprints import fingerprint
-from autotune.store.records import Entry, FailedCheck, Fields, Peaks, problem_fields
+from autotune.store.records import Entry, FailedCheck, Fields, Peaks, Race, problem_fields
 from autotune.store.results import Results, describes
 from autotune.store.store import Store, shipped_store, user_store
 
@@ -12,6 +12,7 @@ __all__ = [
     "FailedCheck",
     "Fields",
     "Peaks",
+    "Race",
     "Results",
     "Store",
     "StoreError",

@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 from autotune.contract import Device
 from autotune.store.files import writing
+from autotune.store.migrations import drop_races
 from autotune.store.peers import drop_comparisons
 from autotune.store.records import Entry
 from autotune.store.results import Results
-from autotune.store.store import Store
+from autotune.store.store import Store, model_name
 
 IsCurrent = Callable[[Entry, Device], bool | None]
 """Whether an entry is of today's code, or None if its plugin is not there to tell."""
@@ -38,6 +39,7 @@ def clear(store: Store, device: Device, ops: set[str] | None) -> int:
         if ops is None:
             results.peaks = None
     drop_comparisons(store, device, ops)
+    drop_races(store.folder / "races" / model_name(device), ops)
     for folder in (store.studies(device, op) for op in ([None] if ops is None else ops)):
         if folder.exists():
             with writing(folder):

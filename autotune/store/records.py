@@ -26,6 +26,19 @@ class FailedCheck(msgspec.Struct, frozen=True):
     source: str
 
 
+class Race(msgspec.Struct, frozen=True):
+    """A layer on our kernel and on PyTorch's, timed side by side."""
+
+    config: str
+    """The config that ran, as it prints. A race outlives a change of winner until the next one."""
+    time_us: Microseconds
+    pytorch_us: Microseconds
+
+    @property
+    def pytorch_won(self) -> bool:
+        return self.pytorch_us < self.time_us
+
+
 class Entry(
     msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
 ):
@@ -49,6 +62,9 @@ class Entry(
     fastest_energy_uj: _Rate | None = None
     """Those of the fastest finalist of that run."""
     failed: FailedCheck | None = None
+    wrong: dict[str, str] = {}
+    """The fingerprint of each plan that has failed this problem's check, with its config."""
+    race: Race | None = None
     unknown: dict[str, Any] = msgspec.field(default={}, name=UNKNOWN_KEYS)
     """Keys that another version wrote, which go back into the file as they came."""
 
@@ -72,10 +88,25 @@ class Entry(
 
     def why_failed(self, op: Op[Any], problem: object, device: Device) -> str:
         """How the config failed its check, if it did so with today's code."""
-        if not self.failed:
+        if not self.condemns(op, problem, device, Config.from_dict(self.config)):
             return ""
-        as_failed = msgspec.structs.replace(self, source=self.failed.source)
-        return "" if as_failed.why_stale(op, problem, device) else self.failed.reason
+        return self.failed.reason if self.failed else "wrong"
+
+    def condemns(self, op: Op[Any], problem: object, device: Device, config: Config) -> bool:
+        """Whether any `config`, with today's code, is known to be wrong for this problem."""
+        if not (known := self.known_wrong):
+            return False
+        try:
+            return fingerprint(op.plan(problem, device, config)) in known
+        except Rejected:
+            return False
+
+    @property
+    def known_wrong(self) -> dict[str, str]:
+        """`wrong`, with the entry's own config if that has failed."""
+        if not self.failed:
+            return self.wrong
+        return self.wrong | {self.failed.source: str(Config.from_dict(self.config))}
 
 
 class Peaks(msgspec.Struct, frozen=True):

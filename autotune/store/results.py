@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import msgspec
+
 from autotune.contract import Device, Op
 from autotune.store.nearest import NearestIndex
 from autotune.store.records import Entry, Fields, Peaks, problem_fields, problem_key
@@ -57,6 +59,7 @@ class Results:
         """Make `entry` the problem's only one, even if the former has fewer fields."""
         if former := self.find(op, problem):
             del self._by_key[former.key]
+            entry = msgspec.structs.replace(entry, race=entry.race or former.race)
         self.put(entry)
 
     def texts(self, encode: Callable[[Entry], bytes]) -> list[bytes]:

@@ -18,6 +18,7 @@ from autotune.store.files import (
     warn_unreadable,
     write_file,
 )
+from autotune.store.migrations import adopt_races
 from autotune.store.results import Results
 
 
@@ -91,7 +92,9 @@ class Store:
     def _load(self, path: Path) -> Results:
         content = read_limited(path)
         if path not in self._decoded or self._decoded[path][0] != content:
-            self._decoded[path] = content, decode_results(content, path)
+            results = decode_results(content, path)
+            adopt_races(self.folder / "races" / path.stem, results)
+            self._decoded[path] = content, results
         return self._decoded[path][1]
 
 
