@@ -76,8 +76,9 @@ class Algorithm:
 class Tolerance:
     """How far each output may be from the reference.
 
-    An element passes when `|out - ref| <= relative * |ref| + floor * rms(ref) + absolute`. A bound
-    left as None takes the default for the output's dtype.
+    An element passes when `|out - ref| <= relative * |ref| + floor * scale + absolute`, where the
+    scale is the root mean square of the reference's values of like size. A bound left as None takes
+    the default for the output's dtype.
     """
 
     relative: float | None = None

@@ -39,6 +39,8 @@ class Check:
             expect(judged, f"verify must take one of {', '.join(self._signature.outputs)} by name")
         self._answers = None if expected is None else self._checked_answers(expected)
         self._baseline = None if baseline is None else kernel.config("baseline", baseline)
+        self.is_presumed = expected is None and baseline is None and verify is None
+        """Whether the first config stands in for the truth."""
 
     def applied_to(self, op: Op[KernelProblem], device: Device) -> tuple[Op[KernelProblem], str]:
         """The op with this data and this check, and the check in words."""

@@ -86,10 +86,18 @@ class KernelResult:
         ]
 
     def _fastest(self) -> tuple[list[str], list[list[object]]]:
-        """The headings and the rows of the table."""
+        """The headings and the rows of the table, which the winner leads."""
         names = list(self.config.params)
-        trials = sorted(self.trials, key=lambda trial: trial["time_us"] or math.inf)[:_ROWS_SHOWN]
-        return [*names, "µs"], [
-            [*map(t.get, names), f"{t['time_us']:,.2f}" if t["time_us"] else t["outcome"]]
-            for t in trials
-        ]
+        others = [trial for trial in self._trials if trial.config != self.config]
+        others.sort(key=lambda trial: trial.timing.time_us if trial.timing else math.inf)
+        rows: list[list[object]] = [[*self.config.params.values(), f"{self.time_us:,.2f}"]]
+        for trial in others[: _ROWS_SHOWN - 1]:
+            rows.append([*map(trial.config.params.get, names), self._verdict_on(trial)])
+        return [*names, "µs"], rows
+
+    def _verdict_on(self, trial: Trial) -> str:
+        if not trial.timing:
+            return trial.outcome
+        # The search's rough time has been overruled by the finalists' longer, interleaved ones.
+        is_overruled = trial.timing.time_us < self.time_us and not self.energy_uj
+        return "no faster" if is_overruled else f"{trial.timing.time_us:,.2f}"

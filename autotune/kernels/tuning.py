@@ -47,6 +47,7 @@ def tune_kernel(
     except Rejected as rejection:
         raise UsageError(str(rejection)) from None
     case = Case(f"{check.kernel.short_name}_{problem.label}", op, problem)
+    settings = dataclasses.replace(settings, vote=check.is_presumed)
 
     tuned = _tune(backend, case, settings, start)
     if tuned.skipped and not _still_passes(backend, tuned, settings):

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from autotune.accuracy import HostArray
 from autotune.backends.program import Program
 from autotune.backends.protocol import Backend, Memory, Reset, Timer
 from autotune.contract import Plan, ResourceError, Signature
-from autotune.measure.fixture import HostArray
 from autotune.measure.timing import MOST_CALLS, REPLAY_US, operand_sets, steady_timer
 
 _ALLOCATOR_ALIGNMENT = 512  # CuPy's arrays and PyTorch's tensors are aligned like this.

@@ -1,23 +1,27 @@
 """Runs a program on guarded buffers, and judges everything that it did."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 
+from autotune.accuracy import Arrays, Expected, HostArray, allowing_for_cancellation, blind_spot
 from autotune.backends.program import Program
 from autotune.backends.protocol import Backend, Memory
 from autotune.contract import WIDEST_ALIGNMENT, AutotuneError, Plan, Signature, Tensor, numpy_dtype
 from autotune.measure.buffers import uploaded
 from autotune.measure.compare import Comparer
-from autotune.measure.fixture import Fixture, HostArray
+from autotune.measure.fixture import Fixture
 
 _POISON = 0xFF  # These bytes are NaN in every float type, and -1 as an index.
 # A maximum or a minimum ignores NaN. These are huge, hugely negative, and the least unsigned value.
 _OTHER_POISONS = (0x5A, 0xDA, 0x00)
-_BAND = 0xFE  # A guard band differs from poison, so that copying poison past a buffer shows.
+# Each buffer's guard bands have a byte of their own, so that a copy from one to another shows.
+# As floats, the first are huge, which shows a stray read. The others are tiny, which shows a `+=`.
+_LOUD_BANDS, _QUIET_BANDS = range(0xFE, 0xE0, -1), range(0x01, 0x1F)
 _BAND_BYTES = 4096
 
 
@@ -30,6 +34,10 @@ class Strictness(Enum):
 
 class WrongResult(AutotuneError):
     """A candidate ran, and did something that the op does not do."""
+
+
+class Mismatch(WrongResult):
+    """A candidate did no harm, but its output is outside the bounds."""
 
 
 @dataclass(frozen=True)
@@ -64,12 +72,12 @@ class Checker:
         self._backend, self._comparer = backend, comparer
         self._signature, self._repeatable = fixture.signature, fixture.tolerance.repeatable
         self._poison_could_pass = any(e.resembles_poison for e in fixture.expected.values())
-        self._bounds = {
-            name: (expected.values.dtype.name, expected.relative, expected.absolute, expected.l2)
-            for name, expected in fixture.expected.items()
-        }
+        self._host_inputs = fixture.inputs
         self.inputs = {name: uploaded(backend, array) for name, array in fixture.inputs.items()}
+        self._truth: dict[str, Expected] = {}
         self._expected = {name: uploaded(backend, e.values) for name, e in fixture.expected.items()}
+        self._absolute: dict[str, float | Memory] = {}
+        self._set_bounds(fixture.expected)
         self._buffers: dict[str, _Guarded] = {}
         self._alignment = 0
         self.align(alignment)
@@ -113,26 +121,66 @@ class Checker:
         flat = self._backend.download(self._buffers[name].body, numpy_dtype(tensor.dtype))
         return flat.reshape(tensor.shape)
 
+    def _set_bounds(self, expected: Mapping[str, Expected]) -> None:
+        for name, each in expected.items():
+            bound, self._truth[name] = each.absolute, each
+            is_array = isinstance(bound, np.ndarray)
+            self._absolute[name] = uploaded(self._backend, bound) if is_array else float(bound)
+
     def _launch_and_check(self, program: Program, plan: Plan, poison: int) -> Checked:
+        self._launch(program, plan, poison, self.inputs)
+        try:
+            return self._check_outputs(poison)
+        except Mismatch:
+            if not self._allow_for_cancellation(program, plan):
+                raise
+        self._launch(program, plan, poison, self.inputs)
+        return self._check_outputs(poison)
+
+    def _allow_for_cancellation(self, program: Program, plan: Plan) -> bool:
+        """Whether that excuses the last launch. If so, later candidates get its bounds too."""
+
+        def outputs() -> Arrays:
+            return {name: self._download(name) for name in self._truth}
+
+        def run(inputs: Arrays) -> Arrays:
+            memories = {name: uploaded(self._backend, array) for name, array in inputs.items()}
+            self._launch(program, plan, _POISON, memories)
+            return outputs()
+
+        wider = allowing_for_cancellation(run, self._host_inputs, self._truth, outputs())
+        if not wider or blind_spot(self._host_inputs, self._truth | wider):
+            return False
+        self._set_bounds(wider)
+        return True
+
+    def _launch(
+        self, program: Program, plan: Plan, poison: int, inputs: Mapping[str, Memory]
+    ) -> None:
+        """Launch once, and fail if anything but the outputs and the workspace has changed."""
         # Such a workspace would hide the operand, which holds what the last candidate wrote.
         if taken := plan.workspace.keys() & {*self._buffers, *self._signature.scalars}:
             raise WrongResult(f"its workspace {min(taken)} has the name of an operand")
         workspace = {name: self._guarded(part) for name, part in plan.workspace.items()}
-        buffers = self._buffers | workspace
-        for name, buffer in buffers.items():
-            self._backend.fill(buffer.before, _BAND)
-            self._backend.fill(buffer.after, _BAND)
-            if name in self.inputs:
-                self._backend.copy(buffer.body, self.inputs[name])
+        buffers, bands = self._buffers | workspace, {}
+        for index, (name, buffer) in enumerate(buffers.items()):
+            choices = _LOUD_BANDS if (name in inputs) == (poison == _POISON) else _QUIET_BANDS
+            bands[name] = choices[index % len(choices)]
+            self._backend.fill(buffer.before, bands[name])
+            self._backend.fill(buffer.after, bands[name])
+            if name in inputs:
+                self._backend.copy(buffer.body, inputs[name])
             else:
                 self._backend.fill(buffer.body, poison)
         addresses = {name: buffer.body.address for name, buffer in buffers.items()}
         program.launch({**addresses, **self._signature.scalars}, self._backend.stream)
 
         for name, buffer in buffers.items():
-            self._check_bands(name, buffer)
-        for name in self.inputs.keys() - self._signature.outputs.keys():
-            self._check_unchanged(name)
+            self._check_bands(name, buffer, bands[name])
+        for name in inputs.keys() - self._signature.outputs.keys():
+            self._check_unchanged(name, inputs[name])
+
+    def _check_outputs(self, poison: int) -> Checked:
         outputs = [self._check_output(name, poison) for name in self._signature.outputs]
         return Checked(max(o.error for o in outputs), hash(tuple(o.digest for o in outputs)))
 
@@ -167,13 +215,13 @@ class Checker:
             memory.part(0, start), memory.part(start, tensor.nbytes), memory.part(end, _BAND_BYTES)
         )
 
-    def _check_bands(self, name: str, buffer: _Guarded) -> None:
+    def _check_bands(self, name: str, buffer: _Guarded, byte: int) -> None:
         for band, where in ((buffer.before, "before the start"), (buffer.after, "past the end")):
-            if (self._backend.download(band, np.dtype(np.uint8)) != _BAND).any():
+            if (self._backend.download(band, np.dtype(np.uint8)) != byte).any():
                 raise WrongResult(f"it wrote {where} of {name}")
 
-    def _check_unchanged(self, name: str) -> None:
-        verdict = self._comparer.identical(self._buffers[name].body, self.inputs[name])
+    def _check_unchanged(self, name: str, pristine: Memory) -> None:
+        verdict = self._comparer.identical(self._buffers[name].body, pristine)
         if verdict.bad:
             tensor = self._signature.inputs[name]
             index = _index(verdict.first_bad // tensor.itemsize, tensor)
@@ -183,16 +231,16 @@ class Checker:
         tensor, actual = self._signature.outputs[name], self._buffers[name].body
         if name not in self._expected:
             return Checked(0.0, self._comparer.identical(actual, actual).digest)
-        dtype, relative, absolute, l2 = self._bounds[name]
-        expected = self._expected[name]
+        truth, expected = self._truth[name], self._expected[name]
+        dtype, l2 = truth.values.dtype.name, truth.l2
         verdict = self._comparer.compare(
-            actual, expected, (tensor.dtype, dtype), relative, absolute
+            actual, expected, (tensor.dtype, dtype), truth.relative, self._absolute[name]
         )
         if verdict.bad:
             got = self._element(actual, tensor.dtype, verdict.first_bad)
             wanted = self._element(expected, dtype, verdict.first_bad)
             unwritten = poison and set(got.tobytes()) == {poison}  # A zero may have been computed.
-            raise WrongResult(
+            raise Mismatch(
                 f"{name}{_index(verdict.first_bad, tensor)} "
                 f"{'was never written' if unwritten else f'is {got!s}'}, and should be {wanted!s} "
                 f"({verdict.bad:,} of {tensor.size:,} elements are wrong)"

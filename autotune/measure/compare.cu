@@ -2,7 +2,8 @@
 //
 // ACTUAL and EXPECTED are the two element types. With INTEGERS, only the absolute bound holds, and
 // no error is measured. Threads take CHUNK consecutive elements at a time, and each block adds its
-// findings to one `Verdict`. A complex element has two PARTS, which must both agree.
+// findings to one `Verdict`. A complex element has two PARTS, which must both agree. `bounds` is
+// null, or has an absolute bound for each part.
 #include <autotune/numeric.cuh>
 #if FP8
 #include <cuda_fp8.h>
@@ -39,7 +40,8 @@ __device__ __forceinline__ void add(Verdict& total, const Verdict& part) {
 }
 
 extern "C" __global__ void compare(const ACTUAL* actual, const EXPECTED* expected, Count count,
-                                   double relative, double absolute, Verdict* verdict) {
+                                   double relative, double absolute, const EXPECTED* bounds,
+                                   Verdict* verdict) {
   __shared__ Verdict block;
   Verdict mine = {~0ull};
   if (threadIdx.x == 0) block = mine;
@@ -59,6 +61,7 @@ extern "C" __global__ void compare(const ACTUAL* actual, const EXPECTED* expecte
 #else
         const double got = autotune::Wide<ACTUAL>(actual[part]);
         const double wanted = autotune::Wide<EXPECTED>(expected[part]);
+        if (bounds) absolute = autotune::Wide<EXPECTED>(bounds[part]);
         good &= agree(got, wanted, relative, absolute);
         if (good && fabs(wanted) < autotune::infinity()) {
           mine.error_squares += (got - wanted) * (got - wanted);

@@ -24,7 +24,7 @@ _SOURCE = Source(Path(__file__).with_name("compare.cu"))
 _VERDICT = np.dtype("u8, u8, u8, f8, f8")
 _BLANK = np.array([(2**64 - 1, 0, 0, 0, 0)], _VERDICT)
 _SIGNATURE = Signature(
-    inputs=dict.fromkeys(("actual", "expected"), Tensor((), "uint8")),
+    inputs=dict.fromkeys(("actual", "expected", "bounds"), Tensor((), "uint8")),
     outputs={"verdict": Tensor((_VERDICT.itemsize,), "uint8")},
     scalars={"count": np.uint64(0), "relative": np.float64(0), "absolute": np.float64(0)},
 )
@@ -52,8 +52,9 @@ class Comparer:
         expected: Memory,
         dtypes: tuple[str, str],
         relative: float = 0.0,
-        absolute: float = 0.0,
+        absolute: float | Memory = 0.0,
     ) -> Verdict:
+        """`absolute` may hold a bound for each element, in the dtype of `expected`."""
         if dtypes not in self._programs:
             plan = compare_plan(self._backend.device, *dtypes)
             self._programs[dtypes] = Program(self._backend, plan, _SIGNATURE)
@@ -63,7 +64,8 @@ class Comparer:
             "expected": expected.address,
             "count": actual.nbytes // numpy_dtype(dtypes[0]).itemsize,
             "relative": relative,
-            "absolute": absolute,
+            "absolute": 0.0 if isinstance(absolute, Memory) else absolute,
+            "bounds": absolute.address if isinstance(absolute, Memory) else 0,
             "verdict": self._verdict.address,
         }
         self._programs[dtypes].launch(values, self._backend.stream)
@@ -93,5 +95,5 @@ def compare_plan(device: Device, actual: str, expected: str) -> Plan:
         FP8=actual.startswith("float8"),
         CHUNK=chunk,
     )
-    args = ("actual", "expected", "count", "relative", "absolute", "verdict")
+    args = ("actual", "expected", "count", "relative", "absolute", "bounds", "verdict")
     return Plan([Launch(kernel, 12 * device.multiprocessors, threads, args)])

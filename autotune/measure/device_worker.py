@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from autotune.accuracy import HostArray
 from autotune.backends import open_backend
 from autotune.backends.binaries import Binary
 from autotune.backends.cpu import CpuBackend
@@ -15,7 +16,7 @@ from autotune.measure.buffers import RotatingBuffers, require_room
 from autotune.measure.checker import Checked, Checker, Strictness
 from autotune.measure.compare import Comparer
 from autotune.measure.energy import with_energy
-from autotune.measure.fixture import Fixture, HostArray
+from autotune.measure.fixture import Fixture
 from autotune.measure.peaks import measure_peaks
 from autotune.measure.timing import interleave, interleave_leaders
 from autotune.search import Metric

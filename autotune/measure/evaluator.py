@@ -27,7 +27,7 @@ from autotune.contract import (
     UsageError,
 )
 from autotune.measure import energy
-from autotune.measure.checker import Checked, Strictness, WrongResult, narrowest_alignment
+from autotune.measure.checker import Checked, Mismatch, Strictness, WrongResult, narrowest_alignment
 from autotune.measure.device_worker import CompiledPlan, DeviceWorker, backend_for
 from autotune.measure.fixture import Baseline, Fixture, make_fixture
 from autotune.runtime.compile_pool import CompilePool
@@ -109,6 +109,10 @@ class Evaluator:
     def check(self, config: Config, plan: Plan, alignment: int) -> Trial:
         """Give one plan the full check, on tensors aligned to just `alignment` bytes."""
         return self._trial(config, plan, Strictness.FULL, alignment)
+
+    def passes(self, config: Config, plan: Plan) -> bool:
+        """Give one plan the quick check, and no time."""
+        return self._trial(config, plan, Strictness.QUICK).outcome is Outcome.PASSED
 
     def recheck(self, case: Case, config: Config) -> Trial | None:
         """The failure, if any, of a config under all that `autotune check` asks on a sample."""
@@ -263,6 +267,7 @@ def failed_trial(config: Config, error: AutotuneError) -> Trial:
         raise ResourceError(f"{config} could not be tried: {error}") from error
     outcomes = {
         WrongResult: Outcome.WRONG,
+        Mismatch: Outcome.WRONG,
         CompileError: Outcome.NOT_COMPILED,
         WorkerTimeout: Outcome.TIMED_OUT,
     }

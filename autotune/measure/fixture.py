@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from autotune.accuracy import Expected, HostArray, blind_spot, conformed
+from autotune.accuracy.expected import parts
 from autotune.contract import (
     DTYPES,
     AutotuneError,
@@ -19,6 +21,7 @@ from autotune.contract import (
     Signature,
     Tensor,
     Tolerance,
+    UsageError,
     numpy_dtype,
 )
 from autotune.contract.blame import blame
@@ -26,28 +29,8 @@ from autotune.contract.declarations import expect, require_signature
 from autotune.contract.names import unknown_name
 from autotune.measure.verifier import Verifier
 
-HostArray = np.ndarray[Any, Any]
-
 _CHUNK = 1 << 20
 _NOISE_THREADS = 8
-
-
-@dataclass(frozen=True)
-class Expected:
-    """An output's reference values. An element passes within `relative * |value| + absolute`."""
-
-    values: HostArray
-    relative: float = 0.0
-    absolute: float = 0.0
-    l2: float | None = None
-
-    @property
-    def resembles_poison(self) -> bool:
-        """Whether some element would pass if it were left with all its bits set."""
-        if DTYPES[self.values.dtype.name].is_float:
-            return bool(np.isnan(self.values).any())
-        all_ones = np.invert(np.zeros((), self.values.dtype))
-        return bool(self.absolute or (self.values == all_ones).any())
 
 
 @dataclass(frozen=True)
@@ -67,10 +50,16 @@ class Fixture:
     verifier: Verifier | None = None
 
     def expect(self, answers: Mapping[str, Any]) -> None:
-        for name, answer in answers.items():
-            if answer is not None or not self.verifier:
-                tensor = self.signature.outputs[name]
-                self.expected[name] = _expected(name, answer, tensor, self.tolerance)
+        """Take these outputs as the truth, unless they could not tell wrong from right."""
+        outputs, inputs = self.signature.outputs, self.inputs
+        expected = {
+            name: Expected.of(name, answer, outputs[name], self.tolerance, inputs.get(name))
+            for name, answer in answers.items()
+            if answer is not None or not self.verifier
+        }
+        if why := blind_spot(inputs, expected):
+            raise UsageError(f"{why}; tune on other data")
+        self.expected.update(expected)
 
     @property
     def arrays_only(self) -> "Fixture":
@@ -85,7 +74,7 @@ def make_inputs(op: Op[Any], problem: object, seed: int) -> dict[str, HostArray]
     for name in special.keys() - tensors.keys():  # The real one would quietly be noise.
         raise unknown_name("input", name, tensors)
     return {
-        name: _conformed(f"input {name}", special[name], tensor, tensor.dtype)
+        name: conformed(f"input {name}", special[name], tensor, tensor.dtype)
         if name in special
         else _noise(tensor, rng)
         for name, tensor in tensors.items()
@@ -136,47 +125,8 @@ def _noise(tensor: Tensor, rng: np.random.Generator) -> HostArray:
         unit *= math.sqrt(12)
         chunk[:] = unit
 
-    reals = _reals(noise)
+    reals = parts(noise)
     chunks = np.split(reals, range(_CHUNK, reals.size, _CHUNK))
     with ThreadPoolExecutor(_NOISE_THREADS) as threads:
         list(threads.map(fill, chunks, [rng, *rng.spawn(len(chunks) - 1)]))
     return noise
-
-
-def _reals(values: HostArray) -> HostArray:
-    """A flat view, in which a complex number is two elements."""
-    return values.reshape(-1).view(values.real.dtype)
-
-
-def _expected(name: str, answer: Any, tensor: Tensor, tolerance: Tolerance) -> Expected:
-    label, absolute = f"the reference's {name}", float(tolerance.absolute or 0)
-    facts = DTYPES[tensor.dtype]
-    relative, floor = facts.bounds or (0, 0)
-    floor = floor if tolerance.absolute is None else 0
-    relative = relative if tolerance.relative is None else tolerance.relative
-    floor = floor if tolerance.floor is None else tolerance.floor
-    if not facts.is_float or relative == floor == absolute == 0:
-        return Expected(_conformed(label, answer, tensor, tensor.dtype), absolute=absolute)
-    values = _conformed(label, answer, tensor, tensor.dtype if tensor.itemsize > 2 else "float32")
-    finest_step = float(np.nextafter(*np.array([0, 1], numpy_dtype(facts.part or tensor.dtype))))
-    return Expected(values, relative, absolute + floor * _rms(values) + finest_step, tolerance.l2)
-
-
-def _conformed(label: str, values: Any, tensor: Tensor, dtype: str) -> HostArray:
-    if np.shape(values) != tensor.shape:
-        raise AutotuneError(f"{label} has shape {np.shape(values)}, not {tensor.shape}")
-    return np.asarray(values, numpy_dtype(dtype), order="C")
-
-
-def _rms(values: HostArray) -> float:
-    """The root mean square of the finite values."""
-    flat, rms = _reals(values), 0.0
-    for start in range(0, flat.size, _CHUNK):
-        chunk = flat[start : start + _CHUNK]
-        if not np.isfinite(chunk).all():
-            chunk = chunk[np.isfinite(chunk)]
-        # Scaled, since a float64's square may be infinite, and then any result would pass.
-        if scale := float(max(chunk.max(initial=0), -chunk.min(initial=0))):
-            squares = float(np.square(chunk / scale, dtype=np.float64).sum())
-            rms = math.hypot(rms, scale * math.sqrt(squares / flat.size))
-    return rms

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from autotune.accuracy import HostArray
 from autotune.backends.protocol import Backend, Reset, Timer
 from autotune.contract import Peer, UsageError
 from autotune.measure.buffers import RotatingBuffers
-from autotune.measure.fixture import HostArray
 from autotune.measure.timing import steady_timer, wall_clock_timer
 
 try:

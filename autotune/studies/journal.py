@@ -34,7 +34,7 @@ class StudyInfo(msgspec.Struct, frozen=True, kw_only=True):
     """The reasons that plans gave for refusing configs, and how many each refused."""
     versions: dict[str, str] | None = None
     tolerance: str = ""
-    """The fingerprint of the tolerance that the trials were checked by."""
+    """The fingerprint of the tolerance that the trials were checked by, and any baseline."""
     inherited: int = 0
     """How many trials came from the study before. They do not count against the budget."""
     concluded: int = 0

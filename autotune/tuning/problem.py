@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from autotune.catalogue import Case
 from autotune.contract import Config
 from autotune.measure.evaluator import Evaluator
+from autotune.measure.fixture import Fixture
 from autotune.search.search import Search
 from autotune.search.trial import Timing, Trial
 from autotune.search.warm_start import WarmStart
@@ -15,10 +16,11 @@ from autotune.studies.journal import Journal, StudyInfo
 from autotune.tuning.candidates import Candidates
 from autotune.tuning.objective import KernelObjective
 from autotune.tuning.task import Task, TaskResult
+from autotune.tuning.vote import outvoting
 
 
 class ProblemSearch:
-    """Fills in `result` as it goes. The evaluator must hold the case's fixture by `run`."""
+    """Fills in `result` as it goes."""
 
     def __init__(
         self,
@@ -29,7 +31,7 @@ class ProblemSearch:
         on_trial: Callable[[Case, Trial], None] | None = None,
     ) -> None:
         self._case, self._settings, self._result = case, task.settings, result
-        self._backend, self._on_trial = evaluator.backend, on_trial
+        self._evaluator, self._backend, self._on_trial = evaluator, evaluator.backend, on_trial
         device = evaluator.backend.device
         self._candidates = candidates = Candidates(case, device, task.settings.timeout)
         self._journal = Journal(
@@ -52,8 +54,9 @@ class ProblemSearch:
         first = [*warm_start.required, *warm_start.first[: self._budget]]
         objective.compile_ahead([config for config in first if config not in self._trials])
 
-    def run(self, deadline: float) -> None:
+    def run(self, fixture: Fixture, deadline: float) -> None:
         search, settings = self._search, self._settings
+        self._evaluator.load(fixture)
         for trial in self._candidates.raised.values():
             if trial.config not in self._trials:
                 self._record(trial)
@@ -63,6 +66,8 @@ class ProblemSearch:
             settings.sampler, self._budget, settings.seed, lambda: time.monotonic() > deadline
         )
         cut_short = len(search.trials) < min(self._budget, len(self._candidates))
+        if settings.vote and self._is_outvoted(fixture):
+            return
         selected = search.select_winner(settings.metric)
         untried = len(self._candidates) - len(search.trials)
         self._result.exhausted = not (untried or self._candidates.sampled)
@@ -73,6 +78,20 @@ class ProblemSearch:
             first = self._result.trials[0]
             why = f"{first.config} {first.outcome}: {first.reason}"
             self._result.failure = f"no candidate passed; {why}"
+
+    def _is_outvoted(self, fixture: Fixture) -> bool:
+        result, trials = self._result, self._search.trials
+        result.majority = outvoting(
+            self._evaluator, fixture, self._candidates.plans, trials.values()
+        )
+        if result.majority:
+            rival = result.majority[0]
+            result.failure = (
+                f"{len(result.majority)} of {len(trials)} configs agree with each other, and not "
+                f"with the first, {self._case.op.reference}. With {rival}, {trials[rival].reason}. "
+                "Say which is right, with expected= or baseline="
+            )
+        return bool(result.majority)
 
     def _record(self, trial: Trial) -> None:
         if plan := self._candidates.plans.get(trial.config):
@@ -90,6 +109,8 @@ class ProblemSearch:
 
     def _info(self) -> StudyInfo:
         case, candidates = self._case, self._candidates
+        # What one baseline called wrong may be right by another.
+        baseline = [str(case.op.reference)] if isinstance(case.op.reference, Config) else []
         return StudyInfo(
             id=case.id,
             op=case.op.name,
@@ -99,7 +120,7 @@ class ProblemSearch:
             sampled=candidates.sampled,
             rejections=dict(candidates.rejections),
             versions=self._backend.versions(),
-            tolerance=fingerprint(candidates.tolerance),
+            tolerance="+".join([fingerprint(candidates.tolerance), *baseline]),
             source=candidates.digest(),
         )
 

@@ -40,6 +40,8 @@ class Settings:
     peaks: bool = True
     """Whether to measure the device's peaks if none are stored. Only reports need them."""
     metric: Metric = Metric.TIME
+    vote: bool = False
+    """Whether the baseline is only presumed right, so that the other configs can outvote it."""
 
     def budget(self, device: Device, candidates: int) -> int:
         """How many of a problem's candidates to try."""

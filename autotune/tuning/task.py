@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from autotune.catalogue import Case, decode_problem
-from autotune.contract import AutotuneError, Op
+from autotune.contract import AutotuneError, Config, Op
 from autotune.search.trial import Trial
 from autotune.search.warm_start import KnownWinners
 from autotune.store import Entry, Fields, problem_fields
@@ -57,6 +57,8 @@ class TaskResult:
     """Whether the search saw only a sample of the space."""
     exhausted: bool = False
     """Whether every valid config has been tried."""
+    majority: list[Config] = field(default_factory=list)
+    """The configs that outvoted the baseline, if any did."""
 
 
 @dataclass(kw_only=True)

@@ -65,8 +65,9 @@ class Tuner:
             evaluator.unload(room_for=signature)  # A lack of memory is the plainer reason.
             raise
         evaluator.unload(room_for=signature)
-        evaluator.load(self._fixtures.take(case, evaluator.cutoff))
-        search.run(deadline=start + task.search_seconds)
+        search.run(
+            self._fixtures.take(case, evaluator.cutoff), deadline=start + task.search_seconds
+        )
 
     def __enter__(self) -> Self:
         return self
