@@ -35,7 +35,7 @@ def typical_sizes(values: HostArray) -> float | HostArray:
         sizes[start:end] = min(_rms(squares, start, stop, counts[start:stop].sum()), overall)
     if (sizes == sizes[0]).all():
         return float(sizes[0])
-    return np.where(values == 0, sizes[0], sizes[np.frexp(values)[1] - _LOWEST])
+    return np.asarray(sizes[np.where(values == 0, 0, np.frexp(values)[1] - _LOWEST)])
 
 
 def _histogram(values: HostArray) -> tuple[HostArray, HostArray, HostArray]:

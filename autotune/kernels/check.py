@@ -37,23 +37,24 @@ class Check:
         if self._verify:
             judged = self._signature.outputs.keys() & self._verify.names
             expect(judged, f"verify must take one of {', '.join(self._signature.outputs)} by name")
+        if self._verify and expected is None and baseline is None:
+            expected = {}
         self._answers = None if expected is None else self._checked_answers(expected)
         self._baseline = None if baseline is None else kernel.config("baseline", baseline)
-        self.is_presumed = expected is None and baseline is None and verify is None
+        self.is_presumed = expected is None and baseline is None
         """Whether the first config stands in for the truth."""
 
     def applied_to(self, op: Op[KernelProblem], device: Device) -> tuple[Op[KernelProblem], str]:
         """The op with this data and this check, and the check in words."""
         first = op.default_config(self.problem, device)
-        reference: Callable[..., object] | Config | None = None
+        reference: Callable[..., object] | Config
         if (answers := self._answers) is not None:
-            reference, words = (lambda *_, **inputs: answers), ["the expected arrays"]
+            reference = lambda *_, **inputs: answers  # noqa: E731
+            words = ["the expected arrays"] * any(answer is not None for answer in answers)
         elif self._baseline:
             reference = op.complete(self._baseline)
             op.plan(self.problem, device, reference)
             words = [f"the baseline, {reference}"]
-        elif self._verify:
-            words = []
         else:
             reference, words = first, [f"the first config as the baseline, {first}"]
         inputs = {name: _on_host(name, self.arguments[name]) for name in self._signature.inputs}
@@ -89,7 +90,8 @@ class Check:
         answers = []
         for name, tensor in outputs.items():
             advice = "give its values, or None if it is scratch space"
-            expect(name in expected or self._verify, f"expected lacks {name}: {advice}")
+            is_verified = self._verify and name in self._verify.names
+            expect(name in expected or is_verified, f"expected lacks {name}: {advice}")
             if (answer := expected.get(name)) is not None:
                 is_plain = is_value(answer) or isinstance(answer, list)
                 answer = np.asarray(answer) if is_plain else _on_host(f"expected {name}", answer)

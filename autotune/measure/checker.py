@@ -124,8 +124,9 @@ class Checker:
     def _set_bounds(self, expected: Mapping[str, Expected]) -> None:
         for name, each in expected.items():
             bound, self._truth[name] = each.absolute, each
-            is_array = isinstance(bound, np.ndarray)
-            self._absolute[name] = uploaded(self._backend, bound) if is_array else float(bound)
+            self._absolute[name] = (
+                uploaded(self._backend, bound) if isinstance(bound, np.ndarray) else bound
+            )
 
     def _launch_and_check(self, program: Program, plan: Plan, poison: int) -> Checked:
         self._launch(program, plan, poison, self.inputs)

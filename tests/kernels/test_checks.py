@@ -48,6 +48,20 @@ def test_data_that_shows_nothing_is_refused(x):
         kernel("y[i] += V * x[i];", [1], "updates").tune(0 * x, x, expected={"y": x})
 
 
+def test_no_output_goes_unjudged_by_oversight(x):
+    both = autotune.TunableKernel(
+        "__global__ void k(float* x, float* y) {}",
+        "k",
+        args="x y",
+        outputs="x y",
+        space={"V": [1]},
+        grid=1,
+        block=1,
+    )
+    with pytest.raises(ValueError, match="expected lacks x"):
+        both.tune(x, x.copy(), verify=lambda y: True)
+
+
 def test_a_copy_from_one_guard_band_to_another_shows(x):
     with pytest.raises(AutotuneError, match="wrote past the end of y"):
         kernel("y[i] = x[i]; y[V] = x[V];", [8]).tune(x, x.copy(), expected={"y": x})
