@@ -15,6 +15,8 @@ def defined(source: str, /, **scope: Any) -> Callable[..., Any]:
     found: dict[str, Callable[..., Any]] = {}
     exec(_compiled(source), scope, found)
     (function,) = found.values()
+    # The interpreter and torch.compile both specialise a code object for one set of globals.
+    function.__code__ = function.__code__.replace()
     return function
 
 

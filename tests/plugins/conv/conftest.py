@@ -1,6 +1,6 @@
 import pytest
 
-from autotune.dispatch import call, forget_choices
+from autotune.dispatch import forget_choices, prepared
 from autotune.dispatch.choice import Choice
 
 
@@ -14,8 +14,8 @@ def force(monkeypatch):
             return Choice(op.name, problem, device.name, config, "default", "forced")
 
         forget_choices()
-        monkeypatch.setattr(call, "choose", choose)
-        monkeypatch.setattr(call, "substitute", lambda *_: None)
+        monkeypatch.setattr(prepared, "choose", choose)
+        monkeypatch.setattr(prepared, "substitute", lambda *_: None)
 
     return use
 
