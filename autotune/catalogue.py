@@ -22,6 +22,9 @@ from autotune.contract.names import match_name, unknown_name
 
 MOST_CHARACTERS = 8_000_000
 
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{16}}", re.MULTILINE)
+
 Row = Mapping[str, object]
 
 _LABELS: dict[str, Any] = {
@@ -114,6 +117,9 @@ def _read_rows(path: Path) -> list[Row]:
         raise UsageError("this is not UTF-8 text; save it as UTF-8") from None
     if len(text) > MOST_CHARACTERS:
         raise UsageError(f"a catalogue has at most {MOST_CHARACTERS:,} characters")
+    if deep := _DEEP_KEY.search(text):  # The parser's time and memory grow with the depth squared.
+        line = text.count("\n", 0, deep.end()) + 1
+        raise UsageError(f"line {line} has a key with many dots, and no field's name has one")
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

@@ -207,3 +207,12 @@ def test_a_number_that_the_cache_would_store_as_null_is_refused(low):
     ops = {"clamp": dataclasses.replace(TWICE, problem=clamp, samples=())}
     with pytest.raises(UsageError, match="problem 'a': low must be a bool, a finite number"):
         read_catalogue([{"id": "a", "op": "clamp", "low": low}], ops)
+
+
+@pytest.mark.parametrize("line", ["KEY = 1", "[KEY]", "[[ KEY ]]", "x = {a = 1, KEY = 1}"])
+@pytest.mark.parametrize("part", ["a.", '"a\\"" . ', "'a'."])
+def test_a_deeply_dotted_key_is_refused_before_it_is_parsed(tmp_path, line, part):
+    path = tmp_path / "deep.toml"
+    path.write_text("[[problem]]\n" + line.replace("KEY", part * 1000 + "a"))
+    with pytest.raises(UsageError, match="line 2 has a key with many dots"):
+        read_catalogue(path, {})

@@ -1,3 +1,4 @@
+import re
 import zipfile
 from pathlib import Path
 
@@ -18,3 +19,10 @@ def test_the_wheel_has_every_file_once_under_one_name(tmp_path):
         packed = [name for name in archive.namelist() if ".dist-info/" not in name]
     linked = {f"autotune/{name}" for top in ("plugins", "catalog", "cache") for name in files(top)}
     assert sorted(packed) == sorted(files("autotune") | linked)
+
+
+def test_every_command_that_installs_cuda12_with_torch_takes_pytorch_s_build_for_it():
+    text = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    commands = [c for c in re.findall(r"pip install [^`\n]*cuda12[^`\n]*", text) if "torch" in c]
+    assert commands
+    assert all("--torch-backend=cu12" in command for command in commands)

@@ -20,6 +20,7 @@ from autotune.store import (
     Entry,
     Results,
     StoreError,
+    attachments,
     entry_document,
     exports,
     maintenance,
@@ -91,8 +92,14 @@ def verify_entries(
         ]
         show(table([*_LABELS, "stored µs", "µs now"], lines, len(_LABELS)))
     tell(", ".join([_entries(len(found)), *(f"{n} {status}" for status, n in counts.items())]))
+    if unchecked := counts[Status.NO_PLUGIN]:
+        tell(
+            f"{_entries(unchecked)} could not be checked. Load a plugin with --plugin. A kernel or "
+            "function of your own is checked by its `tune`, since only your program has its data."
+        )
     if counts[Status.FAILED]:
         tell("`run --force` replaces a failed entry, and `cache clear` drops it.")
+    if counts[Status.FAILED] or 0 < unchecked == len(found):
         raise typer.Exit(1)
 
 
@@ -114,16 +121,16 @@ def export_entries(
 ) -> None:
     """Write the device's results to a file, for `import` on another machine."""
     registry, backend, store = load_registry(), options.open_device(device), user_store()
-    ours, attached = store.read(backend.device, strict=True), exports.Attachments()
+    ours = store.read(backend.device, strict=True)
     ours.entries = entries = _chosen(ours, registry, families)
-    counts = [_entries(len(entries))]
+    counts, journals = [_entries(len(entries))], {}
     if studies:
-        attached.studies = exports.packed_studies(store, backend.device, {e.op for e in entries})
-        counts.append(_studies(len(attached.studies)))
-    if binaries:
-        attached.binaries = winner_binaries(backend, entries, registry.ops)
+        journals = attachments.journals(store, backend.device, {entry.op for entry in entries})
+        counts.append(_studies(len(journals)))
+    binaries_of = partial(winner_binaries, backend, registry.ops)
+    attached = exports.write_export(file, ours, journals, binaries_of, add_binaries=binaries)
+    if attached.binaries:
         counts.append(_binaries(len(attached.binaries)))
-    exports.write_export(file, ours, attached, _currency(registry))
     show(f"Exported {', '.join(counts)} to {file}")
 
 
@@ -142,13 +149,13 @@ def import_entries(
     for file, (theirs, attached) in zip(files, read, strict=True):
         with store.update(theirs.device) as ours:
             taken = maintenance.merge(ours, theirs, _currency(registry))
-        counts = [f"{taken} of {_entries(len(theirs.entries))}"]
+        counts = [f"{len(taken)} of {_entries(len(theirs.entries))}"]
         if attached.studies:
-            taken = exports.import_studies(store, theirs.device, attached.studies)
-            counts.append(f"{taken} of {_studies(len(attached.studies))}")
+            new = attachments.import_studies(store, theirs.device, attached.studies)
+            counts.append(f"{new} of {_studies(len(attached.studies))}")
         if attached.binaries and binaries:
             for key, content in attached.binaries.items():
-                import_binary(key, exports.unpack(content))
+                import_binary(key, attachments.unpack(content))
             counts.append(_binaries(len(attached.binaries)))
         show(f"Imported {', '.join(counts)} from {file} into {store.path(theirs.device)}")
         if attached.binaries and not binaries:
@@ -186,7 +193,7 @@ def _currency(registry: Registry) -> maintenance.IsCurrent:
     return is_current
 
 
-def _read(file: Path) -> tuple[Results, exports.Attachments]:
+def _read(file: Path) -> tuple[Results, attachments.Attachments]:
     try:
         return exports.read_export(file)
     except StoreError as error:

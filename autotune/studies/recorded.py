@@ -3,9 +3,11 @@
 import csv
 import gzip
 import io
+import itertools
 import math
+import re
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -20,6 +22,7 @@ from autotune.store.files import write_atomically
 
 MOST_BYTES = 2**26
 _TIME = "time_ms"
+_NOTE = re.compile(r"(remark|note|comment|description|reason|status|outcome)s?|", re.IGNORECASE)
 _FORMULA = ("=", "+", "-", "@", "'")
 
 
@@ -63,7 +66,11 @@ def read_recording(path: Path) -> Recording:
     for config in times_ms:
         space = axes.setdefault(config.algorithm, {name: {} for name in config.params})
         if space.keys() != config.params.keys():
-            raise UsageError(f"{path}: {config} lacks a value, or has one that others lack")
+            column = min(space.keys() ^ config.params.keys())
+            raise UsageError(
+                f"{path}: only some rows have a value for {column!r}; if it is no parameter, "
+                f"move that column to the right of {_TIME}"
+            )
         for name, value in config.params.items():
             space[name][value] = None
     lists = {algorithm: {n: list(v) for n, v in space.items()} for algorithm, space in axes.items()}
@@ -113,26 +120,44 @@ def _times(text: str) -> dict[Config, float]:
     names = [n.lower() if n.lower() in (_TIME, "algorithm") else n for n in next(rows, [])]
     if _TIME not in names or len(set(names)) < len(names):
         raise ValueError(f"the first line must name each parameter once, and {_TIME}")
+    lines = [(reader.line_num, row) for row in rows]
+    for number, row in lines:
+        if len(row) != len(names):
+            raise ValueError(f"line {number} has {len(row)} cells, not {len(names)}")
+    notes = _notes(names, [row for _, row in lines])
     times_ms: dict[Config, float] = {}
     value, total_ms = cache(partial(_value, decimal_comma=delimiter != ",")), 0.0
-    for row in rows:
-        if len(row) != len(names):
-            raise ValueError(f"line {reader.line_num} has {len(row)} cells, not {len(names)}")
-        fields = {name: value(cell) for name, cell in zip(names, row, strict=True) if cell}
+    for number, row in lines:
+        cells = zip(names, row, strict=True)
+        fields = {name: value(cell) for name, cell in cells if cell and name not in notes}
         time_ms = fields.pop(_TIME, math.inf)
         if time_ms == "nan":  # NumPy writes a gap like this.
             time_ms = math.inf
         if isinstance(time_ms, str | tuple) or time_ms <= 0:
-            raise ValueError(f"line {reader.line_num}: {_TIME} must be above 0, or empty")
+            raise ValueError(f"line {number}: {_TIME} must be above 0, or empty")
         if row[0].lower() == "total" and math.isclose(time_ms, total_ms, rel_tol=1e-3):
-            raise ValueError(f"line {reader.line_num} is the total of those above, not a config")
+            raise ValueError(f"line {number} is the total of those above, not a config")
         if (config := Config.from_dict(fields)) in times_ms:
-            raise ValueError(f"line {reader.line_num} repeats an earlier config")
+            raise ValueError(f"line {number} repeats an earlier config")
         times_ms[config] = time_ms
         total_ms += time_ms if math.isfinite(time_ms) else 0
     if not any(map(math.isfinite, times_ms.values())):
         raise ValueError("no config has a time")
     return times_ms
+
+
+def _notes(names: Sequence[str], rows: Collection[Sequence[str]]) -> set[str]:
+    """The columns that are placed or named as notes are, unless two configs differ only there."""
+    after = names[names.index(_TIME) + 1 :] if names[0] != _TIME else []
+    notes = {name for name in names if name in after or _NOTE.fullmatch(name)} - {"algorithm"}
+
+    def configs(left_out: set[str]) -> int:
+        kept = [name != _TIME and name not in left_out for name in names]
+        return len({tuple(itertools.compress(row, kept)) for row in rows})
+
+    named = set(filter(_NOTE.fullmatch, notes))
+    spare = (each for each in (notes, named) if each and configs(each) == configs(set()))
+    return next(spare, set())
 
 
 def _value(cell: str, decimal_comma: bool) -> Value:

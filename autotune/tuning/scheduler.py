@@ -1,6 +1,5 @@
 """Hands problems to an executor's device slots, and stores each winner as soon as it is known."""
 
-import contextlib
 import itertools
 import math
 import os
@@ -10,27 +9,24 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
-import msgspec
-
 from autotune.catalogue import Case
-from autotune.contract import AutotuneError, Config, Device
+from autotune.contract import AutotuneError, Device
 from autotune.dispatch import forget_choices
 from autotune.dispatch.stored import PIN_VARIABLE
 from autotune.measure.prefetch import LOOK_AHEAD
 from autotune.runtime.plugin_errors import plugin_code
 from autotune.runtime.worker import WorkerLost
-from autotune.search.trial import Outcome
-from autotune.store import Entry, FailedCheck, Peaks, fingerprint, shipped_store, user_store
+from autotune.store import Peaks, shipped_store, user_store
 from autotune.studies.paths import JournalPaths
 from autotune.tuning.backlog import Backlog, Pending
 from autotune.tuning.executor import DeviceSlot, Executor, HostLost
 from autotune.tuning.known_winners import known_winners
 from autotune.tuning.settings import Settings
 from autotune.tuning.task import Task, TaskResult, TuneResult
+from autotune.tuning.verdicts import entry_after, has_failed_check
 
 _POLL_SECONDS = 0.5
 _MOST_ATTEMPTS = 3
-_FAILED_CHECK = (Outcome.WRONG, Outcome.CRASHED)
 
 Finished = Generator[tuple[Device, TuneResult], None, None]
 
@@ -169,22 +165,13 @@ class Scheduler:
         self._backlogs[model].sort(peaks)
 
     def _store_result(self, model: Device, case: Case, result: TaskResult) -> None:
-        """Store the winner. Without one, mark the stored config if it has just failed its check."""
-        if entry := result.entry or self._failed_entry(model, case, result):
+        if result.entry or any(map(has_failed_check, result.trials)):
             with self._store.update(model) as results:
-                results.replace(case.op, case.problem, entry)
+                former = results.find(case.op, case.problem)
+                if not (former or result.entry):
+                    former = self._shipped.read(model).find(case.op, case.problem)
+                results.replace(case.op, case.problem, entry_after(case, model, result, former))
             forget_choices()
-
-    def _failed_entry(self, model: Device, case: Case, result: TaskResult) -> Entry | None:
-        failures = {t.source: t for t in result.trials if t.outcome in _FAILED_CHECK}
-        stored = (s.read(model).find(case.op, case.problem) for s in (self._store, self._shipped))
-        if failures and (entry := next(filter(None, stored), None)):
-            with contextlib.suppress(AutotuneError), plugin_code("planning"):
-                plan = case.op.plan(case.problem, model, Config.from_dict(entry.config))
-                if trial := failures.get(fingerprint(plan)):
-                    failed = FailedCheck(f"{trial.outcome}: {trial.reason}", trial.source)
-                    return msgspec.structs.replace(entry, failed=failed)
-        return None
 
 
 def _require_our_source(case: Case, model: Device, result: TaskResult) -> None:

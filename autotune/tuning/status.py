@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+import msgspec
+
 from autotune.backends.protocol import Backend
 from autotune.catalogue import Case, decode_problem
 from autotune.contract import AutotuneError, Config, Device, Op, Plan, ResourceError
 from autotune.measure.evaluator import Evaluator
 from autotune.runtime.plugin_errors import plugin_code
 from autotune.search.trial import Timing
-from autotune.store import Entry, describes
+from autotune.store import Entry, FailedCheck, describes, fingerprint, user_store
+from autotune.tuning.verdicts import FAILED_CHECK
 
 
 class Status(StrEnum):
@@ -55,7 +58,7 @@ def entry_plan(entry: Entry, op: Op[Any], device: Device) -> tuple[Case, Plan]:
 def verify(
     backend: Backend, entries: Iterable[Entry], ops: Mapping[str, Op[Any]], timeout: float
 ) -> Iterator[EntryStatus]:
-    """Check and time every entry that dispatch could launch, the stale ones too."""
+    """Check and time every entry that dispatch could launch, and mark those that are wrong."""
     with Evaluator(backend, timeout) as evaluator:
         for entry in entries:
             known = entry_status(entry, ops, backend.device)
@@ -74,6 +77,11 @@ def _run_again(evaluator: Evaluator, known: EntryStatus, op: Op[Any]) -> EntrySt
     except ResourceError:
         raise
     except AutotuneError as error:
+        if str(error).startswith(FAILED_CHECK):
+            failed = FailedCheck(str(error), fingerprint(plan))
+            with user_store().update(evaluator.backend.device) as results:
+                if (now := results.get(entry.op, entry.problem)) and now.config == entry.config:
+                    results.put(msgspec.structs.replace(now, failed=failed))
         return EntryStatus(entry, Status.FAILED, str(error))
     return EntryStatus(entry, known.status, known.reason, timing)
 

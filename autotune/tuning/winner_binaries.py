@@ -11,30 +11,32 @@ from autotune.backends.protocol import Backend
 from autotune.contract import AutotuneError, Kernel, Op
 from autotune.runtime.compile_pool import CompilePool
 from autotune.store import Entry
-from autotune.store.exports import pack
 from autotune.tuning.settings import Settings
 from autotune.tuning.status import entry_plan
 
 
 def winner_binaries(
-    backend: Backend, entries: Iterable[Entry], ops: Mapping[str, Op[Any]]
-) -> dict[str, bytes]:
-    """All that calls of these problems would compile, packed. What is not on disk is compiled."""
+    backend: Backend, ops: Mapping[str, Op[Any]], entries: Iterable[Entry]
+) -> dict[str, dict[str, bytes]]:
+    """All that each entry's calls would compile, by its `source`. What is missing is compiled."""
     compiler = backend.compiler
-    binaries: dict[str, bytes] = {}
-    kernels: list[Kernel] = [] if backend.device.is_gpu else [RUNTIME]
+    binaries: dict[str, dict[str, bytes]] = {}
+    kernels: dict[str, list[Kernel]] = {}
     for entry in entries:
+        needed = kernels.setdefault(entry.source, [] if backend.device.is_gpu else [RUNTIME])
         with contextlib.suppress(AutotuneError):
             if entry.op in ops:
                 _, plan = entry_plan(entry, ops[entry.op], backend.device)
-                kernels += plan.kernels
+                needed += plan.kernels
                 continue
-        if not (noted := noted_binaries(compiler, entry.source)):
+        binaries[entry.source] = noted_binaries(compiler, entry.source)
+        if not binaries[entry.source]:
             why = "tune it again" if entry.op in ops else "load its plugin, or tune it here"
             warnings.warn(f"{entry.id} is exported without binaries: {why}", stacklevel=1)
-        binaries |= noted
     with CompilePool(Settings.timeout) as compilers:
-        for job in [compilers.submit(compiler, kernel) for kernel in kernels]:
+        for job in [compilers.submit(compiler, k) for each in kernels.values() for k in each]:
             job.result()
-    binaries |= (portable_binary(compiler, kernel) for kernel in kernels)
-    return {key: pack(content) for key, content in binaries.items()}
+    return {
+        source: binaries.get(source, {}) | dict(portable_binary(compiler, k) for k in needed)
+        for source, needed in kernels.items()
+    }

@@ -107,6 +107,16 @@ def test_verify_fails_a_winner_that_has_gone_wrong(backend):
     assert "b: failed: crashed" in done.stderr
     assert "3 entries, 2 failed, 1 current" in done.stderr
     assert re.search(r"c +float32 +1000 +current +loop fault=sound +2\.50 +[\d.,]+", done.stdout)
+    shown = rows(cache("show", "--json", device=backend.name))
+    assert [shown[id]["status"] for id in "abc"] == ["failed", "failed", "current"]
+
+
+def test_verify_fails_if_it_can_check_nothing(cpu):
+    assert cache("verify").exit_code == 0
+    put(cpu, entry("saxpy_1000", "saxpy-0123abcd"))
+    done = cache("verify")
+    assert done.exit_code == 1
+    assert "1 entry could not be checked" in done.stderr
 
 
 def test_a_bad_timeout_or_export_path_gets_a_message(tmp_path):

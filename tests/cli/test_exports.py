@@ -15,7 +15,7 @@ from autotune.backends import open_backend
 from autotune.backends.binaries import build, import_binary, portable_binary
 from autotune.contract import ResourceError, UsageError
 from autotune.plugins import pool
-from autotune.store import exports, problem_fields, user_store
+from autotune.store import attachments, problem_fields, user_store
 from autotune.studies.journal import load_studies
 from tests.cli.test_cache import FORMAT_1, cache, put
 from tests.faulty.harness import case, tune
@@ -132,15 +132,15 @@ def test_studies_travel_when_asked_and_never_replace_one(tmp_path, move):
 @pytest.mark.parametrize(
     ("part", "name", "content"),
     [
-        ("studies", "../a.0123456789ab.log", exports.pack(b"")),
-        ("binaries", "../" + "0" * 40, exports.pack(b"")),
-        ("binaries", "0" * 40, exports.pack(b"code")[:-1]),
-        ("binaries", "0" * 40, exports.pack(bytes(101))),
+        ("studies", "../a.0123456789ab.log", attachments.pack(b"")),
+        ("binaries", "../" + "0" * 40, attachments.pack(b"")),
+        ("binaries", "0" * 40, attachments.pack(b"code")[:-1]),
+        ("binaries", "0" * 40, attachments.pack(bytes(101))),
     ],
     ids=["study's path", "binary's path", "cut short", "too large"],
 )
 def test_a_bad_attachment_stops_the_import(tmp_path, monkeypatch, part, name, content):
-    monkeypatch.setattr(exports, "MOST_BYTES", 100)
+    monkeypatch.setattr(attachments, "MOST_BYTES", 100)
     attached = {part: {name: base64.b64encode(content).decode()}}
     (tmp_path / "bad.json").write_text(json.dumps(json.loads(FORMAT_1.read_text()) | attached))
     with pytest.raises(UsageError, match=r"bad\.json is damaged"):

@@ -51,7 +51,7 @@ def test_a_file_saved_another_way_reads_the_same(tmp_path, name, content):
         (CLEAN + "3,a,fast\n", "line 6: time_ms must be"),
         (CLEAN + "3,a,0\n", "line 6: time_ms must be"),
         (CLEAN + "2,a,7\n", "line 6 repeats"),
-        (CLEAN + "3,,7\n", "lacks a value"),
+        (CLEAN + "3,,7\n", "only some rows have a value for .mode."),
         (CLEAN + "Total,0,7.5\n", "line 6 is the total"),
         ("tile,time_ms\n1,\n", "no config has a time"),
         (CLEAN.encode("utf-16"), "utf-8"),
@@ -90,3 +90,25 @@ def test_a_value_that_looks_like_a_formula_is_written_as_text(tmp_path):
     cells = [line.split(",")[1] for line in (tmp_path / "s.csv").read_text().splitlines()[1:]]
     assert cells == ["'=1+1", "'@A1", "'-x", "''quoted", "-1"]
     assert list(read_recording(tmp_path / "s.csv").times_ms) == configs
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "tile,time_ms,Remarks\n1,0.5,slow\n2,0.25,the best\n",
+        "Remarks,tile,time_ms\n,1,0.5\nbest,2,0.25\n",
+        "tile,time_ms,Bemerkung,\n1,0.5,,\n2,0.25,gut,\n",
+        "time_ms,tile,notes\n0.5,1,a\n0.25,2,b\n",
+    ],
+)
+def test_a_column_of_notes_is_no_parameter(tmp_path, text):
+    (path := tmp_path / "space.csv").write_text(text)
+    assert read_recording(path).times_ms == {Config("", tile=1): 0.5, Config("", tile=2): 0.25}
+
+
+def test_a_parameter_may_follow_the_time_and_a_column_with_gaps_is_named(tmp_path):
+    (path := tmp_path / "space.csv").write_text("tile,time_ms,unroll\n1,0.5,1\n1,0.25,2\n")
+    assert Config("", tile=1, unroll=2) in read_recording(path).times_ms
+    path.write_text("tile,Who,time_ms\n1,,0.5\n2,me,0.25\n")
+    with pytest.raises(UsageError, match="only some rows have a value for 'Who'"):
+        read_recording(path)

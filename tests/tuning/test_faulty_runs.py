@@ -90,14 +90,14 @@ def test_a_problem_too_large_leaves_the_cache_as_it_was(backend):
     assert user_store().path(backend.device).read_bytes() == before
 
 
-def test_when_all_are_wrong_nothing_is_stored_and_the_status_is_1(backend, cli, tmp_path):
+def test_when_all_are_wrong_no_winner_is_stored_and_the_status_is_1(backend, cli, tmp_path):
     wrong = {"candidates": ["skips", "overruns"]}
     done = cli(*run_args(backend, write_catalogue(tmp_path / "c.toml", doomed=wrong)), "--json")
     assert done.returncode == 1, done.stderr
     assert "doomed: no candidate passed" in done.stderr
     assert "Traceback" not in done.stderr
     assert [row["config"] for row in json.loads(done.stdout)["results"]] == [None]
-    assert not stored(backend)
+    assert stored(backend)["doomed"].failed
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,9 @@ def _finding(survey: Survey, family: str, op: Op[Any] | None, held: _Records) ->
         entry
         and (known := entry_status(entry, {op.name: op}, survey.device)).status != Status.CURRENT
     ):
-        finding.status, entry, study = known.status, None, None
+        finding.status, entry = known.status, None
+        if known.status is Status.STALE or (study and any(t.timing for t in study.trials)):
+            study = None
         finding.notes.append(f"Tune it again: {known.reason}.")
     if comparison and not _is_current(comparison, op, survey.device):
         finding.status, comparison = finding.status or Status.STALE, None

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from autotune.plugins import norm
+from autotune.plugins.norm.problems import ACTIVATIONS
 
 X, CHANNEL = np.ones((2, 3, 5, 4), np.float32), np.ones(4, np.float32)
 FORWARD = {"x": X, "running_mean": CHANNEL.copy(), "running_var": CHANNEL.copy(), "training": True}
@@ -41,7 +42,10 @@ def test_forward(change, message):
     [
         ({"grad": X[:1]}, "grad"),
         ({"mean": None}, "mean"),
-        ({"activation": "relu", "return_grad_residual": True}, "needs residual or mask"),
+        *(
+            ({"activation": name, "return_grad_residual": True}, "needs residual or mask")
+            for name in ACTIVATIONS
+        ),
         ({"activation": "relu", "mask": np.ones(X.shape, np.uint8)}, "mask"),
     ],
 )
