@@ -70,7 +70,9 @@ def tune(
 ) -> Config:
     start = time.monotonic()
     task, result = Task(settings, paths.cache_dir() / "study.log"), TaskResult()
-    ProblemSearch(evaluator, case, task, result).run(math.inf)
+    ProblemSearch(evaluator, case, task, result).run(
+        make_fixture(case.op, case.problem, 0), math.inf
+    )
     if not (entry := result.entry):
         raise AutotuneError(f"{case.id}: {result.failure}")
     tried = f"{len(result.trials)} of {latest_study(task.journal).candidates} candidates"

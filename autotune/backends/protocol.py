@@ -72,6 +72,12 @@ class Backend(Protocol):
     def joules_used(self) -> float:
         """The whole device's energy counter, or `ResourceError` if there is none."""
 
+    def is_throttled(self) -> bool:
+        """Whether heat or power holds the clock far down; False if that is unknown."""
+
+    def dedicate(self) -> None:
+        """Order `stream` with the default stream, and make it current. Only a worker may."""
+
     def total_bytes(self) -> int: ...
 
     def free_bytes(self) -> int: ...
@@ -107,5 +113,15 @@ class Backend(Protocol):
     def queue_of(self, stream: Stream) -> Hashable:
         """A key that is equal for two launches only if they run one after the other."""
 
-    def timer(self, call: Callable[[int], object], count: int, reset: Reset = None) -> Timer:
-        """A timer for `call(0)` to `call(count - 1)`, run back to back on the stream."""
+    def timer(
+        self,
+        call: Callable[[int], object],
+        count: int,
+        reset: Reset = None,
+        *,
+        foreign: bool = False,
+    ) -> Timer:
+        """A timer for `call(0)` to `call(count - 1)`, run back to back on the stream.
+
+        A `foreign` call is a user's code, which may do what no graph can hold.
+        """

@@ -12,6 +12,7 @@ from autotune.backends import open_backend
 from autotune.backends.protocol import Backend
 from autotune.catalogue import Case
 from autotune.contract import DeviceError, UsageError
+from autotune.measure.evaluator import Evaluator
 from autotune.registry import load_registry
 from autotune.runtime.worker import Worker
 from autotune.store import Peaks
@@ -90,10 +91,16 @@ class InProcessExecutor(_LocalExecutor):
     """Runs each task at once, so it can tune an op that no plugin declares."""
 
     def __init__(
-        self, backend: Backend, settings: Settings, on_trial: OnTrial | None = None
+        self,
+        backend: Backend,
+        settings: Settings,
+        on_trial: OnTrial | None = None,
+        evaluator: Evaluator | None = None,
     ) -> None:
         super().__init__([backend], jobs=1)
-        self._tuner = Tuner(backend, settings, on_trial=on_trial)
+        self._tuner = Tuner(backend, settings, on_trial=on_trial, evaluator=evaluator)
+        if evaluator:  # Its processes hold the GPU already, and NVML cannot tell them from others.
+            self._contended.add(backend.name)
 
     def measure_peaks(self, slot: DeviceSlot) -> Future[Peaks]:
         return self._run(slot, self._tuner.evaluator.measure_peaks)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from autotune.accuracy import Arrays, Expected, HostArray, allowing_for_cancellation, blind_spot
-from autotune.backends.program import Program
 from autotune.backends.protocol import Backend, Memory
 from autotune.contract import WIDEST_ALIGNMENT, AutotuneError, Plan, Signature, Tensor, numpy_dtype
 from autotune.measure.buffers import uploaded
+from autotune.measure.candidate import Runner
 from autotune.measure.compare import Comparer
 from autotune.measure.fixture import Fixture
 
@@ -91,7 +91,7 @@ class Checker:
                 self._buffers[name] = self._guarded(tensor, max(alignment, tensor.itemsize))
 
     def check(
-        self, program: Program, plan: Plan, strictness: Strictness = Strictness.QUICK
+        self, program: Runner, plan: Plan, strictness: Strictness = Strictness.QUICK
     ) -> Checked:
         """Run `program`, and raise `WrongResult` unless it did exactly its job."""
         first = self._launch_and_check(program, plan, _POISON)
@@ -103,7 +103,7 @@ class Checker:
                 self._launch_against_fences(program, plan)
         return first
 
-    def outputs(self, program: Program, plan: Plan) -> dict[str, HostArray]:
+    def outputs(self, program: Runner, plan: Plan) -> dict[str, HostArray]:
         """What `program` writes, for the host to judge; `WrongResult` if it skips an element."""
         self._launch_and_check(program, plan, _POISON)
         outputs = {name: self._download(name) for name in self._signature.outputs}
@@ -128,7 +128,7 @@ class Checker:
                 uploaded(self._backend, bound) if isinstance(bound, np.ndarray) else bound
             )
 
-    def _launch_and_check(self, program: Program, plan: Plan, poison: int) -> Checked:
+    def _launch_and_check(self, program: Runner, plan: Plan, poison: int) -> Checked:
         self._launch(program, plan, poison, self.inputs)
         try:
             return self._check_outputs(poison)
@@ -138,7 +138,7 @@ class Checker:
         self._launch(program, plan, poison, self.inputs)
         return self._check_outputs(poison)
 
-    def _allow_for_cancellation(self, program: Program, plan: Plan) -> bool:
+    def _allow_for_cancellation(self, program: Runner, plan: Plan) -> bool:
         """Whether that excuses the last launch. If so, later candidates get its bounds too."""
 
         def outputs() -> Arrays:
@@ -156,7 +156,7 @@ class Checker:
         return True
 
     def _launch(
-        self, program: Program, plan: Plan, poison: int, inputs: Mapping[str, Memory]
+        self, program: Runner, plan: Plan, poison: int, inputs: Mapping[str, Memory]
     ) -> None:
         """Launch once, and fail if anything but the outputs and the workspace has changed."""
         # Such a workspace would hide the operand, which holds what the last candidate wrote.
@@ -185,7 +185,7 @@ class Checker:
         outputs = [self._check_output(name, poison) for name in self._signature.outputs]
         return Checked(max(o.error for o in outputs), hash(tuple(o.digest for o in outputs)))
 
-    def _check_repeats(self, program: Program, plan: Plan, first: Checked) -> None:
+    def _check_repeats(self, program: Runner, plan: Plan, first: Checked) -> None:
         try:
             others = [self._launch_and_check(program, plan, poison) for poison in _OTHER_POISONS]
         except WrongResult as error:
@@ -199,7 +199,7 @@ class Checker:
                 "declare Tolerance(repeatable=False)"
             )
 
-    def _launch_against_fences(self, program: Program, plan: Plan) -> None:
+    def _launch_against_fences(self, program: Runner, plan: Plan) -> None:
         """Guard bands absorb a stray read. Without them, one past the end of a buffer faults."""
         tensors = {**self._signature.tensors, **plan.workspace}
         buffers = {name: self._backend.allocate(tensor.nbytes) for name, tensor in tensors.items()}

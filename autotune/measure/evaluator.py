@@ -7,12 +7,11 @@ import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
-from autotune.backends.binaries import Binary
 from autotune.backends.protocol import Backend
 from autotune.catalogue import Case
 from autotune.contract import (
@@ -27,15 +26,17 @@ from autotune.contract import (
     UsageError,
 )
 from autotune.measure import energy
+from autotune.measure.building import Building
+from autotune.measure.candidate import Built, Raised
 from autotune.measure.checker import Checked, Mismatch, Strictness, WrongResult, narrowest_alignment
-from autotune.measure.device_worker import CompiledPlan, DeviceWorker, backend_for
+from autotune.measure.device_worker import DeviceWorker, Examiner, backend_for
 from autotune.measure.fixture import Baseline, Fixture, make_fixture
 from autotune.runtime.compile_pool import CompilePool
 from autotune.runtime.gpu_lock import gpu_lock
 from autotune.runtime.plugin_errors import OutOfTime, plugin_code, reference_code
 from autotune.runtime.worker import SETUP_SECONDS, Worker, WorkerTimeout
 from autotune.search import Metric
-from autotune.search.trial import Outcome, Timing, Trial
+from autotune.search.trial import CLEARLY_SLOWER, Outcome, Timing, Trial
 from autotune.store import Peaks
 
 _COPIES = 4  # The operands are held pristine or expected, checked, and timed, beside a workspace.
@@ -49,19 +50,34 @@ class Evaluator:
     candidate, and is raised as `ResourceError`.
     """
 
-    def __init__(self, backend: Backend, timeout: float, jobs: int = 1) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        timeout: float,
+        jobs: int = 1,
+        *,
+        worker: Worker | None = None,
+        compilers: CompilePool | None = None,
+    ) -> None:
         if not timeout > 0:
             raise UsageError(f"timeout must be a positive number of seconds, not {timeout}")
         self.backend, self.timeout = backend, timeout
-        self.compilers = CompilePool(timeout, jobs)
+        self.compilers = compilers or CompilePool(timeout, jobs)
         self.cutoff = math.inf
         """The time at which even the step in hand is abandoned, with `OutOfTime`."""
-        self._compiler = {level: backend_for(backend, level).compiler for level in Strictness}
-        self._worker = Worker(DeviceWorker, backend.name)
+        self._building = {
+            level: Building(
+                self.compilers, backend_for(backend, level).compiler, self._seconds_left
+            )
+            for level in Strictness
+        }
+        self._worker = worker or Worker(DeviceWorker, backend.name)
         self._fixture: Fixture | None = None
         self._loaded = False
         self._first_bits: WeakKeyDictionary[Fixture, dict[object, tuple[int, Config]]]
         self._first_bits = WeakKeyDictionary()
+        self._timed: dict[Hashable, Trial] = {}
+        """The trials of the loaded problem that passed, by their candidates' identities."""
 
     @contextlib.contextmanager
     def starting(self) -> Iterator[None]:
@@ -83,28 +99,34 @@ class Evaluator:
     def load(self, fixture: Fixture) -> None:
         """Make `fixture` the problem that candidates are run on."""
         if fixture is not self._fixture:
-            self._fixture, self._loaded = fixture, False
+            self._fixture, self._loaded, self._timed = fixture, False, {}
         if fixture.baseline and not fixture.expected:
             fixture.expect(self._outputs_of(fixture.baseline))
             self._loaded = False
 
     def compile_ahead(
         self, plans: Iterable[Plan], strictness: Strictness = Strictness.QUICK
-    ) -> list[Future[Binary]]:
-        compiler = self._compiler[strictness]
-        return [self.compilers.submit(compiler, k) for plan in plans for k in plan.kernels]
+    ) -> list[Future[Any]]:
+        return self._building[strictness].start(plans)
 
     def evaluate(
         self, plans: Mapping[Config, Plan], slow_us: float = math.inf, *, in_order: bool = True
     ) -> Iterator[Trial]:
         """Compile all at once. Then give each the quick check and, if it passes, a rough time."""
-        waiting = {config: self.compile_ahead([plan]) for config, plan in plans.items()}
+        building = self._building[Strictness.QUICK]
+        waiting = {config: building.start([plan]) for config, plan in plans.items()}
         if not self.backend.device.is_gpu:  # Compilers would compete with the kernel being timed.
-            self._await([job for jobs in waiting.values() for job in jobs])
+            building.wait([job for jobs in waiting.values() for job in jobs])
         while waiting:
-            config = next(iter(waiting)) if in_order else self._first_compiled(waiting)
+            config = next(iter(waiting)) if in_order else building.first_finished(waiting)
             del waiting[config]
-            yield self._trial(config, plans[config], Strictness.QUICK, slow_us=slow_us)
+            yield (trial := self._trial(config, plans[config], Strictness.QUICK, slow_us=slow_us))
+            if trial.timing and not in_order:  # Such a batch may be the whole search.
+                slow_us = min(slow_us, CLEARLY_SLOWER * trial.timing.time_us)
+
+    def examine(self, plan: Plan, examiner: Examiner) -> Any:
+        """What `examiner` finds, in the worker, of this candidate on the loaded fixture."""
+        return self._call("examine", self._ready(plan), examiner, timeout=self.timeout)
 
     def check(self, config: Config, plan: Plan, alignment: int) -> Trial:
         """Give one plan the full check, on tensors aligned to just `alignment` bytes."""
@@ -151,11 +173,12 @@ class Evaluator:
         self, finalists: Sequence[tuple[Plan, float]], metric: Metric = Metric.TIME
     ) -> list[Timing]:
         """Fresh, interleaved timings of plans that passed, each given with its rough time."""
-        compiled = [(self._compiled(plan, Strictness.QUICK), us) for plan, us in finalists]
-        self._send_fixture()
-        timeout = (self.timeout + (metric is Metric.ENERGY) * 2 * energy.SECONDS) * len(compiled)
-        timings: list[Timing] = self._call("time_side_by_side", compiled, metric, timeout=timeout)
-        return timings
+        built = [(self._ready(plan), us) for plan, us in finalists]
+        distinct = {candidate.identity: (candidate, us) for candidate, us in built}
+        timeout = (self.timeout + (metric is Metric.ENERGY) * 2 * energy.SECONDS) * len(distinct)
+        timings = self._call("time_side_by_side", [*distinct.values()], metric, timeout=timeout)
+        by_identity = dict(zip(distinct, timings, strict=True))
+        return [by_identity[candidate.identity] for candidate, _ in built]
 
     def _trial(
         self,
@@ -168,9 +191,12 @@ class Evaluator:
     ) -> Trial:
         """Check a plan. With `slow_us` it is timed too, and only briefly if it is that slow."""
         try:
-            compiled = self._compiled(plan, strictness)
+            compiled = self._building[strictness].finished(plan)
         except CompileError as error:
             return failed_trial(config, error)
+        twin = None if slow_us is None else self._timed.get(compiled.identity)
+        if twin and twin.config != config:
+            return dataclasses.replace(twin, config=config)
         self._send_fixture()
         try:
             args, timeout = (compiled, strictness, alignment), timeouts * self.timeout
@@ -183,7 +209,10 @@ class Evaluator:
             self._require_same_bits(config, checked, strictness)
         except AutotuneError as error:
             return failed_trial(config, error)
-        return Trial(config, Outcome.PASSED, timing, checked.error)
+        trial = Trial(config, Outcome.PASSED, timing, checked.error)
+        if timing:
+            self._timed[compiled.identity] = trial
+        return trial
 
     def _outputs_of(self, baseline: Baseline) -> Any:
         with plugin_code("planning the baseline", self.timeout):
@@ -194,7 +223,7 @@ class Evaluator:
         self.compile_ahead([plan])
         self._send_fixture()
         try:
-            args = self._compiled(plan, Strictness.QUICK), Strictness.QUICK, WIDEST_ALIGNMENT
+            args = self._ready(plan), Strictness.QUICK, WIDEST_ALIGNMENT
             return self._call("outputs", *args, timeout=self.timeout)
         except AutotuneError as error:
             outcome = failed_trial(baseline.config, error).outcome
@@ -206,28 +235,16 @@ class Evaluator:
         """The first config to pass sets the bits that the others must give, if the op asks so."""
         if self._fixture and self._fixture.tolerance.same_bits:
             firsts = self._first_bits.setdefault(self._fixture, {})
-            digest, first = firsts.setdefault(self._compiler[strictness], (checked.digest, config))
+            digest, first = firsts.setdefault(
+                self._building[strictness].compiler, (checked.digest, config)
+            )
             if checked.digest != digest:
                 raise WrongResult(f"its bits differ from those of {first}")
 
-    def _compiled(self, plan: Plan, strictness: Strictness) -> CompiledPlan:
-        self._await(compiling := self.compile_ahead([plan], strictness))
-        return CompiledPlan(plan, [future.result() for future in compiling])
-
-    def _first_compiled(self, waiting: Mapping[Config, Sequence[Future[Binary]]]) -> Config:
-        while True:
-            unfinished = []
-            for config, jobs in waiting.items():
-                if not (own := [job for job in jobs if not job.done()]):
-                    return config
-                unfinished += own
-            self._await(unfinished, FIRST_COMPLETED)
-
-    def _await(self, compiling: Sequence[Future[Binary]], until: str = ALL_COMPLETED) -> None:
-        seconds = None if self.cutoff == math.inf else self._seconds_left()
-        done, not_done = wait(compiling, seconds, until)
-        if not_done and not (done and until == FIRST_COMPLETED):
-            raise OutOfTime
+    def _ready(self, plan: Plan) -> Built:
+        built = self._building[Strictness.QUICK].finished(plan)
+        self._send_fixture()
+        return built
 
     def _send_fixture(self) -> None:
         if self._fixture and not (self._loaded and self._worker.running):
@@ -240,8 +257,11 @@ class Evaluator:
     def _call(self, method: str, *args: object, timeout: float = SETUP_SECONDS) -> Any:
         self._worker.start()  # Its imports take seconds, which other jobs need not wait for.
         with gpu_lock(self.backend):
+            self._building[Strictness.QUICK].wait(self.compilers.on_device())
             try:
                 return self._worker.call(method, *args, timeout=min(timeout, self._seconds_left()))
+            except Raised:
+                raise
             except AutotuneError as error:
                 self._loaded = False  # A stray write may have reached the reference.
                 if not isinstance(error, WrongResult):

@@ -48,6 +48,8 @@ class Fixture:
     tolerance: Tolerance
     baseline: Baseline | None = None
     verifier: Verifier | None = None
+    warm: bool = False
+    """Whether candidates are timed on one copy of the operands, which may stay in the L2."""
 
     def expect(self, answers: Mapping[str, Any]) -> None:
         """Take these outputs as the truth, unless they could not tell wrong from right."""
@@ -64,7 +66,7 @@ class Fixture:
     @property
     def arrays_only(self) -> "Fixture":
         """Without the plugin's functions, which cannot be sent to another process."""
-        return Fixture(self.signature, self.inputs, self.expected, self.tolerance)
+        return Fixture(self.signature, self.inputs, self.expected, self.tolerance, warm=self.warm)
 
 
 def make_inputs(op: Op[Any], problem: object, seed: int) -> dict[str, HostArray]:

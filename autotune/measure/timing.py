@@ -17,6 +17,7 @@ _LONGEST_REPLAY_US = 20_000.0
 _SAMPLES_A_ROUND = 3
 _FIRST_ROUNDS, _LATER_ROUNDS = 1, 3
 _NEAR_THE_LEAD = 1.02
+_PAUSES = (0.02, 0.1, 0.3)  # These seconds of rest let a throttled clock recover.
 
 
 def operand_sets(device: Device, nbytes: int) -> int:
@@ -36,6 +37,27 @@ def steady_timer(
     if sets * call_us < _LONGEST_REPLAY_US:
         calls += -calls % sets
     return make_timer(min(calls, most_calls))
+
+
+class Unthrottled:
+    """Makes timers take their samples again if the device's clock was throttled meanwhile."""
+
+    def __init__(self, is_throttled: Callable[[], bool]) -> None:
+        self._is_throttled, self._recovers = is_throttled, True
+
+    def __call__(self, timer: Timer) -> Timer:
+        def sample(count: int) -> list[float]:
+            samples = timer(count)
+            for pause in _PAUSES * self._recovers:
+                if not self._is_throttled():
+                    return samples
+                time.sleep(pause)
+                samples = timer(count)
+            # A card that no rest helps always runs like this, so these are its true times.
+            self._recovers = not self._is_throttled()
+            return samples
+
+        return sample
 
 
 def wall_clock_timer(backend: Backend, call: Callable[[int], object], reset: Reset) -> Timer:

@@ -17,7 +17,9 @@ def pick_finalists(
 ) -> dict[Config, float]:
     """The incumbents that passed, and the fastest few, any of which may turn out to be the best."""
     most, reach = _FINALISTS[metric]
-    fastest = sorted(times_us, key=times_us.__getitem__)[:most]
+    # Configs that compile to the same code share a time, and must not crowd out the others.
+    distinct = {time_us: config for config, time_us in reversed([*times_us.items()])}
+    fastest = [distinct[time_us] for time_us in sorted(distinct)[:most]]
     close = [c for c in fastest[2:] if times_us[c] <= reach * times_us[fastest[0]]]
     return {c: times_us[c] for c in (*incumbents, *fastest[:2], *close) if c in times_us}
 

@@ -9,10 +9,8 @@ from autotune.search import Metric, Sampler
 from autotune.search.finalists import choose_winner, pick_finalists
 from autotune.search.loop import SAMPLERS, run_trials
 from autotune.search.space import Space
-from autotune.search.trial import Timing, Trial
+from autotune.search.trial import CLEARLY_SLOWER, Timing, Trial
 from autotune.search.warm_start import WarmStart
-
-_CLEARLY_SLOWER = 1.1
 
 
 class Objective(Protocol):
@@ -88,7 +86,7 @@ class Search:
         return all(self.trials[config].timing for config in configs)
 
     def _evaluate(self, batch: Sequence[Config], likely: Sequence[Config] = ()) -> Iterator[Trial]:
-        slow_us = _CLEARLY_SLOWER * min(self._passed().values(), default=math.inf)
+        slow_us = CLEARLY_SLOWER * min(self._passed().values(), default=math.inf)
         for trial in self._objective.evaluate(batch, likely, slow_us):
             self._checked.add(trial.config)
             yield trial

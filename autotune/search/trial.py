@@ -8,6 +8,9 @@ from typing import Self
 
 from autotune.contract import Config
 
+CLEARLY_SLOWER = 1.1
+"""A candidate that takes this many times as long as the best needs no exact time."""
+
 
 @dataclass(frozen=True)
 class Timing:

@@ -40,4 +40,5 @@ def _defaults(kind: type) -> list[tuple[str, object]]:
     return [
         (f.name, f.default if f.default_factory is dataclasses.MISSING else f.default_factory())
         for f in dataclasses.fields(kind)
+        if f.compare
     ]

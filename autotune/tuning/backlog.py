@@ -104,6 +104,8 @@ class Backlog:
         settings = self._settings
         if bool(entry.energy_uj) != (settings.metric is Metric.ENERGY):
             return False
+        if entry.versions.get("l2") != settings.conditions.get("l2"):
+            return False
         with contextlib.suppress(AutotuneError):  # Tuning the problem will report the fault.
             with plugin_code("planning", settings.timeout):
                 if settings.force or not entry.is_current(case.op, case.problem, self._model):

@@ -24,11 +24,14 @@ class KernelObjective:
         candidates: Candidates,
         warm_start: WarmStart,
         budget: int,
+        tries_all: bool = False,
     ) -> None:
         self._evaluator, self._case = evaluator, case
         self._plans, self._first = candidates.plans, warm_start.first
         is_long = evaluator.backend.device.is_gpu and min(budget, len(candidates)) > _LONG_SEARCH
         self.in_flight = 2 * evaluator.compilers.width if is_long else 0
+        if tries_all and evaluator.backend.device.is_gpu:  # No time can change what comes next.
+            self.in_flight = len(candidates)
 
     def compile_ahead(self, configs: Sequence[Config]) -> None:
         """Start compiling configs that will be tried soon, in place of earlier guesses."""

@@ -48,7 +48,9 @@ class ProblemSearch:
 
         self._budget = task.settings.budget(device, len(candidates)) + self._journal.inherited
         warm_start = WarmStart.of(candidates.defaults, task.known, candidates.admit)
-        objective = KernelObjective(evaluator, case, candidates, warm_start, self._budget)
+        budget = self._budget
+        tries_all = budget >= len(candidates) and not (task.settings.time or candidates.sampled)
+        objective = KernelObjective(evaluator, case, candidates, warm_start, budget, tries_all)
         self._search = Search(candidates, warm_start, objective, self._record, earlier)
         # The first candidates compile while the reference is worked out.
         first = [*warm_start.required, *warm_start.first[: self._budget]]
@@ -56,7 +58,7 @@ class ProblemSearch:
 
     def run(self, fixture: Fixture, deadline: float) -> None:
         search, settings = self._search, self._settings
-        self._evaluator.load(fixture)
+        self._evaluator.load(fixture := dataclasses.replace(fixture, warm=settings.warm))
         for trial in self._candidates.raised.values():
             if trial.config not in self._trials:
                 self._record(trial)
@@ -119,7 +121,7 @@ class ProblemSearch:
             candidates=len(candidates),
             sampled=candidates.sampled,
             rejections=dict(candidates.rejections),
-            versions=self._backend.versions(),
+            versions=self._backend.versions() | self._settings.conditions,
             tolerance="+".join([fingerprint(candidates.tolerance), *baseline]),
             source=candidates.digest(),
         )
@@ -139,7 +141,7 @@ class ProblemSearch:
             fastest_energy_uj=_rounded(fastest.energy_uj),
             error=float(f"{self._trials[winner].error:.2g}"),
             source=fingerprint(self._candidates.plans[winner]),
-            versions=self._backend.versions(),
+            versions=self._backend.versions() | self._settings.conditions,
         )
 
 

@@ -40,6 +40,8 @@ class Settings:
     peaks: bool = True
     """Whether to measure the device's peaks if none are stored. Only reports need them."""
     metric: Metric = Metric.TIME
+    warm: bool = False
+    """Whether to time on one copy of the operands, as a loop over the same arrays sees them."""
     vote: bool = False
     """Whether the baseline is only presumed right, so that the other configs can outvote it."""
 
@@ -54,6 +56,11 @@ class Settings:
         return min(max(round(4 * math.sqrt(candidates)), GPU_TRIALS), MOST_GPU_TRIALS)
 
     @property
+    def conditions(self) -> dict[str, str]:
+        """What a time depends on besides the tools' versions, beside which it is stored."""
+        return {"l2": "warm"} if self.warm else {}
+
+    @property
     def grace_seconds(self) -> float:
         return ENERGY_GRACE_SECONDS if self.metric is Metric.ENERGY else GRACE_SECONDS
 
@@ -64,7 +71,12 @@ class Settings:
 
 
 def checked_settings(
-    trials: int | None, time: float | None, seed: int, force: bool, objective: str = "time"
+    trials: int | None,
+    time: float | None,
+    seed: int,
+    force: bool,
+    objective: str = "time",
+    l2: str = "cold",
 ) -> Settings:
     """The settings for arguments that a Python caller gave."""
     if trials is not None:
@@ -76,4 +88,7 @@ def checked_settings(
     (seed,) = per_axis("seed", seed, 1, least=0)
     if objective not in [*Metric]:
         raise UsageError(f"objective must be 'time' or 'energy', not {objective!r}")
-    return Settings(trials=trials, time=time, seed=seed, force=force, metric=Metric(objective))
+    if l2 not in ("cold", "warm"):
+        raise UsageError(f"l2 must be 'cold' or 'warm', not {l2!r}")
+    metric, warm = Metric(objective), l2 == "warm"
+    return Settings(trials=trials, time=time, seed=seed, force=force, metric=metric, warm=warm)

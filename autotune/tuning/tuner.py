@@ -22,14 +22,20 @@ OnTrial = Callable[[Case, Trial], None]
 
 
 class Tuner:
-    """One of `jobs` that share the machine."""
+    """One of `jobs` that share the machine. It closes the evaluator, unless that was lent."""
 
     def __init__(
-        self, backend: Backend, settings: Settings, jobs: int = 1, on_trial: OnTrial | None = None
+        self,
+        backend: Backend,
+        settings: Settings,
+        jobs: int = 1,
+        on_trial: OnTrial | None = None,
+        evaluator: Evaluator | None = None,
     ) -> None:
         if settings.metric is Metric.ENERGY:
             backend.joules_used()  # Without a counter, this fails before any search.
-        self.evaluator = Evaluator(backend, settings.timeout, jobs)
+        self.evaluator = evaluator or Evaluator(backend, settings.timeout, jobs)
+        self._is_lent = bool(evaluator)
         self._fixtures = FixturePrefetcher(backend.device, settings.seed, settings.timeout)
         self._on_trial = on_trial
 
@@ -73,4 +79,5 @@ class Tuner:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.evaluator.__exit__()
+        if not self._is_lent:
+            self.evaluator.__exit__()

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from layer_timer import OPS, LayerTimer, label, reference_plan
 
 from autotune.contract import AutotuneError, CompileError
-from autotune.measure.device_worker import CompiledPlan
+from autotune.measure.candidate import CompiledPlan
 from autotune.runtime.compile_pool import CompilePool
 from autotune.runtime.gpu_lock import gpu_lock
 from autotune.runtime.worker import Worker

@@ -81,3 +81,9 @@ def test_the_table_agrees_with_the_verdict():
     result = KernelResult(Config("k", V=1), 10.0, "a card", "a baseline", True, trials)
     rows = [line.split(None, 1) for line in str(result).splitlines()[-3:]]
     assert rows == [["1", "10.00"], ["2", "no faster"], ["3", "14.00"]]
+
+
+def test_configs_that_compile_to_the_same_code_are_timed_once(x):
+    result = kernel("y[i] = x[i]; if (V > 2) y[i] *= x[0];", [1, 2, 3]).tune(x, x.copy())
+    times = {trial["V"]: trial["time_us"] for trial in result.trials}
+    assert times[1] == times[2] != times[3]

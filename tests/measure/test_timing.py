@@ -1,4 +1,8 @@
-from autotune import Device
+from types import SimpleNamespace
+
+from autotune import Device, Plan, Signature, Tensor
+from autotune.measure import timing
+from autotune.measure.buffers import RotatingBuffers
 from autotune.measure.timing import interleave, interleave_leaders, operand_sets, steady_timer
 from autotune.search.trial import Timing
 
@@ -43,3 +47,31 @@ def test_only_those_near_the_lead_run_the_whole_final():
         Timing(us, 0) for us in taken
     ]
     assert list(taken.values()) == [12, 12, 3]
+
+
+def test_throttled_samples_are_taken_again_unless_the_card_never_recovers(monkeypatch):
+    monkeypatch.setattr(timing, "_PAUSES", (0, 0))
+    taken = []
+
+    def timer(count):
+        taken.append(count)
+        return [len(taken)] * count
+
+    assert timing.Unthrottled(lambda: len(taken) < 2)(timer)(3) == [2, 2, 2]
+    always_hot = timing.Unthrottled(lambda: True)(timer)
+    assert [always_hot(1), always_hot(1)] == [[5], [6]]
+
+
+def test_a_warm_timing_has_one_copy_of_each_operand(backend):
+    signature = Signature(dict.fromkeys("xy", Tensor((8,), "int8")), {"y": Tensor((8,), "int8")})
+    inputs = {name: backend.allocate(8) for name in "xy"}
+
+    def addresses(warm):
+        seen = set()
+        runner = SimpleNamespace(launch=lambda values, stream: seen.update(values.values()))
+        call = RotatingBuffers(backend, signature, inputs, warm).caller(runner, Plan([]))
+        for index in range(10):
+            call(index)
+        return len(seen)
+
+    assert (addresses(warm=True), addresses(warm=False)) == (2, 20)

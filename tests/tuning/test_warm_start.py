@@ -12,7 +12,7 @@ from tests.tuning.fake_evaluator import BEST, GPU, OP, Sized, Typed, make_op, po
 
 def test_accepted_defaults_come_first_and_equal_plans_are_one_candidate(evaluator):
     tuned = evaluator.tune(sampler=Sampler.GRID)
-    assert evaluator.measured[:2] == [(2, 2), (3, 1)]
+    assert list(dict.fromkeys(evaluator.prepared))[:2] == [(2, 2), (3, 1)]
     assert len(evaluator.measured) == len(set(evaluator.measured)) == 11 * 12
     assert point(tuned.entry.config) == BEST
     assert tuned.entry.default_time_us == pytest.approx(evaluator.time_us((2, 2)), abs=1e-3)

@@ -62,6 +62,12 @@ class CpuBackend:
     def joules_used(self) -> float:
         raise ResourceError("cannot tune for energy: the CPU back end has no energy counter")
 
+    def is_throttled(self) -> bool:
+        return False
+
+    def dedicate(self) -> None:
+        pass
+
     def total_bytes(self) -> int:
         return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
 
@@ -127,7 +133,14 @@ class CpuBackend:
     def tensor_maps(self, described: TensorMap) -> Mapping[int, bytes]:
         raise DeviceError("the CPU back end has no tensor maps")
 
-    def timer(self, call: Callable[[int], object], count: int, reset: Reset = None) -> Timer:
+    def timer(
+        self,
+        call: Callable[[int], object],
+        count: int,
+        reset: Reset = None,
+        *,
+        foreign: bool = False,
+    ) -> Timer:
         def sample() -> float:
             if reset:
                 reset()

@@ -60,6 +60,18 @@ class CudaBackend:
             why = f"NVML gives no energy counter for {self.name} ({error})"
             raise ResourceError(f"cannot tune for energy: {why}") from None
 
+    def is_throttled(self) -> bool:
+        with contextlib.suppress(Exception):
+            from autotune.backends.cuda.nvml import is_throttled
+
+            return is_throttled(self.serial)
+        return False
+
+    def dedicate(self) -> None:
+        cupy.cuda.Device(self._ordinal).use()
+        vars(self)["_stream"] = cupy.cuda.Stream()
+        self._stream.use()
+
     def total_bytes(self) -> int:
         return int(call(driver.cuDeviceTotalMem, call(driver.cuDeviceGet, self._ordinal)))
 
@@ -119,18 +131,46 @@ class CudaBackend:
                 return "graph", int(driver.cuStreamGetCaptureInfo(stream)[2])
         return (stream, threading.get_native_id()) if stream == PER_THREAD_STREAM else stream
 
-    def timer(self, call: Callable[[int], object], count: int, reset: Reset = None) -> Timer:
-        self._stream.begin_capture()
-        try:
+    def timer(
+        self,
+        call: Callable[[int], object],
+        count: int,
+        reset: Reset = None,
+        *,
+        foreign: bool = False,
+    ) -> Timer:
+        def run() -> None:
             for index in range(count):
                 call(index)
-        finally:
-            graph = self._stream.end_capture()
+
+        if not foreign:
+            graph = self._captured(run)
+        else:
+            if reset:
+                reset()
+            call(0)  # A library loads its kernels and makes its handles on the first call.
+            try:
+                graph = self._captured(run)
+            except Exception:
+                graph = None
+                with contextlib.suppress(Exception):  # The next launch is told of that error too.
+                    call(0)
+            # An empty graph means that the work went to a stream of the call's own.
+            if not (graph and driver.cuGraphGetNodes(graph.graph)[-1]):
+                return self.replay_timer(run, count, reset)
 
         def replay(operands: object = call) -> None:  # The default keeps the operands alive.
             graph.launch(self._stream)
 
         return self.replay_timer(replay, count, reset)
+
+    def _captured(self, run: Callable[[], None]) -> Any:
+        self._stream.begin_capture()
+        try:
+            run()
+        finally:
+            graph = self._stream.end_capture()
+        return graph
 
     def replay_timer(self, replay: Callable[[], object], count: int, reset: Reset = None) -> Timer:
         """A timer for a graph of `count` calls, which `replay` launches on this stream."""

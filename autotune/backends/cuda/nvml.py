@@ -1,4 +1,4 @@
-"""Asks NVML who else is using a GPU, and how much energy it has used. It changes no setting."""
+"""Asks NVML about a GPU's other users, its energy and its clock. It changes no setting."""
 
 import uuid
 from functools import cache
@@ -6,6 +6,9 @@ from functools import cache
 from cuda.bindings import driver, nvml
 
 from autotune.backends.cuda.driver import call
+
+_SLOWDOWNS = 0xEC  # These reasons are the power cap, the power brake and the kinds of overheating.
+_LEAST_CLOCK = 0.75  # Any heavy kernel costs some of the boost, and will in use too.
 
 
 def other_processes(ordinal: int, serial: str) -> int:
@@ -16,6 +19,14 @@ def other_processes(ordinal: int, serial: str) -> int:
 
 def joules_used(serial: str) -> float:
     return float(nvml.device_get_total_energy_consumption(_handle(serial))) / 1000
+
+
+def is_throttled(serial: str) -> bool:
+    handle, clock = _handle(serial), nvml.ClockType.SM
+    if not nvml.device_get_current_clocks_event_reasons(handle) & _SLOWDOWNS:
+        return False
+    most = nvml.device_get_max_clock_info(handle, clock)
+    return bool(nvml.device_get_clock_info(handle, clock) < _LEAST_CLOCK * most)
 
 
 @cache

@@ -1,0 +1,81 @@
+"""A candidate is something that can be built, bound and fingerprinted.
+
+Most are plans, whose kernels we compile and launch. A `Routine` does its own launching.
+"""
+
+import dataclasses
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from autotune.backends.binaries import Binary
+from autotune.backends.program import Program
+from autotune.backends.protocol import Backend, Stream
+from autotune.contract import AutotuneError, DeviceError, Launch, Plan, Signature
+from autotune.runtime.compile_pool import Job
+
+
+class Raised(AutotuneError):
+    """A routine raised an exception, and left the device in working order."""
+
+
+class Runner(Protocol):
+    def launch(self, values: Mapping[str, Any], stream: Stream) -> None:
+        """Run on an address for each tensor and workspace, and a value for each scalar."""
+
+
+class Built(Protocol):
+    """A candidate as it travels to the device worker."""
+
+    @property
+    def plan(self) -> Plan:
+        """What names its workspace."""
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for two candidates only if they run the same instructions in the same way."""
+
+    def bind(self, backend: Backend, signature: Signature, *, timed: bool = False) -> Runner:
+        """A `timed` runner leaves out whatever only the check needs."""
+
+
+@dataclass(frozen=True)
+class CompiledPlan:
+    plan: Plan
+    binaries: Sequence[Binary]
+
+    @property
+    def identity(self) -> Hashable:
+        settings = [field.name for field in dataclasses.fields(Launch) if field.name != "kernel"]
+        launches = [[getattr(launch, name) for name in settings] for launch in self.plan.launches]
+        return *self.binaries, repr((launches, self.plan.workspace, self.plan.zeroed))
+
+    def bind(self, backend: Backend, signature: Signature, *, timed: bool = False) -> Runner:
+        # A failed allocation is the machine's trouble, unless no such machine could meet it.
+        nbytes = sum(tensor.nbytes for tensor in self.plan.workspace.values())
+        if nbytes > backend.total_bytes():
+            raise DeviceError(f"out of memory: its workspace of {nbytes:,} bytes cannot fit")
+        return Program(backend, self.plan, signature, self.binaries)
+
+
+class Builder(Protocol):
+    """What stands behind a routine while it is being tuned."""
+
+    def jobs(self) -> Sequence[Job]:
+        """The compiling that can be done ahead, in other processes."""
+
+    def built(self, results: Sequence[Any]) -> Built: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Routine(Plan):
+    """A call of a user's function with one config. Its fingerprint covers all but `builder`."""
+
+    launches: Sequence[Launch] = ()
+    config: str
+    code: str
+    """A digest of what it runs, with the versions of the libraries."""
+    builder: Builder | None = dataclasses.field(default=None, compare=False)
+
+    def __hash__(self) -> int:
+        return hash((self.config, self.code))
