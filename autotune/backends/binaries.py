@@ -23,11 +23,13 @@ from autotune.backends.headers import (
     include_names,
     outermost,
 )
+from autotune.backends.macros import require_no_override, with_macros
 from autotune.backends.parameters import Parameter, read_parameters
 from autotune.contract import CompileError, Kernel
 from autotune.contract.source import CORE_HEADERS
 from autotune.paths import binaries_dir
 from autotune.store.files import StoreError, write_atomically, write_file
+from autotune.store.includes import expansion
 
 _KEY_DIGITS = 40
 _UNREADABLE = (OSError, msgspec.DecodeError, UnicodeDecodeError)
@@ -61,6 +63,9 @@ class Compiler(Protocol):
     def include_dirs(self) -> tuple[Path, ...]:
         """The folders of its own headers, which are searched after the source's."""
 
+    def suited_to(self, kernel: Kernel) -> "Compiler":
+        """The compiler for the same device that the kernel asks for, which may be this one."""
+
     def compile(
         self, kernel: Kernel, first: Sequence[str] = (), headers: list[Header] | None = None
     ) -> Binary:
@@ -88,7 +93,7 @@ def translation_unit(kernel: Kernel, first: Sequence[str]) -> str:
     """The kernel's text, between the parts that make the compiler describe its parameters."""
     includes = "".join(f"#include <{path}>\n" for path in ("autotune_parameters.h", *first))
     line = '#line 1 "the name given to Source.kernel"'
-    return f"{includes}{kernel.translation_unit}{line}\n__AUTOTUNE_DESCRIBE({kernel.name})"
+    return f"{includes}{with_macros(kernel)}{line}\n__AUTOTUNE_DESCRIBE({kernel.name})"
 
 
 def described(image: bytes, symbol: str, **usage: int) -> Binary:
@@ -107,6 +112,7 @@ def build(compiler: Compiler, kernel: Kernel) -> Binary:
     """The binary for `kernel`, compiled unless it is on disk."""
     if binary := stored_binary(compiler, kernel):
         return binary
+    compiler = compiler.suited_to(kernel)
     started = time.time_ns()
     binary, headers = _compile(compiler, kernel)
     uses_toolkit = bool(outermost(headers, compiler.include_dirs))
@@ -125,7 +131,7 @@ def portable_binary(compiler: Compiler, kernel: Kernel) -> tuple[str, bytes]:
     """The key and the file of a kernel that has been built, for `import_binary` elsewhere."""
     if not (stored := _find(compiler, kernel)):
         raise StoreError(f"the binary of {kernel.name} could not be kept in {binaries_dir()}")
-    return _key(compiler, kernel), _encode(stored)
+    return _key(compiler.suited_to(kernel), kernel), _encode(stored)
 
 
 def import_binary(key: str, content: bytes) -> None:
@@ -162,12 +168,14 @@ def _compile(compiler: Compiler, kernel: Kernel) -> tuple[Binary, list[Header]]:
         try:
             return compiler.compile(kernel, first, headers), headers
         except CompileError as error:
+            require_no_override(kernel, error)
             is_clash = kernel.defines and any(f"{folder}/" in str(error) for folder in libraries)
             if not is_clash or first == (first := outermost(headers, libraries)):
                 raise
 
 
 def _find(compiler: Compiler, kernel: Kernel) -> _Stored | None:
+    compiler = compiler.suited_to(kernel)
     key = _key(compiler, kernel)
     imported = _read(binaries_dir() / key)
     # A machine without a compiler lacks the compiler's headers too.
@@ -201,7 +209,9 @@ def _checksum(stored: _Stored) -> int:
 
 
 def _key(compiler: Compiler, kernel: Kernel) -> str:
-    return _hash(compiler.target, kernel.source.text, kernel.name, kernel.defines, kernel.options)
+    code = kernel.source.text, kernel.name, kernel.defines, kernel.options
+    # No compiler lists a header that `__has_include` looked for in vain, or only looked for.
+    return _hash(compiler.target, *code, *expansion(kernel).probes_found)
 
 
 def _own_path(compiler: Compiler, key: str) -> Path:

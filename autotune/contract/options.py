@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 # These take a value, which may follow a space.
-_TAKES_VALUE = re.compile(r"-D|-Xptxas|--?(define-macro|ptxas-options|maxrregcount|std)")
+_TAKES_VALUE = re.compile(r"-D|-U|-Xptxas|--?((?:un)?define-macro|ptxas-options|maxrregcount|std)")
 _DEFINE = re.compile(r"(?:-D=?|--define-macro=)([A-Za-z_]\w*)(?:=(.*[^\\\n]|))?", re.ASCII)
 _HOST_OPTIMISATION = re.compile(r"-O\d")  # NVRTC always optimises, and refuses nvcc's option.
 _REFUSED = {

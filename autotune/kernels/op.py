@@ -11,6 +11,7 @@ from autotune.contract import (
     Algorithm,
     Config,
     Device,
+    Kernel,
     Launch,
     Op,
     Plan,
@@ -23,6 +24,7 @@ from autotune.contract.by_name import ByName
 from autotune.kernels.declaration import Declaration
 from autotune.kernels.problem import RUN_TIME, KernelProblem
 from autotune.store import fingerprint
+from autotune.store.code_digest import code_digest
 
 
 def kernel_op(kernel: Declaration, source: Source) -> Op[KernelProblem]:
@@ -76,8 +78,15 @@ def signature_of(
 def _op_name(kernel: Declaration, source: Source) -> str:
     """Other code under the same name is another op, so it never gets this one's configs."""
     options = kernel.launch["options"]
+    fixed = () if options.names else options({})
+    fixed = [fixed] if isinstance(fixed, str) else fixed
+    # An option can give the kernel or a header its name, and so decide which code there is.
+    any_config = source.kernel(kernel.name, **dict.fromkeys(kernel.space, 0))
+    macros = any_config.with_options(*fixed).defines
+    naming = tuple((n, v) for n, v in macros if v == kernel.short_name or v.startswith(('"', "<")))
+    code = code_digest(Kernel(source, kernel.name, naming))
     identity = [
-        source.kernel(kernel.name),
+        {"name": kernel.name, "defines": (), "source": code},
         [kernel.args, kernel.outputs, kernel.updates, sorted(kernel.space)],
         options.names or options({}),
     ]

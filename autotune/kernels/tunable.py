@@ -49,14 +49,16 @@ class TunableKernel:
         shared_bytes: int | Callable[..., int] = 0,
         options: Sequence[str] | Callable[..., Sequence[str]] = (),
         include_dirs: Iterable[PathLike] = (),
+        compiler: str = "nvrtc",
     ) -> None:
         names = {"args": args, "outputs": outputs, "updates": updates, "constants": constants}
         launch = {"grid": grid, "block": block, "shared_bytes": shared_bytes, "options": options}
         self._kernel = kernel = Declaration(name, names, space, where, launch)
         if isinstance(source, str) and not _FILE_NAME.fullmatch(source):
-            self._source = Source.written_at(inspect.stack(context=0)[1], source, include_dirs)
+            caller = inspect.stack(context=0)[1]
+            self._source = Source.written_at(caller, source, include_dirs, compiler)
         elif (path := Path(source).expanduser()).is_file():
-            self._source = Source(path, include_dirs)
+            self._source = Source(path, include_dirs, compiler=compiler)
         else:
             raise UsageError(f"there is no file {os.fspath(source)}")
         kernel.require_macros(self._source)

@@ -11,24 +11,15 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
-from autotune.contract import CompileError, Kernel, Source
+from autotune.contract import Kernel
+from autotune.store.includes import IDENTIFIER, expansion
 
-_TOKEN = re.compile(
-    r"""
-      //[^\n]* | /\*.*?\*/
-    | R"([^\s(]*)\(.*?\)\1" | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*'
-    | \.?\d(?:[eEpP][+-]|[\w.'])* | \w+
-    | <<=? | && | \|\| | \+\+ | -- | -> | :: | \#\# | [-+*/%&|^!=<>]=? | \n | \S
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-_IDENTIFIER = re.compile(r"\b[^\W\d]\w*")
-_HEADER_NAME = re.compile(r'"([^"]+)"|< ([^>]+) >')
-_HEADER_SUFFIXES = {".h", ".hh", ".hpp", ".cuh", ".inc", ".inl"}
 _ATTRIBUTE = re.compile(r"__\w+__|alignas|decltype|noexcept")
-_CALLED_IMPLICITLY = {"begin", "end", "get"}  # Range-based loops and structured bindings call them.
+# Range-based loops, structured bindings and the libraries' templates call these.
+_CALLED_IMPLICITLY = {"begin", "end", "get", "swap"}
+_REACHES_OUTSIDE = ("# define", "# undef", "# pragma push_macro", "# pragma pop_macro")
+_BRACKETS = {"{": (1, 0), "}": (-1, 0), "(": (0, 1), ")": (0, -1)}
 
 
 @dataclass(frozen=True)
@@ -40,65 +31,14 @@ class _Declaration:
 
 
 def code_digest(kernel: Kernel) -> str:
-    entry = " ".join([kernel.name, *(value for _, value in kernel.defines)])
-    roots = frozenset(_IDENTIFIER.findall(entry))
-    # The memo lives on the source, so a new `Source` of the same file reads the file again.
-    digests: dict[frozenset[str], str] = vars(kernel.source).setdefault("code_digests", {})
+    entry = " ".join([kernel.name, *itertools.chain(*kernel.defines)])
+    roots = frozenset(IDENTIFIER.findall(entry))
+    expanded = expansion(kernel)
+    digests: dict[frozenset[str], str] = vars(expanded).setdefault("code_digests", {})
     if roots not in digests:
-        reached = _reachable(_declarations(_with_headers(kernel.source)), roots)
+        reached = _reachable(_declarations(expanded.tokens), roots)
         digests[roots] = hashlib.sha256("\n".join(reached).encode()).hexdigest()
     return digests[roots]
-
-
-@lru_cache(512)
-def _tokens(text: str) -> list[str]:
-    """The tokens of one file. A preprocessor directive counts as a single token."""
-    # In a macro's definition, a space before the parenthesis changes the meaning.
-    text = re.sub(r"(#\s*define\s+\w+)\(", r"\1@(", text.replace("\\\n", ""))
-    words = (match[0] for match in _TOKEN.finditer(text) if match[0][:2] not in ("//", "/*"))
-    tokens = []
-    for _, (*line,) in itertools.groupby(words, "\n".__eq__):
-        if line[0] != "\n":
-            tokens += [" ".join(line)] if line[0] == "#" else line
-    return tokens
-
-
-def _with_headers(source: Source) -> tuple[str, ...]:
-    """The source's tokens, with those of each header in place of its first `#include`."""
-    tokens: list[str] = []
-    included: dict[Path, list[str]] = {}
-
-    def expand(file_tokens: Sequence[str], folder: Path) -> None:
-        for token in file_tokens:
-            if not token.startswith("# include "):
-                tokens.extend([token] * (token != "# pragma once"))
-            elif named := _HEADER_NAME.fullmatch(token.removeprefix("# include ")):
-                include(find(named, folder), token)
-            else:
-                # A macro names this header, so any header in sight may be the one.
-                tokens.append(token)
-                macros = " ".join(token for token in tokens if token.startswith("# define "))
-                headers = [find(named, folder) for named in _HEADER_NAME.finditer(macros)]
-                beside = (path for each in (folder, *source.include_dirs) for path in _files(each))
-                for header in filter(None, [*headers, *beside]):
-                    include(header, token)
-
-    def find(named: re.Match[str], folder: Path) -> Path | None:
-        name = named[1] or named[2].replace(" ", "")
-        places = (each / name for each in (folder, *source.include_dirs))
-        return next((place.resolve() for place in places if place.is_file()), None)
-
-    def include(header: Path | None, directive: str) -> None:
-        if header is None:  # It belongs to the toolkit.
-            tokens.append(directive)
-        elif header not in included:
-            included[header] = _tokens(_read(header))
-            expand(included[header], header.parent)
-        elif "# pragma once" not in included[header]:
-            tokens.append(f"# include {list(included).index(header)}")
-
-    expand(_tokens(source.text), source.path.parent)
-    return tuple(tokens)
 
 
 @lru_cache(64)
@@ -106,13 +46,37 @@ def _declarations(tokens: tuple[str, ...]) -> list[_Declaration]:
     if tokens.count("{") != tokens.count("}"):  # The branches of an `#if` can do this.
         return [_Declaration(" ".join(tokens), frozenset(), frozenset())]
     prefixes = tuple(prefix for token in tokens for prefix in _pasted_prefixes(token))
+    if _hides_structure(tokens) or any("__COUNTER__" in token for token in tokens):
+        prefixes = ("",)
     declarations = []
     for part in _split(tokens):
         text, names = " ".join(part), _names(part)
         if any(name.startswith(prefixes) for name in names):
             names = frozenset()
-        declarations.append(_Declaration(text, names, frozenset(_IDENTIFIER.findall(text))))
+        declarations.append(_Declaration(text, names, frozenset(IDENTIFIER.findall(text))))
     return declarations
+
+
+def _hides_structure(tokens: Sequence[str]) -> bool:
+    """Whether a macro, or a branch of an `#if` with an `#else`, has a bracket without its pair."""
+    depth = (0, 0)
+    branches: list[tuple[tuple[int, int], bool]] = []  # The depth at each `#if`; has it an `#else`?
+    for token in tokens:
+        if step := _BRACKETS.get(token):
+            depth = depth[0] + step[0], depth[1] + step[1]
+        elif token.startswith("# define "):
+            words = token.split()
+            if any(words.count(left) != words.count(right) for left, right in ("{}", "()")):
+                return True
+        elif token.startswith("# if"):
+            branches.append((depth, False))
+        elif token.startswith(("# el", "# endif")) and branches:
+            start, has_else = branches.pop()
+            if token.startswith("# el"):
+                branches.append((start, has_else := True))
+            if has_else and depth != start:
+                return True
+    return depth != (0, 0)
 
 
 def _pasted_prefixes(directive: str) -> list[str]:
@@ -148,7 +112,7 @@ def _opens_scope(head: Sequence[str]) -> bool:
 
 def _names(tokens: Sequence[str]) -> frozenset[str]:
     """The names that a plain function or struct definition may have; none for anything else."""
-    if "{" not in tokens or any(token.startswith(("# define", "# undef")) for token in tokens):
+    if "{" not in tokens or any(token.startswith(_REACHES_OUTSIDE) for token in tokens):
         return frozenset()
     head = tokens[: tokens.index("{")]
     if "operator" in head or ("=" in head and head[0] != "template"):
@@ -169,14 +133,3 @@ def _reachable(declarations: Sequence[_Declaration], roots: frozenset[str]) -> l
         if wider == mentioned:
             return [each.text for each in reached]
         mentioned = wider
-
-
-def _files(folder: Path) -> list[Path]:
-    return sorted(path.resolve() for path in folder.glob("*") if path.suffix in _HEADER_SUFFIXES)
-
-
-def _read(header: Path) -> str:
-    try:
-        return header.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError as error:
-        raise CompileError(f"cannot read {header}: {error.strerror}") from None

@@ -6,7 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from autotune import Algorithm, Config, Launch, Op, Plan, Signature, Source, Tensor, per_axis
+from autotune import (
+    Algorithm,
+    Config,
+    Launch,
+    Op,
+    Plan,
+    Signature,
+    Source,
+    Tensor,
+    TunableKernel,
+    per_axis,
+)
 from autotune.dispatch import choose
 from autotune.store import Results, fingerprint, user_store
 from tests.store.writers import DEVICE, entry
@@ -146,3 +157,40 @@ def test_values_that_python_calls_equal_find_one_entry(stored, asked):
     results = Results(device=DEVICE, entries=[entry("a", "row", problem={"n": stored})])
     assert results.find(row_op(), Row(asked)).id == "a"
     assert not results.find(row_op(), Row(80))
+
+
+K = "__global__ void k(float* y) { y[0] = @; }\n"
+USE, GAIN = K.replace("@", "gain()"), "__device__ float gain() { return @; }\n"
+OPENS_TWICE = "void other() {\n#if A\nf(1,\n#else\ng(1,\n#endif\n2);\n}\n"
+TWO_HEADS = (
+    "#if A\nvoid a() {\n#else\nfloat gain() {\n#endif\nreturn @;\n#if A\n}\n#else\n}\n#endif\n"
+)
+BLOCK = "#define DO {\n#define END }\nvoid k(float* y) DO y++; while (*y) { *y = @; } END"
+SPELT = "#define TEXT(x) #x\n#include TEXT(ops/gain.cu)\n"
+ONE = {"T": [1]}
+
+
+@pytest.mark.parametrize(
+    ("files", "options"),
+    [
+        ({"k.cu": OPENS_TWICE + K}, []),
+        ({"k.cu": TWO_HEADS + USE}, []),
+        ({"k.cu": BLOCK}, []),
+        ({"k.cu": K.replace(" k(", " NAME(")}, ["-DNAME=k"]),
+        ({"k.cu": "#include OP\n" + USE, "ops/g.cuh": GAIN}, ["-DOP='\"ops/g.cuh\"'"]),
+        ({"k.cu": SPELT + USE, "ops/gain.cu": GAIN}, []),
+        ({"k.cu": '#include "a/b.h"\n' + USE, "a/b.h": "#include <c>", "a/c": "", "c": GAIN}, []),
+        ({"k.cu": "void swap(A&, A&) { f(@); }\n" + K.replace("@", "sort(y)")}, []),
+        ({"k.cu": "void a() { f(__COUNTER__, @); }\n" + K.replace("@", "__COUNTER__")}, []),
+    ],
+)
+def test_no_edit_to_a_user_s_kernel_is_missed(tmp_path, files, options):
+    def op_name(value):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_text(text.replace("@", value))
+        launch = {"block": 1, "grid": 1, "options": options}
+        kernel = TunableKernel(tmp_path / "k.cu", "k", args="y", outputs="y", space=ONE, **launch)
+        return kernel._op.name
+
+    assert op_name("3") == op_name("3") != op_name("5")

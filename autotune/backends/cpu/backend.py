@@ -17,8 +17,8 @@ import numpy as np
 from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import Binary, Compiler, build
 from autotune.backends.cpu.compiler import HOST_HEADERS, HostCompiler, compiler_version
-from autotune.backends.cpu.scratch import scratch_folder
 from autotune.backends.protocol import Memory, Reset, Slot, Step, Stream, Timer
+from autotune.backends.scratch import scratch_folder
 from autotune.contract import (
     WIDEST_ALIGNMENT,
     CompileError,

@@ -2,6 +2,9 @@
 
 import re
 
+from autotune.backends.host_code import host_part
+from autotune.contract import Kernel
+
 _GPU_HEADERS = r"(?:mma\.h|cu(?:da|b|te|tlass|rand)\S*|thrust/\S*|cooperative_groups/\S*)"
 _FEATURES = {
     r"error: .*(?:\basm\b|constraint)|Assembler messages|<inline asm>": "inline PTX",
@@ -15,13 +18,17 @@ _FEATURES = {
 }
 
 
-def explained(message: str) -> str:
+def explained(kernel: Kernel, message: str) -> str:
     """The compiler's `message`, after a sentence on what the CPU lacks, if that is the cause."""
+    advice = []
     for pattern, feature in _FEATURES.items():
         if found := re.search(pattern, message, re.MULTILINE):
-            return (
+            advice.append(
                 f"the CPU back end does not have {feature.format(*found.groups())}. Put it under "
                 "`#ifdef __CUDA_ARCH__` with plain C++ under `#else`, or add "
-                f'`require(device.is_gpu, "...")` to the plan.\n{message}'
+                '`require(device.is_gpu, "...")` to the plan.'
             )
-    return message
+            break
+    if part := host_part(kernel, message):
+        advice.append(f'error: {part} needs compiler="nvcc" and a GPU; this is the CPU back end')
+    return "\n".join([*advice, message])

@@ -12,13 +12,15 @@ from typing import Any
 from cuda import bindings, pathfinder
 from cuda.bindings import nvrtc
 
-from autotune.backends.binaries import Binary, described, search_path, translation_unit
+from autotune.backends.binaries import Binary, Compiler, search_path, translation_unit
+from autotune.backends.cuda.nvcc import Nvcc
+from autotune.backends.cuda.ptxas import architecture, reported
 from autotune.backends.headers import Header, include_tree
+from autotune.backends.host_code import host_part
 from autotune.contract import CompileError, DeviceError, Kernel, ResourceError
 
+_STANDARD_LIBRARY = Path(__file__).with_name("include")  # It leads to libcu++.
 _OPTIONS = ("--std=c++17", "--device-as-default-execution-space", "--ptxas-options=-v")
-# Code with this note has been seen to copy accumulators before their wait, and so to be wrong.
-_WAIT_INJECTED = "warpgroup.wait is injected"
 _MACHINE_TROUBLE = re.compile(
     r"^(?:.*[Cc]atastrophic error|LLVM ERROR|ptxas fatal|nvrtc: error)\s*:.*"
     r"(?:[Oo]ut of memory|[Mm]emory allocation|allocate memory|No space left|Too many open).*",
@@ -41,7 +43,7 @@ class Nvrtc:
 
     @property
     def include_dirs(self) -> tuple[Path, ...]:
-        return toolkit_headers()
+        return _STANDARD_LIBRARY, *toolkit_headers()
 
     @property
     def _architecture(self) -> str:
@@ -55,8 +57,10 @@ class Nvrtc:
             raise DeviceError(
                 f"NVRTC {nvrtc_version()} cannot compile for sm_{self.capability}; {cure}"
             )
-        # Hopper's own instructions, such as wgmma, need the "a" target.
-        return "sm_90a" if self.capability == 90 else f"sm_{self.capability}"
+        return architecture(self.capability)
+
+    def suited_to(self, kernel: Kernel) -> Compiler:
+        return Nvcc(self.capability) if kernel.compiler == "nvcc" else self
 
     def compile(
         self, kernel: Kernel, first: Sequence[str] = (), headers: list[Header] | None = None
@@ -72,22 +76,18 @@ class Nvrtc:
         try:
             _call(nvrtc.nvrtcAddNameExpression, program, name)
             report = _compile(program, options, [] if headers is None else headers)
-            if _WAIT_INJECTED in report and "AUTOTUNE_STRICT_WGMMA" in dict(kernel.defines):
-                raise CompileError("error: ptxas moves accumulators while wgmma may write them")
             symbol = _call(nvrtc.nvrtcGetLoweredName, program, name).decode()
-            # ptxas reports on every kernel of the source in turn.
-            own = report.partition(f"entry function '{symbol}'")[2].partition("Compiling entry")[0]
-            return described(
-                _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
-                symbol,
-                registers=_largest(r"Used (\d+) registers", own),
-                spilled_bytes=_largest(r"(\d+) bytes spill stores", own),
-                shared_bytes=_largest(r"(\d+) bytes smem", own),
-            )
+            image = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+        except CompileError as error:
+            if part := host_part(kernel, str(error)):
+                advice = f'error: NVRTC cannot compile {part}, so pass compiler="nvcc"'
+                raise CompileError(f"{advice}\n{error}") from None
+            raise
         except MemoryError:
             raise ResourceError("NVRTC ran out of memory") from None
         finally:
             nvrtc.nvrtcDestroyProgram(program)
+        return reported(kernel, image, symbol, report)
 
 
 def _compile(program: object, options: list[str], headers: list[Header]) -> str:
@@ -151,7 +151,3 @@ def _fetch(program: object, get_size: Any, get: Any) -> bytes:
     buffer = bytearray(_call(get_size, program))
     _call(get, program, buffer)
     return bytes(buffer)
-
-
-def _largest(pattern: str, report: str) -> int:
-    return max(map(int, re.findall(pattern, report)), default=0)

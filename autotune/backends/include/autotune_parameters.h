@@ -13,7 +13,7 @@ struct bfloat16;
 }  // namespace autotune
 struct __nv_fp8_e4m3;
 struct __nv_fp8_e5m2;
-#ifdef __CUDACC_RTC__
+#ifdef __CUDACC__
 struct __half;
 struct __half2;
 struct __nv_bfloat16;

@@ -33,3 +33,5 @@ using uintptr_t = unsigned long long;
 #else
 #include_next <stdint.h>
 #endif
+
+#include "more/stdint.h"

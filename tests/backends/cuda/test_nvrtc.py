@@ -115,7 +115,7 @@ def test_check_reports_what_each_kernel_uses_on_an_absent_card(cli, tmp_path):
     assert "must be like sm_80" in cli("check", "pool", "--arch", "ampere").stderr
 
 
-def test_a_strict_kernel_may_not_have_a_wait_injected(nvrtc):
+def test_a_kernel_may_not_have_a_wait_injected(nvrtc):
     source = Source.inline("""
         #include <autotune/wgmma.cuh>
         using namespace autotune;
@@ -128,7 +128,7 @@ def test_a_strict_kernel_may_not_have_a_wait_injected(nvrtc):
           fence_registers(acc);
           y[threadIdx.x] = acc[0];
         }""")
-    assert build(nvrtc, source.kernel("sum", WAITS=False)).registers
-    assert build(nvrtc, source.kernel("sum", WAITS=True, AUTOTUNE_STRICT_WGMMA=True)).registers
+    assert build(nvrtc, source.kernel("sum", WAITS=True)).registers
     with pytest.raises(CompileError, match="moves accumulators"):
-        build(nvrtc, source.kernel("sum", WAITS=False, AUTOTUNE_STRICT_WGMMA=True))
+        build(nvrtc, source.kernel("sum", WAITS=False))
+    assert build(nvrtc, source.kernel("sum", WAITS=False, AUTOTUNE_STRICT_WGMMA=0)).registers

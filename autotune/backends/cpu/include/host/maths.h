@@ -132,13 +132,14 @@ inline bool isinf(double x) { return __builtin_isinf(x); }
 inline bool isfinite(double x) { return __builtin_isfinite(x); }
 inline bool signbit(double x) { return __builtin_signbit(x); }
 
-inline int abs(int x) { return __builtin_abs(x); }
-inline long abs(long x) { return __builtin_labs(x); }
-inline long long abs(long long x) { return __builtin_llabs(x); }
-inline float abs(float x) { return fabsf(x); }
-inline double abs(double x) { return fabs(x); }
-inline long labs(long x) { return abs(x); }
-inline long long llabs(long long x) { return abs(x); }
+// As templates, these give way to the C library's where a kernel includes <stdlib.h>.
+template <class = void> inline int abs(int x) { return __builtin_abs(x); }
+template <class = void> inline long abs(long x) { return __builtin_labs(x); }
+template <class = void> inline long long abs(long long x) { return __builtin_llabs(x); }
+template <class = void> inline float abs(float x) { return fabsf(x); }
+template <class = void> inline double abs(double x) { return fabs(x); }
+template <class = void> inline long labs(long x) { return abs(x); }
+template <class = void> inline long long llabs(long long x) { return abs(x); }
 
 template <class Left, class Right>
 constexpr auto min(Left a, Right b) { return b < a || a != a ? b : a; }
