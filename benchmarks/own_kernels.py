@@ -161,12 +161,14 @@ def tune_theirs(name, strategy, seconds, folder):
 def times_side_by_side(name, configs):
     from autotune.backends import open_backend
     from autotune.catalogue import Case
+    from autotune.kernels.arguments import Arguments
     from autotune.kernels.check import Check
     from autotune.measure.evaluator import Evaluator
 
     kernel, args, keywords = load(name)
     backend, expected = open_backend("cuda:0"), keywords.pop("expected")
-    check = Check(kernel._kernel, kernel._kernel.arguments(args, keywords), expected, *[None] * 3)
+    arguments = Arguments(kernel._kernel.roles, kernel._kernel.arguments(args, keywords))
+    check = Check(kernel._kernel, arguments, expected, *[None] * 3)
     op, _ = check.applied_to(kernel._op, backend.device)
     configs = [kernel._kernel.config("winner", config) for config in configs]
     plans = [op.plan(check.problem, backend.device, config) for config in configs]

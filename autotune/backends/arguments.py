@@ -2,12 +2,13 @@
 
 import ctypes
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from autotune.backends.parameters import POINTER, Member, Parameter
+from autotune.backends.pointers import UserTensor, require_pointer_to
 from autotune.backends.scalars import Store, converted, stores
 from autotune.contract import (
     DTYPES,
@@ -15,6 +16,7 @@ from autotune.contract import (
     AutotuneError,
     Divisor,
     Launch,
+    Tensor,
     TensorMap,
     UsageError,
     numpy_dtype,
@@ -41,7 +43,7 @@ class ArgumentBlock:
         self,
         launch: Launch,
         parameters: Sequence[Parameter],
-        buffers: Collection[str],
+        buffers: Mapping[str, Tensor],
         scalars: Mapping[str, np.generic],
     ) -> None:
         kernel, args = launch.kernel.name, launch.args
@@ -51,6 +53,8 @@ class ArgumentBlock:
             )
         self._buffers, self._scalars = buffers, scalars
         self.slots: list[tuple[str, Any]] = []
+        self.writable: set[str] = set()
+        """The buffers that go to a pointer that is not known to be const."""
         self.scalars: list[tuple[str, Store, Store]] = []
         self.tensor_maps: list[tuple[TensorMap, memoryview]] = []
 
@@ -79,6 +83,7 @@ class ArgumentBlock:
                     f"it takes {parameter.size} bytes, but {arg!r} has {own.itemsize}: in a struct "
                     "with a union, a bit-field or a constructor, give each member's NumPy type"
                 )
+            self.writable.update(value for value, *_ in items if isinstance(value, str))
             return items
         offsets = {member.offset for member in members}
         if len(items) > len(members) and own.itemsize == parameter.size:
@@ -105,6 +110,11 @@ class ArgumentBlock:
             if end > size:
                 raise UsageError(f"it is too small for the {own.itemsize} bytes of {value!r}")
             return sum(member.offset < end for member in members), own
+        if is_address and isinstance(value, str):
+            if isinstance(tensor := self._buffers[value], UserTensor):
+                require_pointer_to(value, tensor.element, first)
+            if not (first.pointee and first.pointee.is_const):
+                self.writable.add(value)
         if is_address or first.dtype == POINTER:  # A uint64 and a pointer may stand for each other.
             if own != _ADDRESS or first.dtype not in (POINTER, "uint64"):
                 given = "a pointer" if is_address else "a number"
@@ -144,7 +154,9 @@ class ArgumentBlock:
         place = self._bytes[offset : offset + dtype.itemsize]
         match value:
             case str() if value in self._scalars:
-                self.scalars.append((value, *stores(value, dtype, place.data)))
+                quick, careful = stores(value, dtype, place.data)
+                is_complex = self._scalars[value].dtype.kind == "c"  # NumPy would drop a part.
+                self.scalars.append((value, careful if is_complex else quick, careful))
             case str():  # A memoryview takes an address several times faster than NumPy does.
                 self.slots.append((value, place.data.cast("l")))
             case TensorMap():

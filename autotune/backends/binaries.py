@@ -32,6 +32,7 @@ from autotune.store.files import StoreError, write_atomically, write_file
 from autotune.store.includes import expansion
 
 _KEY_DIGITS = 40
+_DESCRIPTION = 2  # This goes up whenever a binary says more of its kernel.
 _UNREADABLE = (OSError, msgspec.DecodeError, UnicodeDecodeError)
 
 
@@ -91,9 +92,10 @@ def search_path(compiler: Compiler, kernel: Kernel, toolkit: bool = True) -> tup
 
 def translation_unit(kernel: Kernel, first: Sequence[str]) -> str:
     """The kernel's text, between the parts that make the compiler describe its parameters."""
-    includes = "".join(f"#include <{path}>\n" for path in ("autotune_parameters.h", *first))
+    includes = "".join(f"#include <{path}>\n" for path in ("autotune_pointers.h", *first))
     line = '#line 1 "the name given to Source.kernel"'
-    return f"{includes}{with_macros(kernel)}{line}\n__AUTOTUNE_DESCRIBE({kernel.name})"
+    describe = f"__AUTOTUNE_DESCRIBE({kernel.name}) __AUTOTUNE_DESCRIBE_POINTERS({kernel.name})"
+    return f"{includes}{with_macros(kernel)}{line}\n{describe}"
 
 
 def described(image: bytes, symbol: str, **usage: int) -> Binary:
@@ -215,7 +217,7 @@ def _key(compiler: Compiler, kernel: Kernel) -> str:
 
 
 def _own_path(compiler: Compiler, key: str) -> Path:
-    return binaries_dir() / _hash(compiler.version, key)
+    return binaries_dir() / _hash(compiler.version, key, _DESCRIPTION)
 
 
 def _note_path(compiler: Compiler, label: str) -> Path:

@@ -4,15 +4,27 @@ Those variables belong to the loaded module, so launches that could run at the s
 share one. Each stream and each captured graph gets an instance of the module to itself.
 """
 
+import os
 import threading
 from collections.abc import Hashable, Mapping
 
 from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import Binary
-from autotune.backends.protocol import Backend, Memory, Step
+from autotune.backends.protocol import GRAPH, Backend, Memory, Step
 from autotune.contract import AutotuneError, Launch, Tensor
 
 _lock = threading.Lock()  # Threads that share a stream must not come between a copy and its launch.
+_written: dict[Hashable, int] = {}
+"""How many bytes of each instance's variables the latest operands have changed."""
+
+
+def _replace_lock() -> None:
+    """The thread that held it does not exist in a forked child."""
+    global _lock
+    _lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_replace_lock)
 
 
 def bind_with_constants(
@@ -29,23 +41,33 @@ def bind_with_constants(
     ]
     sources = [[0] for _ in copies]
     arguments.slots += zip(launch.constants.values(), sources, strict=True)
-    bound: dict[Hashable, tuple[Step, list[Memory]]] = {}
-
-    def bind(queue: Hashable) -> tuple[Step, list[Memory]]:
-        # The sizes count too, so that what a short operand leaves of a variable is never written.
-        instance = queue, tuple(copies)
-        targets = [Memory(backend.address_of(binary, s, instance), size) for s, size in copies]
-        return backend.bind(binary, launch, arguments, instance), targets
-
+    bound: dict[Hashable, tuple[Step, list[int]]] = {}
     stream_slot = [0]
+
+    def bind(queue: Hashable) -> tuple[Step, list[int]]:
+        # A graph's replays bypass `restore`, so there each length has an instance too.
+        is_graph = isinstance(queue, tuple) and queue[0] == GRAPH
+        instance = queue, tuple(copies if is_graph else launch.constants)
+        addresses = [backend.address_of(binary, symbol, instance) for symbol, _ in copies]
+        return backend.bind(binary, launch, arguments, instance), addresses
+
+    def restore(symbol: str, address: int, nbytes: int, stream: int) -> None:
+        """Past a short operand, a variable has its initial values, and not a longer one's."""
+        if (excess := _written.get(key := (backend.name, address), 0) - nbytes) > 0:
+            initial = backend.address_of(binary, symbol, None)
+            backend.copy(Memory(address + nbytes, excess), Memory(initial + nbytes, excess), stream)
+        _written[key] = nbytes
 
     def enqueue() -> None:
         (stream,) = stream_slot
         queue = backend.queue_of(stream)
         with _lock:
-            launch_kernel, targets = bound.get(queue) or bound.setdefault(queue, bind(queue))
-            for target, (address,) in zip(targets, sources, strict=True):
-                backend.copy(target, Memory(address, target.nbytes), stream)
+            launch_kernel, addresses = bound.get(queue) or bound.setdefault(queue, bind(queue))
+            for (symbol, nbytes), address, (source,) in zip(
+                copies, addresses, sources, strict=True
+            ):
+                backend.copy(Memory(address, nbytes), Memory(source, nbytes), stream)
+                restore(symbol, address, nbytes, stream)
             launch_kernel(stream)
 
     return Step(enqueue, stream_slot)

@@ -10,14 +10,23 @@ from types import CodeType
 from typing import Any
 
 
-def defined(source: str, /, **scope: Any) -> Callable[..., Any]:
-    """The one function that `source` defines, with `scope` as its globals."""
-    found: dict[str, Callable[..., Any]] = {}
-    exec(_compiled(source), scope, found)
-    (function,) = found.values()
-    # The interpreter and torch.compile both specialise a code object for one set of globals.
-    function.__code__ = function.__code__.replace()
-    return function
+class Scope(dict[str, Any]):
+    """The globals of one generated function."""
+
+    def name(self, value: object) -> str:
+        """A new name, by which the source can refer to `value`."""
+        self[name := f"given{len(self)}"] = value
+        return name
+
+    def define(self, source: str) -> Callable[..., Any]:
+        """The one function that `source` defines."""
+        found: dict[str, Callable[..., Any]] = {}
+        exec(_compiled(source), self, found)
+        self.update(found)
+        (function,) = found.values()
+        # The interpreter and torch.compile both specialise a code object for one set of globals.
+        function.__code__ = function.__code__.replace()
+        return function
 
 
 def each(text: str, numbers: Iterable[int]) -> str:

@@ -2,23 +2,37 @@
 
 import itertools
 import struct
+from collections.abc import Iterable
 
 import msgspec
 import numpy as np
 
 from autotune.backends.elf import Elf
+from autotune.contract import numpy_dtype
 
 POINTER = "pointer"
 
 _SMALL_FLOATS = {"B": "bfloat16", "4": "float8_e4m3fn", "5": "float8_e5m2"}
 
 
-class Member(msgspec.Struct, frozen=True):
+class Pointee(msgspec.Struct, frozen=True):
+    """What a pointer points to. See include/autotune_pointers.h."""
+
+    size: int
+    """Zero for `void`, for bytes, and for a type whose members are unknown."""
+    dtype: str | None
+    """That of all its members, unless they differ."""
+    checksum: int
+    is_const: bool
+
+
+class Member(msgspec.Struct, frozen=True, omit_defaults=True):
     """One number or pointer in a parameter."""
 
     offset: int
     dtype: str
     """A tensor dtype, or `POINTER`. An enum has its underlying type."""
+    pointee: Pointee | None = None
 
 
 class Parameter(msgspec.Struct, frozen=True):
@@ -33,19 +47,29 @@ class Parameter(msgspec.Struct, frozen=True):
 def read_parameters(elf: Elf) -> tuple[Parameter, ...]:
     words = (word for (word,) in struct.iter_unpack("<I", elf.contents("__autotune_types")))
     samples, parameters = elf.contents("__autotune_samples"), []
+    pointees = (word for (word,) in struct.iter_unpack("<Q", elf.contents("__autotune_pointees")))
     while size := next(words):
         alignment, start, count = itertools.islice(words, 3)
-        codes = list(itertools.islice(words, count))
+        codes = list(zip(itertools.islice(words, count), pointees, strict=False))
         members = _members(codes, samples[start : start + size], alignment) if codes else ()
         parameters.append(Parameter(size, members))
     return tuple(parameters)
 
 
-def _members(codes: list[int], sample: bytes, alignment: int) -> tuple[Member, ...]:
-    if alignment > 8 and any(chr(code & 0xFF) == "p" for code in codes):
+def checksum_of(dtypes: Iterable[str]) -> int:
+    """The checksum of a struct with these members."""
+    kinds, checksum = {name: kind for kind, name in _SMALL_FLOATS.items()} | {POINTER: "p"}, 0
+    for name in dtypes:
+        dtype = numpy_dtype("uint64" if name == POINTER else name)
+        checksum = (checksum * 31 + ord(kinds.get(name, dtype.kind)) + 256 * dtype.itemsize) % 65521
+    return checksum
+
+
+def _members(codes: list[tuple[int, int]], sample: bytes, alignment: int) -> tuple[Member, ...]:
+    if alignment > 8 and any(chr(code & 0xFF) == "p" for code, _ in codes):
         return ()  # Nothing shows where this pointer is.
     members, end = [], 0
-    for code in codes:
+    for code, word in codes:
         kind, size, lanes = chr(code & 0xFF), code >> 8 & 0xF, code >> 12 & 0xF
         for _ in range(lanes):
             is_marked = kind != "p"
@@ -53,9 +77,15 @@ def _members(codes: list[int], sample: bytes, alignment: int) -> tuple[Member, .
             span = sample[end : offset + size]
             if offset < 0 or len(span) - span.count(0) > is_marked:
                 return ()  # Bit-fields share their bytes.
-            members.append(Member(offset, _dtype(kind, size)))
+            members.append(Member(offset, _dtype(kind, size), _pointee(word) if word else None))
             end = offset + size
     return tuple(members)
+
+
+def _pointee(word: int) -> Pointee:
+    common, checksum, size, is_const = struct.unpack("<4H", struct.pack("<Q", word))
+    dtype = _dtype(chr(common & 0xFF), common >> 8) if common else None
+    return Pointee(size, dtype, checksum, bool(is_const))
 
 
 def _dtype(kind: str, size: int) -> str:

@@ -8,8 +8,9 @@ from typing import Any
 from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import Binary, build
 from autotune.backends.constants import bind_with_constants
-from autotune.backends.generated import defined
-from autotune.backends.protocol import Backend, Step, Stream
+from autotune.backends.generated import Scope
+from autotune.backends.pointers import UserTensor
+from autotune.backends.protocol import Backend, Slot, Step, Stream
 from autotune.backends.scalars import REFUSALS
 from autotune.contract import AutotuneError, Plan, Signature
 
@@ -27,6 +28,7 @@ def launch({values}stream):
     idle.append(binding)
 """
 _ADDRESS = "{0}[0] = {value}"
+_INSIDE = "{0}[0] = {value} + {1}"
 _TENSOR_MAP = "{0}[:] = {1}[{value}]"
 _SCALAR = """try: {0}({value})
     except REFUSALS: {1}({value})"""
@@ -59,6 +61,8 @@ class Program:
         self._backend, self._scalars, self._zeroed = backend, signature.scalars, plan.zeroed
         self._buffers = {**signature.tensors, **plan.workspace}
         self._launches = list(zip(plan.launches, binaries, strict=True))
+        self.writable: set[str] = set()
+        """The buffers that some kernel takes through a pointer that may not be const."""
         self._statements = self._bind()
         self._idle = [_parts(self._statements)]
         self.names = tuple(dict.fromkeys(name for _, name, _ in self._statements if name))
@@ -81,9 +85,8 @@ class Program:
             parts=", ".join(parts),
             statements="\n    ".join(statements),
         )
-        return defined(
-            source, idle=self._idle, bind=lambda: _parts(self._bind()), REFUSALS=REFUSALS
-        )
+        scope = Scope(idle=self._idle, bind=lambda: _parts(self._bind()), REFUSALS=REFUSALS)
+        return scope.define(source)
 
     def launch(self, values: Mapping[str, Any], stream: Stream) -> None:
         """Launch with the values by name."""
@@ -111,13 +114,19 @@ class Program:
             if launch.constants:
                 step = bind_with_constants(self._backend, binary, launch, block, self._buffers)
             steps.append(step)
-            stores += [(_ADDRESS, name, [slot]) for name, slot in block.slots]
+            self.writable |= block.writable
+            stores += [self._store_address(name, slot) for name, slot in block.slots]
             stores += [(_SCALAR, name, pair) for name, *pair in block.scalars]
             stores += [
                 (_TENSOR_MAP, described.tensor, [place, self._backend.tensor_maps(described)])
                 for described, place in block.tensor_maps
             ]
         return stores + [(_STEP, None, step) for step in steps]
+
+    def _store_address(self, name: str, slot: Slot) -> _Statement:
+        tensor = self._buffers[name]
+        offset = tensor.offset if isinstance(tensor, UserTensor) else 0
+        return (_INSIDE, name, [slot, offset]) if offset else (_ADDRESS, name, [slot])
 
 
 def _parts(statements: Sequence[_Statement]) -> tuple[Any, ...]:

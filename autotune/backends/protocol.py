@@ -14,6 +14,9 @@ Stream = int
 PER_THREAD_STREAM = 2
 """CUDA's handle for the calling thread's default stream, which is another in each thread."""
 
+GRAPH = "graph"
+"""The key of a queue that is being captured is a pair that starts with this."""
+
 Slot = Any
 """Takes an address or a stream as `slot[0] = value`, which is quicker than any call."""
 

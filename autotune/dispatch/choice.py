@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +14,15 @@ from autotune.contract import (
     Config,
     Device,
     Op,
-    Plan,
     Rejected,
     ResourceError,
 )
-from autotune.dispatch.stored import Origin, Stored, stored_entries
-from autotune.store import problem_fields
+from autotune.dispatch.stored import Distance, Origin, Stored, stored_entries
+from autotune.store import Entry, problem_fields
 from autotune.store.nearest import has_same_sizes
+
+Build = Callable[[Config], object]
+"""Compiles a config for a call, or raises `AutotuneError`."""
 
 _MOST_DECLINED = 2  # Entries further off know no more than the default, and cost more compiles.
 _MOST_UNBUILT = 4
@@ -45,23 +47,33 @@ class Choice:
 
 
 def choose(
-    op: Op[Any], problem: object, device: Device, build: Callable[[Plan], object] | None = None
+    op: Op[Any],
+    problem: object,
+    device: Device,
+    build: Build | None = None,
+    distance: Distance | None = None,
 ) -> Choice:
     """The first config that is accepted: of those that are stored, and then the default.
 
     A config that was not tuned for this problem and this source is passed over if `build` fails.
+    So is one that is known to be wrong for the problem.
     """
     model = dataclasses.replace(device, alignment=WIDEST_ALIGNMENT)
     passed_over, declined, unbuilt = "", 0, 0
-    failed = None
-    for stored in stored_entries(op, problem, model):
+    witnesses: list[Entry] = []
+
+    def is_allowed(config: Config) -> bool:
+        return not any(entry.condemns(op, problem, model, config) for entry in witnesses)
+
+    for stored in stored_entries(op, problem, model, distance, with_failed=True):
         origin, entry = stored.origin, stored.entry
+        if origin != "nearest":
+            witnesses.append(entry)
         if not stored.is_borrowed and (why := entry.why_failed(op, problem, model)):
-            failed = entry.config
             passed_over += f"The {origin} entry failed its check: {why}. "
             advice = "no config is known to be right, so mend the plugin and tune it again"
             warnings.warn(f"{entry.id} failed its check ({why}); {advice}", stacklevel=1)
-        if entry.config == failed:
+        if (stored.is_borrowed and entry.failed) or not is_allowed(Config.from_dict(entry.config)):
             continue
         try:
             config = op.complete(Config.from_dict(entry.config))
@@ -77,7 +89,7 @@ def choose(
                 break
             continue
         current = not stored.is_borrowed and entry.is_current(op, problem, model)
-        if not current and build and (fault := _fault(build, plan)):
+        if not current and build and (fault := _fault(build, config)):
             passed_over += f"The config of {entry.id} cannot be built for this call: {fault}. "
             unbuilt += 1
             if unbuilt == _MOST_UNBUILT:
@@ -88,29 +100,58 @@ def choose(
         return Choice(op.name, problem, device.name, config, origin, reason, time_us)
     reason = passed_over + "No tuned entry fits, so this is the plugin's default."
     config = op.default_config(problem, device)
+    if not is_allowed(config):
+        if not (other := first_accepted(op, problem, device, is_allowed, build)):
+            raise AutotuneError(f"every config of {op.name} is known to be wrong for {problem}")
+        config = other
     return Choice(op.name, problem, device.name, config, "default", reason)
 
 
-def substitute(
-    op: Op[Any], choice: Choice, device: Device, build: Callable[[Plan], object]
-) -> Choice | None:
+def substitute(op: Op[Any], choice: Choice, device: Device, build: Build) -> Choice | None:
     """A default that can be built, for a choice that this version of the compiler refuses."""
-    defaults = op.default(choice.problem, device) if op.default else ()
-    for config in itertools.islice(defaults, _MOST_UNBUILT):
+    problem, model = choice.problem, dataclasses.replace(device, alignment=WIDEST_ALIGNMENT)
+    stored = stored_entries(op, problem, model, with_failed=True)
+    witnesses = [x.entry for x in itertools.takewhile(lambda x: x.origin != "nearest", stored)]
+
+    def is_allowed(config: Config) -> bool:
+        is_wrong = any(entry.condemns(op, problem, model, config) for entry in witnesses)
+        return config != choice.config and not is_wrong
+
+    defaults = op.default(problem, device) if op.default else ()
+    if not (config := first_accepted(op, problem, device, is_allowed, build, defaults)):
+        return None
+    reason = f"{choice.config} does not compile, so this is one of the plugin's defaults."
+    return Choice(op.name, problem, device.name, config, "default", reason)
+
+
+def first_accepted(
+    op: Op[Any],
+    problem: object,
+    device: Device,
+    is_allowed: Callable[[Config], bool],
+    build: Build | None,
+    among: Iterable[Config] | None = None,
+) -> Config | None:
+    """The first valid config that is allowed and builds: of the defaults, then of the space."""
+    if among is None:
+        defaults = op.default(problem, device) if op.default else ()
+        among = itertools.chain(defaults, op.fallbacks(problem, device))
+    unbuilt: set[Config] = set()
+    for config in among:
         with contextlib.suppress(Rejected):
-            config = op.complete(config)
-            plan = op.plan(choice.problem, device, config)
-            if config != choice.config and not _fault(build, plan):
-                reason = (
-                    f"{choice.config} does not compile, so this is one of the plugin's defaults."
-                )
-                return Choice(op.name, choice.problem, device.name, config, "default", reason)
+            op.plan(problem, device, config := op.complete(config))
+            if config not in unbuilt and is_allowed(config):
+                if not (build and _fault(build, config)):
+                    return config
+                unbuilt.add(config)
+        if len(unbuilt) == _MOST_UNBUILT:
+            break
     return None
 
 
-def _fault(build: Callable[[Plan], object], plan: Plan) -> str | None:
+def _fault(build: Build, config: Config) -> str | None:
     try:
-        build(plan)
+        build(config)
     except ResourceError:
         raise
     except AutotuneError as error:

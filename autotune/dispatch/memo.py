@@ -1,5 +1,6 @@
 """What earlier calls decided, and `explain`, which asks a call for its decision."""
 
+import os
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -14,11 +15,14 @@ LIMIT = 4096
 calls: dict[Any, Any] = {}
 """Each kind of call, prepared. Every one has a `choice`."""
 prepared: dict[Any, Any] = {}
-shortcuts: dict[Any, Any] = {}
+"""What calls of several kinds may share."""
 explaining: list[int] = []
 """The threads that are inside `explain`."""
 
 _lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 class _Explained(BaseException):
@@ -39,7 +43,6 @@ def forget_choices() -> None:
         forget_results()
         calls.clear()
         prepared.clear()
-        shortcuts.clear()
 
 
 def explain(function: Callable[..., object], /, *args: object, **kwargs: object) -> Choice:

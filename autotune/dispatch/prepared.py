@@ -2,12 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from autotune.backends import open_backend
 from autotune.backends.program import Bound, Program
-from autotune.contract import WIDEST_ALIGNMENT, CompileError, Op, Plan, Tensor
+from autotune.contract import WIDEST_ALIGNMENT, CompileError, Config, Op, Plan, Tensor
 from autotune.dispatch import memo
 from autotune.dispatch.arrays import device_name
 from autotune.dispatch.choice import Choice, choose, substitute
@@ -29,38 +28,37 @@ class Prepared:
         self.op, self.problem, self.signature = op, problem, op.tensors(problem)
         self._backend = open_backend(device_name(ordinal))
         self._device = dataclasses.replace(self._backend.device, alignment=alignment)
-        self._programs: dict[Plan, Program] = {}
+        # Before Python 3.12, a `cached_property` holds a lock that a forked child would inherit.
+        self._choice: Choice | None = None
+        self._programs: dict[Config, Program] = {}
 
-    @cached_property
+    @property
     def choice(self) -> Choice:
         """If its kernels then fail to compile, a default takes its place."""
-        return choose(self.op, self.problem, self._device, self._build)
+        self._choice = self._choice or choose(self.op, self.problem, self._device, self._build)
+        return self._choice
 
     @property
     def workspace(self) -> Mapping[str, Tensor]:
         """The scratch tensors, which each call allocates anew."""
-        return self._program.plan.workspace
+        return self._program().plan.workspace
 
     def bound(self, names: Sequence[str]) -> Bound:
         """See `Program.bound`."""
-        return self._program.bound(names)
+        return self._program().bound(names)
 
-    @cached_property
     def _program(self) -> Program:
         try:
-            return self._build(self._plan())
+            return self._build(self.choice.config)
         except CompileError:
             if not (other := substitute(self.op, self.choice, self._device, self._build)):
                 raise
-        self.choice = other
-        return self._build(self._plan())
+        self._choice = other
+        return self._build(other.config)
 
-    def _plan(self) -> Plan:
-        return self.op.plan(self.problem, self._device, self.choice.config)
-
-    def _build(self, plan: Plan) -> Program:
-        if not self.signature.bytes_written:
-            plan = Plan([])
-        if plan not in self._programs:
-            self._programs[plan] = Program(self._backend, plan, self.signature)
-        return self._programs[plan]
+    def _build(self, config: Config) -> Program:
+        if config not in self._programs:
+            plan = self.op.plan(self.problem, self._device, config)
+            plan = plan if self.signature.bytes_written else Plan([])
+            self._programs[config] = Program(self._backend, plan, self.signature)
+        return self._programs[config]

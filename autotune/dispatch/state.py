@@ -1,22 +1,23 @@
 """A few words that stay on a device, and that an op updates from call to call."""
 
+import os
 import threading
-from collections.abc import Callable
+import weakref
+from collections.abc import Hashable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from autotune.backends import choose_backend
+from autotune.backends.program import Bound
 from autotune.backends.protocol import PER_THREAD_STREAM
 from autotune.contract import Array
-from autotune.dispatch.arrays import HOST, ArrayAdapter, Key, Values, adapter_for, device_name
-
-Launcher = Callable[[Values, int], None]
-"""Takes a launch's values by name, and a stream."""
+from autotune.dispatch.arrays import HOST, ArrayAdapter, adapter_for, device_name
 
 _captured: set["State"] = set()
 """Never freed, because a graph may be replayed at any later time."""
+_living: "weakref.WeakSet[State]" = weakref.WeakSet()
 
 
 class State:
@@ -30,6 +31,7 @@ class State:
     def __init__(self, values: np.ndarray[Any, Any], device: str = "auto") -> None:
         self.device = choose_backend(device)[0].name
         self._lock = threading.RLock()
+        _living.add(self)
         self._array: Array = np.empty_like(values, order="C")
         if self.device != "cpu":
             self._array = _gpu_array(values, int(self.device.removeprefix("cuda:")))
@@ -90,31 +92,44 @@ class State:
             self._last_use = _record(stream)
 
 
-def inspect_state(state: State, name: str, values: Values) -> Key:
-    """As `ArrayAdapter.inspect`. The address is known only during a launch."""
-    values[name] = state
-    return name, state._key
+def _replace_locks() -> None:
+    """The threads that held them do not exist in a forked child."""
+    for state in _living:
+        state._lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_replace_locks)
+
+
+def inspect_state(state: object) -> tuple[object, Hashable]:
+    """A state is its own value, since its address is known only during a launch.
+
+    Anything else matches no call, so that it gets its error.
+    """
+    return state, state._key if isinstance(state, State) else object()
 
 
 def backing_array(state: State) -> Array:
     return state._array
 
 
-def with_state(name: str, adapter: ArrayAdapter, ordinal: int, launch: Launcher) -> Launcher:
-    """`launch`, given the address on the device `ordinal` in place of the state called `name`."""
+def with_state(position: int, adapter: ArrayAdapter, ordinal: int, launch: Bound) -> Bound:
+    """`launch`, given the address on the device `ordinal` in place of the state at `position`."""
 
-    def launch_with_state(values: Values, stream: int) -> None:
-        state: State = values[name]
+    def launch_with_state(*given: Any) -> None:
+        values = list(given)
+        state: State = values[position]
+        stream = values[-1]
         with state._lock:
             if ordinal == state._ordinal:
                 state._wait_for_last_use(adapter, stream)
-                values[name] = state._address
-                launch(values, stream)
+                values[position] = state._address
+                launch(*values)
                 if stream == PER_THREAD_STREAM:
                     state._record_last_use(stream)
             else:
-                values[name] = copy = State(state.read(), device_name(ordinal))
-                launch_with_state(values, stream)
+                values[position] = copy = State(state.read(), device_name(ordinal))
+                launch_with_state(*values)
                 state.write(copy.read())
 
     return launch_with_state

@@ -1,8 +1,9 @@
 """The stored entries that could serve a problem, in the order in which dispatch tries them."""
 
 import os
+import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
@@ -23,9 +24,13 @@ from autotune.store import (
 )
 from autotune.store.files import warn_unreadable
 from autotune.store.nearest import NearestIndex
+from autotune.store.records import Fields
 from autotune.store.store import model_name
 
 Origin = Literal["pinned", "user", "shipped", "sibling", "nearest", "default"]
+
+Distance = Callable[[Fields], Any]
+"""Ranks stored problems by their fields, for an op that the usual measure does not suit."""
 
 PIN_VARIABLE = "AUTOTUNE_PIN"
 
@@ -44,17 +49,34 @@ class Stored:
         return self.origin in ("sibling", "nearest")
 
 
-def stored_entries(op: Op[Any], problem: object, device: Device) -> Iterator[Stored]:
-    """The problem's entries for this model, then those for its siblings, then its neighbours'."""
+def stored_entries(
+    op: Op[Any],
+    problem: object,
+    device: Device,
+    distance: Distance | None = None,
+    *,
+    with_failed: bool = False,
+) -> Iterator[Stored]:
+    """The problem's entries for this model, then those for its siblings, then its neighbours'.
+
+    Of those that are borrowed, the failed are left out unless they are asked for.
+    """
     own = _own_results(device)
     for origin, results in own.items():
         if entry := results.find(op, problem):
             yield Stored(origin, entry)
     siblings = _sibling_results(device)
     for results in siblings:
-        if (entry := results.find(op, problem)) and not entry.failed:
+        if (entry := results.find(op, problem)) and (with_failed or not entry.failed):
             yield Stored("sibling", entry, results.device)
-    yield from _neighbours(op, problem, [*own.values()], siblings)
+    # A failed entry goes only now, so that it has kept out its twins on other cards.
+    found = _neighbours(op, problem, [*own.values()], siblings, distance is not None)
+    found = [stored for stored in found if with_failed or not stored.entry.failed]
+    if distance:
+        yield from sorted(found, key=lambda stored: distance(stored.entry.problem))
+    else:
+        index = NearestIndex(found, lambda stored: stored.entry.problem)
+        yield from index.nearest(problem_fields(problem), _NEIGHBOURS_TRIED)
 
 
 def pinned_results() -> Results | None:
@@ -97,12 +119,16 @@ def _is_sibling(other: Device, device: Device) -> bool:
 
 
 def _neighbours(
-    op: Op[Any], problem: object, own: Sequence[Results], siblings: Sequence[Results]
-) -> Iterator[Stored]:
-    fields = problem_fields(problem)
+    op: Op[Any],
+    problem: object,
+    own: Sequence[Results],
+    siblings: Sequence[Results],
+    wants_all: bool,
+) -> list[Stored]:
+    fields, count = problem_fields(problem), sys.maxsize if wants_all else _NEIGHBOURS_TRIED
 
     def nearest(results: Results) -> Iterator[Entry]:
-        for entry in results.nearest(op.name, fields, _NEIGHBOURS_TRIED):
+        for entry in results.nearest(op.name, fields, count):
             if not describes(entry.problem, problem):
                 yield with_defaults(op, entry)
 
@@ -111,10 +137,7 @@ def _neighbours(
         tuned_closer = {stored.entry.key for stored in found}
         entries = (entry for entry in nearest(results) if entry.key not in tuned_closer)
         found += (Stored("nearest", entry, results.device) for entry in entries)
-    # A failed entry goes only now, so that it has kept out its twins on other cards.
-    found = [stored for stored in found if not stored.entry.failed]
-    index = NearestIndex(found, lambda stored: stored.entry.problem)
-    yield from index.nearest(fields, _NEIGHBOURS_TRIED)
+    return found
 
 
 @cache

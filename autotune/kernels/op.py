@@ -1,7 +1,7 @@
 """The op that a declared kernel stands for."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,13 +22,13 @@ from autotune.contract import (
 )
 from autotune.contract.by_name import ByName
 from autotune.kernels.declaration import Declaration
-from autotune.kernels.problem import RUN_TIME, KernelProblem
+from autotune.kernels.problem import KernelProblem
 from autotune.store import fingerprint
 from autotune.store.code_digest import code_digest
 
 
 def kernel_op(kernel: Declaration, source: Source) -> Op[KernelProblem]:
-    """An op that can be planned and launched. Tuning gives it data and a reference."""
+    """An op that can be planned and launched. Tuning gives it operands, data and a reference."""
 
     def plan(problem: KernelProblem, device: Device, /, **tunables: Value) -> Plan:
         # Users' kernels assume what their allocators give, so a call copies a misaligned view.
@@ -38,13 +38,14 @@ def kernel_op(kernel: Declaration, source: Source) -> Op[KernelProblem]:
             kernel.launch[label](known) for label in ("grid", "block", "shared_bytes", "options")
         )
         options = [options] if isinstance(options, str) else options
+        macros, values = {name: tunables[name] for name in kernel.macros}, problem.fixed | tunables
         launch = Launch(
-            source.kernel(kernel.name, **tunables).with_options(*options),
+            source.kernel(kernel.name, **macros).with_options(*options),
             _whole("grid", grid),
             _whole("block", block),
-            tuple(problem.fixed.get(name, name) for name in kernel.args),
+            tuple(values.get(name, name) for name in kernel.args),
             _whole("shared_bytes", shared_bytes),
-            constants={name: name for name in kernel.constants},
+            constants={name: name for name in kernel.roles.constants},
         )
         return Plan([launch])
 
@@ -52,26 +53,9 @@ def kernel_op(kernel: Declaration, source: Source) -> Op[KernelProblem]:
     return Op(
         _op_name(kernel, source),
         KernelProblem,
-        lambda problem: signature_of(kernel, problem, {}),
+        lambda problem: Signature({}, {}),
         Config(kernel.short_name),
         {kernel.short_name: Algorithm(plan, kernel.space, where=where)},
-    )
-
-
-def signature_of(
-    kernel: Declaration, problem: KernelProblem, arguments: Mapping[str, Any]
-) -> Signature:
-    """The run-time scalars take the values in `arguments`, where it has them."""
-    arrays = problem.arrays
-    absent = [name for name in kernel.written if problem.fixed.get(name, 0) is None]
-    for name in (*kernel.written, *kernel.constants):
-        if name not in (*arrays, *absent):
-            raise TypeError(f"{name} must be an array, since its bytes are copied or written")
-    run_time = (name for name, kind, _ in problem.operands if kind == RUN_TIME)
-    return Signature(
-        {name: tensor for name, tensor in arrays.items() if name not in kernel.outputs},
-        {name: arrays[name] for name in kernel.written if name in arrays},
-        {name: np.asarray(arguments.get(name, 0.0))[()] for name in run_time},  # type: ignore[misc]
     )
 
 
@@ -81,13 +65,13 @@ def _op_name(kernel: Declaration, source: Source) -> str:
     fixed = () if options.names else options({})
     fixed = [fixed] if isinstance(fixed, str) else fixed
     # An option can give the kernel or a header its name, and so decide which code there is.
-    any_config = source.kernel(kernel.name, **dict.fromkeys(kernel.space, 0))
+    any_config = source.kernel(kernel.name, **dict.fromkeys(kernel.macros, 0))
     macros = any_config.with_options(*fixed).defines
     naming = tuple((n, v) for n, v in macros if v == kernel.short_name or v.startswith(('"', "<")))
     code = code_digest(Kernel(source, kernel.name, naming))
     identity = [
         {"name": kernel.name, "defines": (), "source": code},
-        [kernel.args, kernel.outputs, kernel.updates, sorted(kernel.space)],
+        [kernel.args, kernel.roles.outputs, kernel.roles.updates, sorted(kernel.space)],
         options.names or options({}),
     ]
     return f"{kernel.short_name}-{fingerprint(identity)[:8]}"
@@ -95,7 +79,7 @@ def _op_name(kernel: Declaration, source: Source) -> str:
 
 def _on_problem(constraint: ByName, kernel: Declaration) -> Callable[..., object]:
     """The constraint as an `Algorithm` takes it, with `problem` in place of the arguments."""
-    arguments = (*kernel.args, *kernel.constants)
+    arguments = (*kernel.passed, *kernel.roles.constants)
     others = [name for name in constraint.names if name not in arguments]
     if len(others) == len(constraint.names):
         return constraint.function

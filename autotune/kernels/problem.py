@@ -1,23 +1,30 @@
 """What one call's arguments mean for tuning, as a problem that the cache can store."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
-from autotune.contract import DTYPES, Tensor
+from autotune.contract import DTYPES, Tensor, numpy_dtype
 from autotune.contract.config import plain_value
 from autotune.contract.declarations import require_storable
-from autotune.dispatch.arrays import adapter_for
+from autotune.kernels.declaration import argument_of
+from autotune.store.records import Fields
 
 FIXED = "fixed"
-"""The kind of a value that is part of the plan: an integer, a struct, or a null pointer."""
+"""The kind of a value that is part of the plan: an integer, a struct, or a null pointer.
+
+A struct's member whose NumPy type matters has that after this word.
+"""
 
 RUN_TIME = "run-time"
 """The kind of a value that may change from call to call under one config."""
+
+LAYOUT = "layout"
+"""The kind of what more there is to say of an array: its strides, or its elements' fields."""
+
+_MISMATCH = 4.0  # Operands that cannot be compared are as far apart as a sixteenfold size.
 
 
 class ArrayView(Tensor):
@@ -34,9 +41,9 @@ class ArrayView(Tensor):
 class Operand(NamedTuple):
     name: str
     kind: str
-    """An array's dtype, `FIXED` or `RUN_TIME`."""
+    """An array's dtype, or one of the kinds above."""
     value: Any
-    """An array's shape, or a fixed value."""
+    """An array's shape, or a fixed value. In a struct, a string names another operand."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +52,11 @@ class KernelProblem:
     dtype: str
     """The arrays' dtypes. An untuned call borrows a config only where these are the same."""
     elements: int
-    """The arrays' total size, by which the nearest tuned problem is found."""
+    """The arrays' total size."""
 
     @classmethod
-    def of(cls, arguments: Mapping[str, object], planned: Collection[str]) -> Self:
-        """Floats are fixed only if they are among the names that are `planned` with."""
-        operands = tuple(_operand(name, x, name in planned) for name, x in arguments.items())
+    def of(cls, given: Iterable[Operand]) -> Self:
+        operands = tuple(given)
         arrays = [each for each in operands if each.kind in DTYPES]
         elements = sum(math.prod(each.value) for each in arrays)
         problem = cls(operands, " ".join(each.kind for each in arrays), elements)
@@ -63,12 +69,18 @@ class KernelProblem:
 
     @cached_property
     def fixed(self) -> dict[str, Any]:
-        return {name: value for name, kind, value in self.operands if kind == FIXED}
+        """The values that a plan holds."""
+        values = {name: value for name, kind, value in self.operands if kind == FIXED}
+        for name, kind, value in self.operands:
+            if kind.startswith(f"{FIXED} "):
+                values[name] = numpy_dtype(kind.removeprefix(f"{FIXED} ")).type(value)
+        return {name: _filled(value, values) for name, value in values.items()}
 
     @cached_property
     def by_name(self) -> dict[str, Any]:
         """The arguments as the user's functions get them."""
-        return self.fixed | {name: ArrayView(x.shape, x.dtype) for name, x in self.arrays.items()}
+        views = {name: ArrayView(x.shape, x.dtype) for name, x in self.arrays.items()}
+        return views | {name: _filled(plain_value(x), views) for name, x in self.fixed.items()}
 
     @property
     def label(self) -> str:
@@ -77,26 +89,32 @@ class KernelProblem:
         integers = (f"{name}{value}" for name, value in self.fixed.items() if type(value) is int)
         return "_".join([*shapes, *integers, *dict.fromkeys(self.dtype.split())])
 
+    def distance(self, stored: Fields, key: Collection[str]) -> tuple[float, float]:
+        """How far a stored problem is from this one: in the arguments of `key`, and in all."""
+        theirs = {(name, kind): plain_value(value) for name, kind, value in stored["operands"]}
+        gaps = [
+            (argument_of(name), _gap(value, theirs.get((name, kind), ...)))
+            for name, kind, value in self.operands
+        ]
+        return sum(gap for name, gap in gaps if name in key), sum(gap for _, gap in gaps)
 
-def is_value(argument: object) -> bool:
-    """Whether the kernel takes the argument by value, and not as a pointer to it."""
-    return argument is None or isinstance(argument, int | float | complex | tuple | np.generic)
+
+def _filled(value: Any, members: dict[str, Any]) -> Any:
+    """A struct, with those of its named members that are among `members` in place."""
+    if isinstance(value, tuple):
+        return tuple(_filled(member, members) for member in value)
+    return members.get(value, value) if isinstance(value, str) else value
 
 
-def is_fixed(value: object) -> bool:
-    return value is None or isinstance(value, int | tuple | np.integer | np.bool_)
-
-
-def _operand(name: str, argument: object, is_planned: bool) -> Operand:
-    if is_value(argument):
-        if is_planned or is_fixed(argument):
-            return Operand(name, FIXED, plain_value(argument))
-        return Operand(name, RUN_TIME, None)
-    try:
-        tensor = adapter_for(name, argument).tensor(argument)
-    except TypeError:
-        wanted = "a number, a tuple, None, or a NumPy, CuPy or PyTorch array"
-        raise TypeError(f"{name} must be {wanted}, not {type(argument).__name__}") from None
-    if tensor.dtype not in DTYPES:
-        raise TypeError(f"{name} has the dtype {tensor.dtype}, which no kernel can be tuned on")
-    return Operand(name, tensor.dtype, tuple(map(int, tensor.shape)))
+def _gap(ours: Any, theirs: Any) -> float:
+    """Sizes are compared on a log scale, axis by axis."""
+    if ours == theirs:
+        return 0
+    if type(ours) is type(theirs) is tuple:
+        if len(ours) == len(theirs):
+            return sum(map(_gap, ours, theirs))
+        if all(type(size) is int for size in (*ours, *theirs)):
+            return _MISMATCH + _gap(math.prod(ours), math.prod(theirs))
+    if {type(ours), type(theirs)} <= {int, float} and ours * theirs >= 0:
+        return abs(math.log2((1 + abs(ours)) / (1 + abs(theirs))))
+    return _MISMATCH

@@ -3,18 +3,20 @@
 import inspect
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from autotune.contract import Config, Source, Tolerance, UsageError, Value
 from autotune.contract.source import PathLike
-from autotune.dispatch import memo
-from autotune.dispatch.arrays import Key, Values
-from autotune.dispatch.dynamo import is_traced, untraced
+from autotune.dispatch import is_traced, untraced
+from autotune.kernels.arguments import Arguments
 from autotune.kernels.declaration import Declaration
-from autotune.kernels.launcher import Inspectors, Launcher
+from autotune.kernels.entry import entry_for
+from autotune.kernels.launcher import Launcher
 from autotune.kernels.op import kernel_op
 
 if TYPE_CHECKING:
@@ -23,7 +25,6 @@ if TYPE_CHECKING:
 Size = int | Sequence[int] | Callable[..., int | Sequence[int]]
 Tunables = Config | Mapping[str, Value]
 
-_MOST_SHORTCUTS = 4
 _FILE_NAME = re.compile(r"[^\n{;]+\.\w+")
 
 
@@ -45,6 +46,8 @@ class TunableKernel:
         outputs: Sequence[str] = (),
         updates: Sequence[str] = (),
         constants: Sequence[str] = (),
+        strided: Sequence[str] = (),
+        key: Sequence[str] | None = None,
         where: Sequence[Callable[..., object]] = (),
         shared_bytes: int | Callable[..., int] = 0,
         options: Sequence[str] | Callable[..., Sequence[str]] = (),
@@ -52,8 +55,9 @@ class TunableKernel:
         compiler: str = "nvrtc",
     ) -> None:
         names = {"args": args, "outputs": outputs, "updates": updates, "constants": constants}
+        roles = {**names, "strided": strided, "key": key}
         launch = {"grid": grid, "block": block, "shared_bytes": shared_bytes, "options": options}
-        self._kernel = kernel = Declaration(name, names, space, where, launch)
+        self._kernel = kernel = Declaration(name, roles, space, where, launch)
         if isinstance(source, str) and not _FILE_NAME.fullmatch(source):
             caller = inspect.stack(context=0)[1]
             self._source = Source.written_at(caller, source, include_dirs, compiler)
@@ -62,8 +66,7 @@ class TunableKernel:
         else:
             raise UsageError(f"there is no file {os.fspath(source)}")
         kernel.require_macros(self._source)
-        self._op = kernel_op(kernel, self._source)
-        self._inspectors, self._count = Inspectors(kernel.planned), len(kernel.args)
+        self._prepare()
 
     def tune(
         self,
@@ -89,45 +92,43 @@ class TunableKernel:
         from autotune.tuning.settings import checked_settings
 
         kernel = self._kernel
-        arguments = kernel.arguments(args, constants)
+        arguments = Arguments(kernel.roles, kernel.arguments(args, constants))
         settings = kernel_settings(checked_settings(trials, time, seed, force, objective))
         self._source = self._source.reread()
-        self._op = kernel_op(kernel, self._source)
+        self._prepare()
         check = Check(kernel, arguments, expected, baseline, verify, tolerance)
         return tune_kernel(self._op, check, settings, device, start)
 
     def __call__(self, /, *args: Any, config: Tunables | None = None, **constants: Any) -> None:
         """Launch the stored winner, or `config`, on the arrays' device and current stream."""
-        if config is None and not (constants or memo.explaining) and len(args) == self._count:
-            for shortcut in memo.shortcuts.get(self._op, ()):
-                if shortcut(*args):
-                    return
-        if is_traced():
+        if "torch._dynamo" in sys.modules and is_traced():
             untraced(self._launch, args, config, constants)
+        elif config is None and not constants and len(args) == self._count:
+            self._entry(args, None)
         else:
             self._launch(args, config, constants)
 
     def _launch(
         self, args: Sequence[Any], config: Tunables | None, constants: Mapping[str, Any]
     ) -> None:
-        kernel, op, inspectors = self._kernel, self._op, self._inspectors
-        arguments = kernel.arguments(args, constants)
-        chosen = None if config is None else kernel.config("config", config)
-        key: Key = (op, chosen)
-        values: Values = {}
-        for name, argument in arguments.items():
-            key += inspectors[type(argument)](argument, name, values)
-        launcher = memo.calls.get(key) or memo.remember(
-            memo.calls, key, Launcher(kernel, op, arguments, chosen)
-        )
-        if memo.explaining:
-            memo.offer(launcher)
-        launcher.run(arguments, values)
-        launcher.calls += 1
-        # A second call shows that this kind repeats. Each shortcut slows down those after it.
-        if launcher.calls == 2 and not chosen and (shortcut := launcher.shortcut(arguments)):
-            shortcuts = shortcut, *memo.shortcuts.get(op, ())
-            memo.remember(memo.shortcuts, op, shortcuts[:_MOST_SHORTCUTS])
+        kernel = self._kernel
+        named = None if config is None else kernel.config("config", config)
+        self._entry([*kernel.arguments(args, constants).values()], named)
+
+    def _prepare(self) -> None:
+        """Make what depends on the source."""
+        kernel, roles = self._kernel, self._kernel.roles
+        self._op = kernel_op(kernel, self._source)
+        names = (*kernel.passed, *roles.constants)
+        self._entry = entry_for(kernel.short_name, names, roles, partial(Launcher, self._op))
+        self._count = None if roles.constants else len(names)
+
+    def __getstate__(self) -> tuple[Declaration, Source]:
+        return self._kernel, self._source
+
+    def __setstate__(self, state: tuple[Declaration, Source]) -> None:
+        self._kernel, self._source = state
+        self._prepare()
 
     def __repr__(self) -> str:
-        return f"<TunableKernel {self._kernel.name}({', '.join(self._kernel.args)})>"
+        return f"<TunableKernel {self._kernel.name}({', '.join(self._kernel.passed)})>"

@@ -4,10 +4,11 @@ import dataclasses
 import math
 import sys
 
+import msgspec
 from tqdm import tqdm
 
 from autotune.backends import choose_backend
-from autotune.backends.binaries import note_binaries
+from autotune.backends.binaries import note_binaries, stored_binary
 from autotune.backends.protocol import Backend
 from autotune.catalogue import Case
 from autotune.cluster import local_executor
@@ -15,7 +16,6 @@ from autotune.contract import AutotuneError, Config, Op, Rejected, ResourceError
 from autotune.dispatch import forget_choices
 from autotune.dispatch.arrays import device_name
 from autotune.kernels.check import Check
-from autotune.kernels.launcher import location_of
 from autotune.kernels.problem import KernelProblem
 from autotune.kernels.result import KernelResult
 from autotune.measure.evaluator import Evaluator
@@ -40,8 +40,7 @@ def tune_kernel(
     op: Op[KernelProblem], check: Check, settings: Settings, device: str | None, start: float
 ) -> KernelResult:
     problem = check.problem
-    _, ordinal = location_of(check.kernel, {name: check.arguments[name] for name in problem.arrays})
-    backend, _ = choose_backend(str(device or device_name(ordinal)))
+    backend, _ = choose_backend(str(device or device_name(check.arguments.ordinal)))
     try:
         op, checked_by = check.applied_to(op, backend.device)
     except Rejected as rejection:
@@ -52,6 +51,12 @@ def tune_kernel(
     tuned = _tune(backend, case, settings, start)
     if tuned.skipped and not _still_passes(backend, tuned, settings):
         tuned = _tune(backend, case, dataclasses.replace(settings, force=True), start)
+    if tuned.entry and tuned.entry.comparison != check.comparison:
+        with user_store().update(backend.device) as results:
+            entry = results.find(op, problem) or tuned.entry
+            results.replace(
+                op, problem, msgspec.structs.replace(entry, comparison=check.comparison)
+            )
     forget_choices()
     if not tuned.entry:
         raise AutotuneError(f"{check.kernel.short_name}: {tuned.failure}")
@@ -64,6 +69,9 @@ def tune_kernel(
     config = Config.from_dict(tuned.entry.config)
     # `cache export --binaries` cannot plan a kernel that only the user's script declares.
     kernels = op.plan(problem, backend.device, config).kernels
+    # At other sizes, a call compares the winner with the first config.
+    first = op.plan(problem, backend.device, op.default_config(problem, backend.device)).kernels
+    kernels += [kernel for kernel in first if stored_binary(backend.compiler, kernel)]
     note_binaries(backend.compiler, tuned.entry.source, kernels)
     return KernelResult(
         config,

@@ -39,6 +39,17 @@ class Race(msgspec.Struct, frozen=True):
         return self.pytorch_us < self.time_us
 
 
+class Comparison(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How the outputs of a user's kernel were checked, and so can be at other sizes."""
+
+    tolerance: dict[str, Any] = {}
+    """The fields of its `Tolerance` that are not at their defaults."""
+    unchecked: tuple[str, ...] = ()
+    """The outputs that were compared with nothing, and may differ from config to config."""
+    is_verified_only: bool = False
+    """Whether a function alone judged some output."""
+
+
 class Entry(
     msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
 ):
@@ -65,6 +76,7 @@ class Entry(
     wrong: dict[str, str] = {}
     """The fingerprint of each plan that has failed this problem's check, with its config."""
     race: Race | None = None
+    comparison: Comparison | None = None
     unknown: dict[str, Any] = msgspec.field(default={}, name=UNKNOWN_KEYS)
     """Keys that another version wrote, which go back into the file as they came."""
 

@@ -104,7 +104,7 @@ def _with_batch_norm(describe: Callable[..., Problem]) -> Callable[..., Problem]
 
 
 # A call without a batch norm has a dispatcher of its own, which inspects four arrays fewer.
-forward = dispatcher(ops.FORWARD, *_ARRAYS)(_forward)
+forward = dispatcher(ops.FORWARD, *_ARRAYS, differentiable="autotune.torch.conv2d")(_forward)
 forward_with_norm = dispatcher(ops.FORWARD, *NORM_TENSORS, *_ARRAYS)(_with_batch_norm(_forward))
 transposed = dispatcher(ops.TRANSPOSED, *_ARRAYS)(_transposed)
 transposed_with_norm = dispatcher(ops.TRANSPOSED, *NORM_TENSORS, *_ARRAYS)(

@@ -8,7 +8,7 @@ from autotune.plugins.pool import ops
 from autotune.plugins.pool.problems import AdaptiveAvgPool, AdaptiveMaxPool, AvgPool, MaxPool
 
 
-@dispatcher(ops.MAX[0], "x")
+@dispatcher(ops.MAX[0], "x", differentiable="autotune.torch.max_pool2d")
 def max_pool(x: Tensor, rank: int, return_indices: bool, *window: Any) -> MaxPool:
     return _max(_forward_input(x, rank), *window, return_indices=bool(return_indices))
 
@@ -18,7 +18,7 @@ def max_pool_backward(grad: Tensor, indices: Tensor, rank: int, size: Any, *wind
     return _max(_backward_input(grad, rank, size), *window)
 
 
-@dispatcher(ops.AVERAGE[0], "x")
+@dispatcher(ops.AVERAGE[0], "x", differentiable="autotune.torch.avg_pool2d")
 def avg_pool(x: Tensor, rank: int, *window: Any) -> AvgPool:
     return _average(_forward_input(x, rank), *window)
 
@@ -28,7 +28,7 @@ def avg_pool_backward(grad: Tensor, rank: int, size: Any, *window: Any) -> AvgPo
     return _average(_backward_input(grad, rank, size), *window)
 
 
-@dispatcher(ops.ADAPTIVE_AVERAGE[0], "x")
+@dispatcher(ops.ADAPTIVE_AVERAGE[0], "x", differentiable="autotune.torch.adaptive_avg_pool2d")
 def adaptive_avg_pool(x: Tensor, rank: int, output_size: Any) -> AdaptiveAvgPool:
     return AdaptiveAvgPool(**_forward_input(x, rank), output_size=_kept(output_size, x))
 
@@ -38,7 +38,7 @@ def adaptive_avg_pool_backward(grad: Tensor, rank: int, size: Any) -> AdaptiveAv
     return AdaptiveAvgPool(**_backward_input(grad, rank, size), output_size=grad.shape[1:-1])
 
 
-@dispatcher(ops.ADAPTIVE_MAX[0], "x")
+@dispatcher(ops.ADAPTIVE_MAX[0], "x", differentiable="autotune.torch.adaptive_max_pool2d")
 def adaptive_max_pool(x: Tensor, rank: int, output_size: Any, indices: bool) -> AdaptiveMaxPool:
     fields = _forward_input(x, rank)
     return AdaptiveMaxPool(

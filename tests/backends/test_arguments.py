@@ -142,7 +142,7 @@ def test_each_value_lies_where_nvrtc_has_that_member(nvrtc, seed):
     kernel = case.source(extra).kernel("k")
     binary = build(nvrtc, kernel)
     launch = Launch(kernel, 1, 1, ("out", *case.args))
-    block = ArgumentBlock(launch, binary.parameters, ["out"], case.scalars)
+    block = ArgumentBlock(launch, binary.parameters, OUT.outputs, case.scalars)
     for _, slot in block.slots:
         slot[0] = 0xABCDEF
     for name, _, store in block.scalars:

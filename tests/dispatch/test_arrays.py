@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import autotune
+from autotune.plugins import pool
 
 
 @pytest.fixture(params=["native", "torch"])
@@ -42,12 +43,28 @@ def test_awkward_numpy_inputs(toy):
 
 def test_awkward_tensors(toy):
     torch = pytest.importorskip("torch")
-    assert toy.reverse(torch.nn.Parameter(torch.tensor([1.0, 2.0]))).tolist() == [4, 2]
     assert toy.reverse(torch.tensor([3j])[0].imag).tolist() == 6
     assert toy.reverse(torch.tensor([3j]).conj()[0].imag).tolist() == -6
     for tensor in (torch.ones(2).to_sparse(), torch.ones(2, device="meta")):
         with pytest.raises(TypeError, match="a tensor must be"):
             toy.reverse(tensor)
+
+
+def test_a_gradient_is_never_dropped(toy):
+    torch = pytest.importorskip("torch")
+    weight, plain = torch.nn.Parameter(torch.tensor([1.0, 2.0])), torch.ones(2)
+    with torch.no_grad():
+        assert toy.reverse(weight).tolist() == [4, 2]
+        toy.reverse(plain, out=weight * 1)
+    for call in (lambda: toy.reverse(weight), lambda: toy.reverse(plain, out=weight * 1)):
+        with pytest.raises(ValueError, match="requires a gradient"):
+            call()
+    with torch.autograd.forward_ad.dual_level():
+        assert toy.reverse(plain).tolist() == [2, 2]
+        with pytest.raises(ValueError, match="x requires a gradient"):
+            toy.reverse(torch.autograd.forward_ad.make_dual(plain, plain))
+    with pytest.raises(ValueError, match=r"Use autotune\.torch\.avg_pool2d"):
+        pool.avg_pool2d(weight.view(1, 1, 1, 2), 1)
 
 
 def test_autograd_notices_a_write(toy):
@@ -88,6 +105,14 @@ def test_two_outputs(toy, put):
         toy.reverse(x, mode="pair", out=outs[0])
     with pytest.raises(ValueError, match="must not overlap"):
         toy.reverse(x, mode="pair", out=(outs[0], outs[0]))
+
+
+def test_strided_outputs_may_interleave_but_not_overlap(toy, put):
+    x, buffer = put([1, 2]), put([9] * 6)
+    toy.reverse(x, mode="pair", out=(buffer[0:4:2], buffer[1:4:2]))
+    assert buffer.tolist() == [4, 0, 2, 1, 9, 9]
+    with pytest.raises(ValueError, match="must not overlap"):
+        toy.reverse(x, mode="pair", out=(buffer[0:4:2], buffer[2:6:2]))
 
 
 @pytest.mark.parametrize("shift", [0, 4, 996])

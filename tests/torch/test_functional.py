@@ -124,7 +124,7 @@ def test_all_compile_into_one_graph_for_any_size(device):
 
 @each_call
 def test_channels_last_tensors_are_not_copied(name, device, ops_run, monkeypatch):
-    monkeypatch.delattr("autotune.dispatch.arrays.TorchAdapter.dense_copy")
+    monkeypatch.delattr("autotune.dispatch.pytorch.TorchAdapter.dense_copy")
     function, inputs = call(name, device)
     assert not ops_run(function, ours, *inputs).keys() & {"clone", "copy_", "_to_copy"}
 

@@ -16,7 +16,16 @@ from autotune.backends.cuda.driver import call, driver_version, identify, using
 from autotune.backends.cuda.launch import address_of, bind, bind_zeroing
 from autotune.backends.cuda.nvrtc import Nvrtc, nvrtc_version
 from autotune.backends.cuda.tensor_map import TensorMaps
-from autotune.backends.protocol import PER_THREAD_STREAM, Memory, Reset, Slot, Step, Stream, Timer
+from autotune.backends.protocol import (
+    GRAPH,
+    PER_THREAD_STREAM,
+    Memory,
+    Reset,
+    Slot,
+    Step,
+    Stream,
+    Timer,
+)
 from autotune.contract import Launch, ResourceError, TensorMap
 
 
@@ -128,7 +137,7 @@ class CudaBackend:
             return stream
         with using(self._context):
             if call(driver.cuStreamIsCapturing, stream):
-                return "graph", int(driver.cuStreamGetCaptureInfo(stream)[2])
+                return GRAPH, int(driver.cuStreamGetCaptureInfo(stream)[2])
         return (stream, threading.get_native_id()) if stream == PER_THREAD_STREAM else stream
 
     def timer(

@@ -52,7 +52,7 @@ def test_every_algorithm_compiles_for_every_dtype(family, capability):
         binary = build(Nvrtc(capability), launch.kernel)
         assert binary.image.startswith(b"\x7fELF")
         assert all(parameter.members or parameter.size == 1 for parameter in binary.parameters)
-        buffers = [*signature.tensors, *plan.workspace]
+        buffers = {**signature.tensors, **plan.workspace}
         assert ArgumentBlock(launch, binary.parameters, buffers, signature.scalars).slots
 
 

@@ -1,4 +1,4 @@
-"""A repeated call on CuPy arrays skips the dispatcher, and nothing else changes."""
+"""A repeated call on CuPy arrays is prepared only once, and nothing else changes."""
 
 import sys
 import tomllib
@@ -10,7 +10,7 @@ import pytest
 
 import autotune
 from autotune.dispatch import forget_choices, memo
-from autotune.dispatch.arrays import HOST, adapter_for
+from autotune.dispatch.arrays import HOST
 from autotune.plugins import conv, pool
 
 dispatcher = sys.modules["autotune.dispatch.dispatcher"]
@@ -26,7 +26,7 @@ class HostArray:
         self.shape, self.dtype, self.strides = values.shape, values.dtype, values.strides
         self.flags, self._c_contiguous = values.flags, values.flags.c_contiguous
         self.data = SimpleNamespace(ptr=values.ctypes.data, device_id=HOST)
-        self._values, self.nbytes, self.tolist = values, values.nbytes, values.tolist
+        self._values, self.itemsize, self.tolist = values, values.itemsize, values.tolist
         return self
 
     def __getitem__(self, index):
@@ -51,7 +51,6 @@ def put(backend, arrays, monkeypatch):
         def make(values):
             return ndarray()._wrap(values)
 
-    adapter_for("x", make(np.ones(1)))  # The first call with a new type leaves no shortcut.
     return lambda values, dtype="float32": make(np.array(values, dtype).reshape(1, -1, 1))
 
 
@@ -59,14 +58,14 @@ def row(array):
     return np.ravel(array.tolist()).tolist()
 
 
-def test_a_repeated_call_takes_its_own_arrays_past_the_dispatcher(put, monkeypatch):
+def test_a_repeated_call_takes_its_own_arrays(put, monkeypatch):
     def layer(x, weight, bias, residual):
         bias = None if bias is None else put([bias])[0, 0]
         return row(conv.conv1d(put(x), put([weight]), bias, residual=residual and put(residual)))
 
     calls = [(None, None), (10, None), (None, [100, 200])]
     assert [layer([1, 2], 2, *rest) for rest in calls] == [[2, 4], [12, 14], [102, 204]]
-    monkeypatch.setattr(dispatcher, "calls", None)
+    monkeypatch.setattr(dispatcher, "Call", None)
     assert [layer([3, 4], 3, *rest) for rest in calls] == [[9, 12], [19, 22], [109, 212]]
 
 
@@ -89,11 +88,11 @@ def test_other_layouts_and_options_take_other_ways(put):
                 pool.max_pool1d(x[:, :4], same_or_same_bytes)
 
 
-def test_an_unaligned_array_does_not_take_an_aligned_one_s_shortcut(put):
+def test_an_unaligned_array_does_not_take_an_aligned_one_s_call(put):
     x = put(range(8))
     for start in (0, 4, 1):
         pool.max_pool1d(x[:, start : start + 4], 2)
-    assert len(memo.shortcuts) == 2
+    assert len(memo.calls) == 2
 
 
 def test_a_repeated_call_is_still_explained_recorded_and_forgotten(put, tmp_path):
@@ -104,17 +103,10 @@ def test_a_repeated_call_is_still_explained_recorded_and_forgotten(put, tmp_path
         pool.max_pool1d(x, 2), pool.max_pool1d(x, 2)
     assert [problem["count"] for problem in tomllib.loads(path.read_text())["problem"]] == [2]
     forget_choices()
-    assert not memo.shortcuts
+    assert not memo.calls
 
 
-def test_shortcuts_are_bounded(put, monkeypatch):
-    monkeypatch.setattr(memo, "LIMIT", 2)
-    for size in (2, 4, 6):
-        pool.max_pool1d(put(range(size)), 2)
-    assert len(memo.shortcuts) == 2
-
-
-def test_threads_share_a_shortcut(put):
+def test_threads_share_a_call(put):
     inputs = [put([index] * 4) for index in range(8)]
 
     def all_right(index):
@@ -124,7 +116,7 @@ def test_threads_share_a_shortcut(put):
         assert all(threads.map(all_right, range(8)))
 
 
-def test_a_shortcut_follows_the_current_stream_into_a_graph(gpu):
+def test_a_repeated_call_follows_the_current_stream_into_a_graph(gpu):
     cupy = pytest.importorskip("cupy")
     x = cupy.zeros((1, 4, 1), "float32")
     pool.max_pool1d(x, 2), pool.max_pool1d(x, 2)
