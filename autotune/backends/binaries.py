@@ -32,7 +32,7 @@ from autotune.store.files import StoreError, write_atomically, write_file
 from autotune.store.includes import expansion
 
 _KEY_DIGITS = 40
-_DESCRIPTION = 2  # This goes up whenever a binary says more of its kernel.
+_DESCRIPTION = 3  # This goes up whenever a binary says more of its kernel.
 _UNREADABLE = (OSError, msgspec.DecodeError, UnicodeDecodeError)
 
 
@@ -48,6 +48,8 @@ class Binary(msgspec.Struct, frozen=True):
     spilled_bytes: int = 0
     shared_bytes: int = 0
     """Static shared memory. This and the two before are known only for a GPU."""
+    is_cooperative: bool | msgspec.UnsetType = msgspec.UNSET
+    """Whether it waits for its whole grid. Unset, it leaves the checksums of older files as is."""
 
 
 class Compiler(Protocol):

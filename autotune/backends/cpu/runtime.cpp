@@ -7,6 +7,7 @@
 #include <pthread.h>
 
 #include "include/host/fiber.h"
+#include "include/host/grid.h"
 
 namespace autotune::host {
 namespace {
@@ -14,20 +15,6 @@ namespace {
 constexpr size_t stack_bytes = 1 << 18;
 constexpr size_t shared_bytes = 1 << 18;
 constexpr unsigned most_threads = 1024;
-constexpr unsigned most_workers = 256;
-
-struct Geometry {
-  dim3 grid, block;
-  unsigned shared_bytes, workers, backwards;
-};
-
-struct Grid {
-  const Kernel& kernel;
-  const Geometry& geometry;
-  void** arguments;
-  unsigned long long next_block;
-  const char* complaint;
-};
 
 struct Fiber {
   Context context;
@@ -76,8 +63,10 @@ class Scheduler : Block {
     dynamic_shared = shared + shared_bytes - used;
     const Span static_shared = find_static_shared();
 
-    const unsigned long long blocks = 1ull * grid.x * grid.y * grid.z;
-    const unsigned long long batch = 1 + blocks / (64 * launch->geometry.workers);
+    // In a grid that may wait, no host thread may hold a second block.
+    const unsigned long long blocks = launch->blocks;
+    const unsigned long long batch =
+        blocks <= Grid::most_workers ? 1 : 1 + blocks / (64 * launch->geometry.workers);
     for (;;) {
       const auto first = __atomic_fetch_add(&launch->next_block, batch, __ATOMIC_RELAXED);
       if (first >= blocks) return;
@@ -88,7 +77,15 @@ class Scheduler : Block {
         memset(dynamic_shared, 0xff, used);
         memset(static_shared.start, 0xff, static_shared.bytes);
         if (!run_block()) return abandon("threads wait at different barriers, and none can go on");
+        launch->note_ended_block();
       }
+    }
+  }
+
+  void release_stacks() {
+    for (Fiber& fiber : fibers) {
+      if (fiber.stack) munmap(fiber.stack - fence_bytes, stack_bytes + 2 * fence_bytes);
+      fiber.stack = nullptr;
     }
   }
 
@@ -182,7 +179,7 @@ class Scheduler : Block {
   }
 
   void abandon(const char* complaint) {
-    __atomic_store_n(&launch->complaint, complaint, __ATOMIC_RELAXED);
+    launch->abandon(complaint);
     __builtin_memset(waits, 0, sizeof waits);
     __builtin_memset(posted, 0, sizeof posted);
     waiting = 0;
@@ -196,6 +193,7 @@ class Scheduler : Block {
 
   static void suspend(Block& block, unsigned thread, Waiters lanes) {
     Scheduler& self = static_cast<Scheduler&>(block);
+    if (lanes == whole_grid) return self.launch->wait();
     self.waits[thread] = {self.running, lanes};
     ++self.waiting;
     switch_context(self.running->context, self.home);
@@ -206,13 +204,21 @@ class Scheduler : Block {
 pthread_mutex_t idle_lock = PTHREAD_MUTEX_INITIALIZER;
 Scheduler* idle;
 
-void* work(void* grid) {
+// The thread that held the lock does not exist in a forked child.
+const int fork_handlers =
+    pthread_atfork([] { pthread_mutex_lock(&idle_lock); }, [] { pthread_mutex_unlock(&idle_lock); },
+                   [] { pthread_mutex_unlock(&idle_lock); });
+
+void* work(void* launched) {
+  Grid& grid = *static_cast<Grid*>(launched);
   pthread_mutex_lock(&idle_lock);
   Scheduler* scheduler = idle ? idle : new Scheduler();
   idle = scheduler->next_idle;
   pthread_mutex_unlock(&idle_lock);
 
-  scheduler->run(*static_cast<Grid*>(grid));
+  scheduler->run(grid);
+  // Such a grid needs many schedulers, whose stacks would pile up.
+  if (__atomic_load_n(&grid.has_waited, __ATOMIC_RELAXED)) scheduler->release_stacks();
 
   pthread_mutex_lock(&idle_lock);
   scheduler->next_idle = idle;
@@ -226,15 +232,8 @@ void* work(void* grid) {
 // Returns null, or what went wrong.
 extern "C" __attribute__((visibility("default"))) const char* autotune_launch(
     const Kernel& kernel, const Geometry& geometry, void** arguments) {
-  Grid grid = {kernel, geometry, arguments};
-  pthread_t helpers[most_workers];
-  unsigned count = 0;
-  while (count + 1 < min(geometry.workers, most_workers) &&
-         pthread_create(&helpers[count], nullptr, work, &grid) == 0) {
-    ++count;
-  }
-  work(&grid);
-  while (count) pthread_join(helpers[--count], nullptr);
+  Grid grid(kernel, geometry, arguments, work);
+  grid.run();
   return grid.complaint;
 }
 

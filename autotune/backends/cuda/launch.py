@@ -41,7 +41,9 @@ def bind(
             f"too many resources requested: a block of {launch.kernel.name} can have at most "
             f"{most_threads} threads and {most_bytes} bytes of dynamic shared memory"
         )
-    config = _launch_config(launch, device)
+    if is_cooperative := binary.is_cooperative is True:
+        _require_room_for_grid(context, device, function, launch)
+    config = _launch_config(launch, device, is_cooperative)
     pointers = map(ctypes.c_void_p.from_param, (config.getPtr(), int(function), arguments.address))
     enqueue = partial(_library().cuLaunchKernelEx, *pointers, None)
     stream = ctypes.c_uint64.from_address(config.getPtr() + _STREAM_OFFSET)
@@ -94,13 +96,29 @@ def _load(context: int, binary: Binary, shared_limit: int, instance: Hashable) -
     return module, function
 
 
-def _launch_config(launch: Launch, device: Device) -> Any:
+def _require_room_for_grid(context: Any, device: Device, function: Any, launch: Launch) -> None:
+    occupancy = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
+    with using(context):
+        each = call(occupancy, function, math.prod(launch.block_xyz), launch.shared_bytes)
+    if (blocks := math.prod(launch.grid_xyz)) > (most := each * device.multiprocessors):
+        raise DeviceError(
+            f"too many resources requested: {launch.kernel.name} has a grid.sync(), so its "
+            f"{blocks:,} blocks must all run at once, and only {most:,} can"
+        )
+
+
+def _launch_config(launch: Launch, device: Device, is_cooperative: bool) -> Any:
     config = driver.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid_xyz
     config.blockDimX, config.blockDimY, config.blockDimZ = launch.block_xyz
     config.sharedMemBytes = launch.shared_bytes
     attributes = []
-    if launch.overlap and device.capability >= _OVERLAP_CAPABILITY:
+    if is_cooperative:
+        cooperative = driver.CUlaunchAttribute()
+        cooperative.id = _ATTRIBUTE.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        cooperative.value.cooperative = 1
+        attributes.append(cooperative)
+    elif launch.overlap and device.capability >= _OVERLAP_CAPABILITY:
         overlap = driver.CUlaunchAttribute()
         overlap.id = _ATTRIBUTE.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         overlap.value.programmaticStreamSerializationAllowed = 1

@@ -80,7 +80,7 @@ class Nvcc:
             (folder / "__unit.ptx").write_text(ptx.replace(entry[0], ""))
             to_cubin = [nvcc_path(), *options, f"-Xptxas=-v,--entry={entry[1]}", "--cubin"]
             _, report = run_compiler("nvcc", [*to_cubin, "__unit.ptx"], "", folder)
-            return reported(kernel, (folder / "__unit.cubin").read_bytes(), entry[1], report)
+            return reported(kernel, (folder / "__unit.cubin").read_bytes(), entry[1], report, ptx)
 
 
 def nvcc_path() -> str:

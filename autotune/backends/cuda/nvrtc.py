@@ -78,6 +78,7 @@ class Nvrtc:
             report = _compile(program, options, [] if headers is None else headers)
             symbol = _call(nvrtc.nvrtcGetLoweredName, program, name).decode()
             image = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+            ptx = _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
         except CompileError as error:
             if part := host_part(kernel, str(error)):
                 advice = f'error: NVRTC cannot compile {part}, so pass compiler="nvcc"'
@@ -87,7 +88,7 @@ class Nvrtc:
             raise ResourceError("NVRTC ran out of memory") from None
         finally:
             nvrtc.nvrtcDestroyProgram(program)
-        return reported(kernel, image, symbol, report)
+        return reported(kernel, image, symbol, report, ptx.decode(errors="replace"))
 
 
 def _compile(program: object, options: list[str], headers: list[Header]) -> str:

@@ -209,7 +209,7 @@ def test_a_barrier_that_some_threads_never_reach_is_reported_not_waited_for():
         ("", "cudaTextureObject_t t;", "cudaTextureObject_t"),
         ("", "*x = __fadd_rz(*x, 1);", "__fadd_rz"),
         ("", "k<<<1, 1>>>(x);", "launches from a kernel"),
-        ("#include <cooperative_groups.h>", "cooperative_groups::this_grid().sync();", "sync"),
+        ("#include <cooperative_groups.h>", "cooperative_groups::this_cluster();", "this_cluster"),
     ],
 )
 def test_what_the_cpu_cannot_run_is_named(before, body, feature, tmp_path):

@@ -1,4 +1,4 @@
-// Cooperative groups: the block, its tiles of up to a warp, and ranks in the grid.
+// Cooperative groups: the block, its tiles of up to a warp, and the grid.
 #pragma once
 
 namespace cooperative_groups {
@@ -16,6 +16,12 @@ struct thread_block {
 
 struct grid_group {
   using Count = unsigned long long;
+  static bool is_valid() { return true; }
+  static void sync() {
+    __syncthreads();
+    if (thread_block::thread_rank() == 0) autotune::host::wait_for(autotune::host::whole_grid);
+    __syncthreads();
+  }
   static Count num_blocks() { return Count(gridDim.x) * gridDim.y * gridDim.z; }
   static Count block_rank() {
     return (Count(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;

@@ -7,6 +7,7 @@ namespace autotune::host {
 // set, whichever lanes wait with the same bits.
 using Waiters = unsigned long long;
 constexpr Waiters whole_block = 0;
+constexpr Waiters whole_grid = ~0ull;  // One thread waits so for its whole block.
 
 // One block runs on one host thread. Its CUDA threads run in turn, each until it ends or waits.
 struct Block {

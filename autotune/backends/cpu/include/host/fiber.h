@@ -7,7 +7,7 @@ namespace autotune::host {
 
 constexpr size_t fence_bytes = 1 << 16;
 
-// `bytes` of memory, with unreadable fences on both sides. It lasts as long as the process.
+// `bytes` of memory, with unreadable fences on both sides.
 inline char* fenced_memory(size_t bytes) {
   void* region = mmap(nullptr, bytes + 2 * fence_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
   if (region == MAP_FAILED) __builtin_trap();
