@@ -9,10 +9,11 @@ from typing import Any
 
 from rich.console import Console
 
+from autotune.backends.resources import RESOURCE_NAMES
 from autotune.contract import Config, UsageError
 from autotune.contract.source import PathLike, macro_text
 from autotune.paths import user_path
-from autotune.reports.tables import table
+from autotune.reports.tables import RESOURCE_HEADINGS, resource_cells, table
 from autotune.search.trial import Outcome, Trial
 from autotune.store.files import write_file
 from autotune.studies.recorded import write_recording
@@ -41,12 +42,7 @@ class KernelResult:
         self.exhausted = exhausted
         """Whether every valid config has been tried."""
         self._trials = trials
-        self.trials: list[dict[str, Any]] = [
-            trial.config.params
-            | {"outcome": str(trial.outcome), "reason": trial.reason}
-            | {"time_us": trial.timing.time_us if trial.timing else None}
-            for trial in trials
-        ]
+        self.trials = [_as_dict(trial) for trial in trials]
 
     def save(self, path: PathLike) -> None:
         """Write the trials as `.csv` or as T4 `.json`, or the winner's macros as `.h`."""
@@ -90,10 +86,15 @@ class KernelResult:
         names = list(self.config.params)
         others = [trial for trial in self._trials if trial.config != self.config]
         others.sort(key=lambda trial: trial.timing.time_us if trial.timing else math.inf)
-        rows: list[list[object]] = [[*self.config.params.values(), f"{self.time_us:,.2f}"]]
-        for trial in others[: _ROWS_SHOWN - 1]:
-            rows.append([*map(trial.config.params.get, names), self._verdict_on(trial)])
-        return [*names, "µs"], rows
+        verdicts = {self.config: f"{self.time_us:,.2f}"}
+        verdicts |= {trial.config: self._verdict_on(trial) for trial in others[: _ROWS_SHOWN - 1]}
+        used = {trial.config: trial.resources for trial in self._trials if trial.resources}
+        rows: list[list[object]] = [[*map(c.params.get, names), v] for c, v in verdicts.items()]
+        if not used:
+            return [*names, "µs"], rows
+        for row, config in zip(rows, verdicts, strict=True):
+            row += resource_cells(used.get(config))
+        return [*names, "µs", *RESOURCE_HEADINGS], rows
 
     def _verdict_on(self, trial: Trial) -> str:
         if not trial.timing:
@@ -101,3 +102,9 @@ class KernelResult:
         # The search's rough time has been overruled by the finalists' longer, interleaved ones.
         is_overruled = trial.timing.time_us < self.time_us and not self.energy_uj
         return "no faster" if is_overruled else f"{trial.timing.time_us:,.2f}"
+
+
+def _as_dict(trial: Trial) -> dict[str, Any]:
+    row: dict[str, Any] = {**trial.config.params, "outcome": str(trial.outcome)}
+    row |= {"reason": trial.reason, "time_us": trial.timing.time_us if trial.timing else None}
+    return row | {n: getattr(trial.resources, n, None) for n in RESOURCE_NAMES if n not in row}

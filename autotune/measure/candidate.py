@@ -11,7 +11,8 @@ from typing import Any, Protocol
 from autotune.backends.binaries import Binary
 from autotune.backends.program import Program
 from autotune.backends.protocol import Backend, Stream
-from autotune.contract import AutotuneError, DeviceError, Launch, Plan, Signature
+from autotune.backends.resources import Resources, plan_resources
+from autotune.contract import AutotuneError, Device, DeviceError, Launch, Plan, Signature
 from autotune.runtime.compile_pool import Job
 
 
@@ -49,6 +50,9 @@ class CompiledPlan:
         settings = [field.name for field in dataclasses.fields(Launch) if field.name != "kernel"]
         launches = [[getattr(launch, name) for name in settings] for launch in self.plan.launches]
         return *self.binaries, repr((launches, self.plan.workspace, self.plan.zeroed))
+
+    def resources(self, device: Device) -> Resources | None:
+        return plan_resources(device, self.plan, self.binaries)
 
     def bind(self, backend: Backend, signature: Signature, *, timed: bool = False) -> Runner:
         # A failed allocation is the machine's trouble, unless no such machine could meet it.

@@ -52,11 +52,15 @@ def limit_us(op: Op[Any], problem: object, device: Device, peaks: Peaks) -> floa
     signature = op.tensors(problem)
     uncached = [x.nbytes for x in rereads_of(op, problem) if x.nbytes > device.l2_bytes]
     bytes_read = signature.bytes_read + sum(uncached)
-    memory_ns = bytes_read / peaks.read_gbps + signature.bytes_written / peaks.write_gbps
+    least_us = memory_us(bytes_read, signature.bytes_written, peaks)
     work = work_of(op, problem)
     if work and work.unit in peaks.tflops:
-        return max(memory_ns / 1e3, work.operations / peaks.tflops[work.unit] / 1e6)
-    return memory_ns / 1e3
+        return max(least_us, work.operations / peaks.tflops[work.unit] / 1e6)
+    return least_us
+
+
+def memory_us(bytes_read: int, bytes_written: int, peaks: Peaks) -> float:
+    return (bytes_read / peaks.read_gbps + bytes_written / peaks.write_gbps) / 1e3
 
 
 def _best_rate(backend: Backend, name: str, memory: Memory) -> float:

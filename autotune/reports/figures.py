@@ -6,9 +6,9 @@ from typing import Any
 
 from autotune.catalogue import Case
 from autotune.contract import Device
-from autotune.measure.peaks import limit_us, work_of
+from autotune.measure.peaks import limit_us, memory_us, work_of
 from autotune.search.trial import Outcome
-from autotune.store import Peaks, problem_fields
+from autotune.store import Entry, Peaks, problem_fields
 from autotune.tuning.bench import BenchResult
 from autotune.tuning.task import TuneResult
 
@@ -74,6 +74,20 @@ def speed_figures(
         "tflops": _ratio(work.operations if work else None, time_us * 1e6),
         "limit_us": limit,
         "share": _ratio(limit, time_us),
+    }
+
+
+def traffic_figures(entry: Entry, read: int, written: int, peaks: Peaks | None) -> Figures:
+    """As `speed_figures`, where only the bytes are known. Zero bytes are not known either."""
+    limit = memory_us(read, written, peaks) if peaks and read + written else None
+    return {
+        "time_us": entry.time_us,
+        "spread_us": entry.spread_us,
+        "bytes": read + written,
+        "gbps": _ratio(read + written, entry.time_us * 1e3),
+        "tflops": None,
+        "limit_us": limit,
+        "share": _ratio(limit, entry.time_us),
     }
 
 

@@ -6,8 +6,11 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from autotune.backends.resources import Resources
 from autotune.contract import Config
 from autotune.reports.figures import Figures, geometric_mean
+
+RESOURCE_HEADINGS = ("registers", "spill bytes", "shared bytes", "occupancy")
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -84,3 +87,11 @@ def _figures_table(rows: Sequence[Figures], extra: dict[str, tuple[str, str]]) -
         }
         lines.append(["geometric mean", "", *numbers(means)])
     return table(["problem", "config", *(heading for heading, _ in columns.values())], lines, 2)
+
+
+def resource_cells(resources: Resources | None) -> list[str]:
+    """The cells under `RESOURCE_HEADINGS`."""
+    if not resources:
+        return [""] * len(RESOURCE_HEADINGS)
+    counts = resources.registers, resources.spill_bytes, resources.shared_bytes
+    return [*(f"{count:,}" for count in counts), f"{resources.occupancy:.0%}"]

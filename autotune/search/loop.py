@@ -55,6 +55,8 @@ def run_trials(
 def frozen_trial(space: Space, trial: Trial) -> FrozenTrial:
     attributes = {"outcome": str(trial.outcome), "reason": trial.reason, "error": trial.error}
     attributes["source"] = trial.source
+    if trial.resources:
+        attributes |= vars(trial.resources)
     return optuna.trial.create_trial(
         state=TrialState.COMPLETE if trial.timing else TrialState.FAIL,
         value=trial.timing.time_us if trial.timing else None,

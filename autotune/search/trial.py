@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
 
+from autotune.backends.resources import Resources
 from autotune.contract import Config
 
 CLEARLY_SLOWER = 1.1
@@ -48,3 +49,5 @@ class Trial:
     reason: str = ""
     source: str = ""
     """The fingerprint of the plan that was tried."""
+    resources: Resources | None = None
+    """What its kernel takes of a GPU, if it was compiled for one."""

@@ -12,6 +12,7 @@ import optuna
 from optuna.storages.journal import BaseJournalBackend, JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial
 
+from autotune.backends.resources import Resources
 from autotune.contract import Device
 from autotune.search.loop import frozen_trial, quiet_optuna
 from autotune.search.space import Space, from_params
@@ -35,6 +36,9 @@ class StudyInfo(msgspec.Struct, frozen=True, kw_only=True):
     versions: dict[str, str] | None = None
     tolerance: str = ""
     """The fingerprint of the tolerance that the trials were checked by, and any baseline."""
+    bytes_read: int = 0
+    bytes_written: int = 0
+    """What one call moves, for a report that lacks the op."""
     inherited: int = 0
     """How many trials came from the study before. They do not count against the budget."""
     concluded: int = 0
@@ -190,4 +194,5 @@ def _trial(frozen: FrozenTrial) -> Trial:
         float(attributes["error"]),
         str(attributes["reason"]),
         attributes.get("source", ""),
+        msgspec.convert(attributes, Resources) if "registers" in attributes else None,
     )

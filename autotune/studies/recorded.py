@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
+from autotune.backends.resources import RESOURCE_NAMES
 from autotune.contract import Config, UsageError, Value
 from autotune.search import Sampler
 from autotune.search.loop import SAMPLERS, run_trials
@@ -78,18 +79,16 @@ def read_recording(path: Path) -> Recording:
 
 
 def write_recording(path: Path, trials: Iterable[Trial]) -> None:
-    rows = [
-        (trial.config.as_dict(), f"{trial.timing.time_us / 1000:.6g}" if trial.timing else "")
-        for trial in trials
-    ]
+    trials = list(trials)
+    names = dict.fromkeys(name for trial in trials for name in trial.config.as_dict())
+    notes = [n for n in RESOURCE_NAMES if n not in names and any(t.resources for t in trials)]
     text = io.StringIO()
-    names = dict.fromkeys(name for fields, _ in rows for name in fields)
-    writer = csv.DictWriter(text, [*names, _TIME], lineterminator="\n")
+    writer = csv.DictWriter(text, [*names, _TIME, *notes], lineterminator="\n")
     writer.writeheader()
-    for fields, time_ms in rows:
-        writer.writerow(
-            {name: _as_text(value) for name, value in fields.items()} | {_TIME: time_ms}
-        )
+    for trial in trials:
+        row = {name: _as_text(value) for name, value in trial.config.as_dict().items()}
+        row[_TIME] = f"{trial.timing.time_us / 1000:.6g}" if trial.timing else ""
+        writer.writerow(row | {name: getattr(trial.resources, name, "") for name in notes})
     content = text.getvalue().encode()
     with writing(path):
         write_atomically(path, gzip.compress(content, mtime=0) if _is_gzip(path) else content)

@@ -29,11 +29,14 @@ def write_t4(path: Path, trials: Iterable[Trial]) -> None:
 
 def _result(trial: Trial) -> dict[str, object]:
     times_ms = [trial.timing.time_us / 1000] if trial.timing else []
+    measured = [("time", ms, "ms") for ms in times_ms]
+    if trial.resources:
+        measured += ((n, x, "B" * n.endswith("_bytes")) for n, x in vars(trial.resources).items())
     return {
         "configuration": trial.config.params,
         "objectives": ["time"],
         "times": {"runtimes": times_ms},
         "invalidity": _INVALIDITY[trial.outcome],
         "correctness": int(trial.outcome is Outcome.PASSED),
-        "measurements": [{"name": "time", "value": ms, "unit": "ms"} for ms in times_ms],
+        "measurements": [{"name": n, "value": x, "unit": unit} for n, x, unit in measured],
     }

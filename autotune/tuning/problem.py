@@ -113,6 +113,7 @@ class ProblemSearch:
         case, candidates = self._case, self._candidates
         # What one baseline called wrong may be right by another.
         baseline = [str(case.op.reference)] if isinstance(case.op.reference, Config) else []
+        signature = case.op.tensors(case.problem)
         return StudyInfo(
             id=case.id,
             op=case.op.name,
@@ -123,6 +124,8 @@ class ProblemSearch:
             rejections=dict(candidates.rejections),
             versions=self._backend.versions() | self._settings.conditions,
             tolerance="+".join([fingerprint(candidates.tolerance), *baseline]),
+            bytes_read=signature.bytes_read,
+            bytes_written=signature.bytes_written,
             source=candidates.digest(),
         )
 

@@ -104,7 +104,7 @@ def test_a_result_is_saved_by_its_suffix(make, tmp_path, cli):
     }
     assert (saved[3]["invalidity"], saved[3]["correctness"]) == ("correctness", 0)
     time_us = next(trial["time_us"] for trial in result.trials if trial["ITEMS"] == 1)
-    assert saved[1]["measurements"] == [{"name": "time", "value": time_us / 1000, "unit": "ms"}]
+    assert saved[1]["measurements"][0] == {"name": "time", "value": time_us / 1000, "unit": "ms"}
     with pytest.raises(ValueError, match=r"must end in \.csv"):
         result.save(tmp_path / "r.txt")
 

@@ -1,14 +1,22 @@
-"""What a study's trials say: which parameters mattered, and why candidates failed."""
+"""What a study's trials say: which parameters mattered, what the best take, and why candidates failed."""
 
+import dataclasses
 import math
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from autotune.contract import Config, Value
 from autotune.search.trial import Outcome, Trial
+from autotune.studies.journal import StoredStudy
+
+_MOST_FASTEST = 8
+_NUMBER = re.compile(r"-?(?<![\w.])\d(?:\w|[.,]\d|(?<=e)[+-])*")
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,22 @@ def failures(trials: Sequence[Trial]) -> list[tuple[Outcome, str, list[Config]]]
             groups[trial.outcome, trial.reason].append(trial.config)
     found = [(outcome, reason, configs) for (outcome, reason), configs in groups.items()]
     return sorted(found, key=lambda group: (list(Outcome).index(group[0]), -len(group[2])))
+
+
+def fastest(trials: Sequence[Trial], winner: Config) -> list[Trial]:
+    """The winner, then the best of the others, if their resources are known."""
+    times = {t: t.timing.time_us for t in trials if t.timing and t.resources}
+    return sorted(times, key=lambda trial: (trial.config != winner, times[trial]))[:_MOST_FASTEST]
+
+
+def without_values(study: StoredStudy) -> StoredStudy:
+    """A page is passed on, and the reason that a kernel failed can quote its user's arrays."""
+
+    def masked(trial: Trial) -> Trial:
+        ran = trial.outcome in (Outcome.WRONG, Outcome.CRASHED)
+        return dataclasses.replace(trial, reason=_NUMBER.sub("…", trial.reason)) if ran else trial
+
+    return msgspec.structs.replace(study, trials=[*map(masked, study.trials)])
 
 
 def _effect(name: str, times: Mapping[Config, float]) -> Effect:

@@ -9,11 +9,11 @@ import matplotlib.style
 from markupsafe import Markup
 
 from autotune.catalogue import Case
+from autotune.reports import tables
 from autotune.reports.figures import geometric_mean
 from autotune.reports.page import analysis, charts
 from autotune.reports.page.survey import Survey
 from autotune.reports.page.workload import costs, narrowed
-from autotune.reports.tables import plain
 
 
 def render(surveys: Sequence[Survey], cases: Sequence[Case] = ()) -> str:
@@ -21,7 +21,7 @@ def render(surveys: Sequence[Survey], cases: Sequence[Case] = ()) -> str:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
-        finalize=lambda value: value if isinstance(value, Markup) else plain(value).plain,
+        finalize=lambda value: value if isinstance(value, Markup) else tables.plain(value).plain,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -35,6 +35,7 @@ def render(surveys: Sequence[Survey], cases: Sequence[Case] = ()) -> str:
             costs=costs,
             analysis=analysis,
             charts=charts,
+            tables=tables,
             convergence=charts.Convergence(),
             geometric_mean=geometric_mean,
         )

@@ -12,7 +12,8 @@ import msgspec
 from autotune.catalogue import Case, decode_problem
 from autotune.contract import AutotuneError, Config, Device, Family, Op
 from autotune.measure.peaks import work_of
-from autotune.reports.figures import Figures, speed_figures
+from autotune.reports.figures import Figures, speed_figures, traffic_figures
+from autotune.reports.page.analysis import without_values
 from autotune.runtime.plugin_errors import plugin_code
 from autotune.store import (
     Entry,
@@ -25,7 +26,8 @@ from autotune.store.peers import PeerComparison, load_comparisons
 from autotune.studies.journal import StoredStudy, load_studies
 from autotune.tuning.status import Status, entry_status
 
-_NO_FAMILY = "no plugin"
+_NO_FAMILY, _OWN = "no plugin", "your kernels and functions"
+_OWN_OP = re.compile(r".+-[0-9a-f]{8}")  # A name, and a hash of the code.
 
 
 @dataclass
@@ -76,7 +78,7 @@ def survey(store: Store, families: Iterable[Family], *, only: bool = False) -> l
     surveys, records = _load(store)
     for (model, name, _), held in records.items():
         if name in owners or not only:
-            family, op = owners.get(name, (_NO_FAMILY, None))
+            family, op = owners.get(name, (_OWN if _OWN_OP.fullmatch(name) else _NO_FAMILY, None))
             surveys[model].findings.append(_finding(surveys[model], family, op, held))
     found = sorted(
         (one for one in surveys.values() if one.findings),
@@ -101,6 +103,8 @@ def _name_variants(findings: list[Finding]) -> None:
         keys = [key for key in dict.fromkeys(["dtype", "batch", *differing]) if key in fields]
         words = (f"{key} {fields[key]}".removeprefix("dtype ") for key in keys)
         finding.variant = ", ".join(words)
+        if finding.family == _OWN:  # Its id has the sizes, and an edit leaves the id as it was.
+            finding.variant = f"code {finding.op.rpartition('-')[2]}"
 
 
 def _natural(text: str) -> str:
@@ -146,6 +150,8 @@ def _finding(survey: Survey, family: str, op: Op[Any] | None, held: _Records) ->
     named = entry or comparison or study
     assert named
     finding = Finding(named.id, named.op, named.problem, family)
+    if family == _OWN:
+        return _own_finding(finding, survey, entry, study)
     if not op:
         finding.status = Status.NO_PLUGIN
         finding.notes.append("Its times cannot be checked against a source. Pass its --plugin.")
@@ -180,6 +186,22 @@ def _finding(survey: Survey, family: str, op: Op[Any] | None, held: _Records) ->
         finding.config = Config.from_dict(timed.config)
         finding.figures |= _comparisons(entry, comparison, finding.notes)
         for tool, version in ((comparison.versions if comparison else {}) | timed.versions).items():
+            survey.versions[tool].add(version)
+    return finding
+
+
+def _own_finding(
+    finding: Finding, survey: Survey, entry: Entry | None, study: StoredStudy | None
+) -> Finding:
+    """Only the user's program has the code. An edit makes another op, so the times hold for this."""
+    finding.status = "untuned" if not entry else Status.FAILED if entry.failed else "tuned"
+    finding.study = study and without_values(study)
+    if entry and not entry.failed and entry.time_us:
+        finding.config = Config.from_dict(entry.config)
+        moved = (study.bytes_read, study.bytes_written) if study else (0, 0)
+        finding.figures = traffic_figures(entry, *moved, survey.peaks) | {"work": None}
+        finding.figures |= _comparisons(entry, None, finding.notes)
+        for tool, version in entry.versions.items():
             survey.versions[tool].add(version)
     return finding
 
