@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from autotune.backends.binaries import Compiler
 from autotune.conformance.coverage import Coverage
 from autotune.conformance.runner import Filter, chosen_ops, parse_config
 from autotune.contract import (
@@ -39,21 +40,25 @@ class Usage:
 
 def device_model(architecture: str) -> Device:
     if not (named := re.fullmatch(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d)a?", architecture.lower())):
-        raise UsageError(f"--arch must be like sm_80, not {architecture!r}")
+        raise UsageError(f"the architecture must be like sm_80, not {architecture!r}")
     capability = int(named[1] + named[2])
     name, shared_bytes = f"sm_{capability}", _SHARED_KIB.get(capability, 99) << 10
     return Device(name, name, _MULTIPROCESSORS, capability, shared_bytes, _L2_BYTES)
+
+
+def compiler_for(device: Device) -> Compiler:
+    try:
+        from autotune.backends.cuda.nvrtc import Nvrtc
+    except ImportError:
+        raise DeviceError(f"{device.name} needs NVRTC: install autotune's nvrtc extra") from None
+    return Nvrtc(device.capability)
 
 
 def compile_for(
     device: Device, families: Sequence[Family], only: Filter, seed: int, timeout: float
 ) -> Iterator[Usage]:
     """The kernels are those that `check` would run on such a device."""
-    try:
-        from autotune.backends.cuda.nvrtc import Nvrtc
-    except ImportError:
-        raise DeviceError("--arch needs NVRTC: install autotune's nvrtc extra") from None
-    compiler, seen = Nvrtc(device.capability), set()
+    compiler, seen = compiler_for(device), set()
     with CompilePool(timeout) as pool:
         for _, op in chosen_ops(families, only):
             samples = {n: p for n, p in enumerate(op.samples, 1) if only.sample in (None, n)}

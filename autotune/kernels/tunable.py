@@ -20,6 +20,7 @@ from autotune.kernels.launcher import Launcher
 from autotune.kernels.op import kernel_op
 
 if TYPE_CHECKING:
+    from autotune.backends.resources import Resources
     from autotune.kernels.result import KernelResult
 
 Size = int | Sequence[int] | Callable[..., int | Sequence[int]]
@@ -98,6 +99,17 @@ class TunableKernel:
         self._prepare()
         check = Check(kernel, arguments, expected, baseline, verify, tolerance)
         return tune_kernel(self._op, check, settings, device, start)
+
+    def resources(
+        self, /, *args: Any, arch: str = "sm_90", config: Tunables | None = None, **constants: Any
+    ) -> "Resources":
+        """The registers, spills, shared memory and occupancy of a call. It needs no GPU."""
+        from autotune.kernels.resources import kernel_resources
+
+        kernel = self._kernel
+        problem = Arguments(kernel.roles, kernel.arguments(args, constants)).problem
+        named = None if config is None else kernel.config("config", config)
+        return kernel_resources(kernel_op(kernel, self._source.reread()), problem, str(arch), named)
 
     def __call__(self, /, *args: Any, config: Tunables | None = None, **constants: Any) -> None:
         """Launch the stored winner, or `config`, on the arrays' device and current stream."""

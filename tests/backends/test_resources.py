@@ -1,8 +1,9 @@
 import itertools
 
+import numpy as np
 import pytest
 
-from autotune import Source
+from autotune import Source, TunableKernel
 from autotune.backends.binaries import build
 from autotune.backends.resources import Resources
 from autotune.conformance.architecture import device_model
@@ -52,3 +53,28 @@ def test_occupancy_is_the_driver_s(gpu, held):
         )
         ours = Resources.of(gpu.device, threads, binary.registers, 0, shared)
         assert ours.occupancy == blocks * threads / most, (threads, shared, binary.registers)
+
+
+def test_a_kernel_s_resources_need_no_gpu(nvrtc):
+    kernel = TunableKernel(
+        HUNGRY.text.replace("{", "{ __shared__ float s[64]; s[n] = n; y[n] = s[n / 2];", 1),
+        "hungry",
+        args="y n",
+        updates="y",
+        space={"HELD": [4, 100], "CAP": [255, 32]},
+        where=[lambda HELD, CAP: CAP == 255 or HELD > 4],
+        block=256,
+        grid=1,
+        shared_bytes=lambda n: 1000 * n,
+        options=lambda CAP: f"--maxrregcount={CAP}",
+    )
+    y = np.zeros(8, np.float32)
+    first, roomy = kernel.resources(y, 2), kernel.resources(y, 2, config={"HELD": 100})
+    capped = kernel.resources(y, 2, arch="sm_80", config={"HELD": 100, "CAP": 32})
+    assert (first.spill_bytes, first.shared_bytes, first.occupancy) == (0, 2256, 1)
+    assert (roomy.registers > 100, roomy.spill_bytes, roomy.occupancy <= 0.25) == (True, 0, True)
+    assert (capped.registers, capped.spill_bytes > 0) == (32, True)
+    with pytest.raises(ValueError, match="is rejected"):
+        kernel.resources(y, 2, config={"CAP": 32})
+    with pytest.raises(ValueError, match="must be like sm_80"):
+        kernel.resources(y, 2, arch="hopper")

@@ -1,4 +1,4 @@
-"""What a study's trials say: which parameters mattered, what the best take, and why candidates failed."""
+"""What a study's trials say: which parameters mattered, and why candidates failed."""
 
 import dataclasses
 import math

@@ -193,7 +193,7 @@ def _finding(survey: Survey, family: str, op: Op[Any] | None, held: _Records) ->
 def _own_finding(
     finding: Finding, survey: Survey, entry: Entry | None, study: StoredStudy | None
 ) -> Finding:
-    """Only the user's program has the code. An edit makes another op, so the times hold for this."""
+    """Only the user's program has the code. An edit makes another op, so these times hold."""
     finding.status = "untuned" if not entry else Status.FAILED if entry.failed else "tuned"
     finding.study = study and without_values(study)
     if entry and not entry.failed and entry.time_us:
