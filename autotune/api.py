@@ -10,6 +10,7 @@ from autotune.contract import AutotuneError, UsageError, per_axis
 from autotune.dispatch import Choice, choose, forget_choices
 from autotune.paths import user_path
 from autotune.tuning.cases import select_cases
+from autotune.tuning.races import race_layers
 from autotune.tuning.scheduler import Scheduler
 from autotune.tuning.settings import checked_settings
 
@@ -48,6 +49,7 @@ def tune(
     scheduler = Scheduler(local_executor(backends, settings), cases, settings, start)
     results = [result for _, result in scheduler.run()]
     forget_choices()  # Another process may have tuned what was skipped here.
+    race_layers(backends, cases)
     if failures := [f"{tuned.case.id}: {tuned.failure}" for tuned in results if not tuned.entry]:
         raise AutotuneError("\n".join(failures))
     return [choose(case.op, case.problem, backends[0].device) for case in cases]

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pluggy
 
@@ -29,6 +29,9 @@ PLUGINS_VARIABLE = "AUTOTUNE_PLUGINS"
 
 _BUILT_IN = "autotune.plugins"
 _HOOK = hooks.autotune_families.__name__
+_PATTERNS_HOOK = hooks.autotune_torch_patterns.__name__
+
+Patterns = TypeVar("Patterns")
 
 
 @dataclass(frozen=True)
@@ -59,26 +62,50 @@ def load_registry(files: Iterable[str | Path] = ()) -> Registry:
     Of two plugins that claim one name, the earlier in that order keeps it.
     """
     families: list[Family] = []
-    faults: dict[str, str] = {}
     owners: dict[tuple[str, str], str] = {}
+
+    def add(label: str, hook: pluggy.HookRelay) -> None:
+        declared = _families(hook)
+        claimed = _claimed(owners, declared, label)
+        ops = _ops([*families, *declared])
+        for family in declared:
+            read_catalogue(family.catalog, ops)  # A bad one stops only this plugin.
+        owners.update(claimed)
+        families.extend(declared)
+
+    faults = _visit_plugins(paths := _plugin_files(files), add)
+    return Registry({f.name: f for f in sorted(families, key=lambda f: f.name)}, faults, paths)
+
+
+def torch_patterns(kind: type[Patterns]) -> list[Patterns]:
+    """What each plugin's `autotune_torch_patterns` returns, which must be of this kind."""
+    found: list[Patterns] = []
+
+    def add(label: str, hook: pluggy.HookRelay) -> None:
+        results = hook.autotune_torch_patterns()
+        if not all(isinstance(result, kind) for result in results):
+            raise AutotuneError(f"{_PATTERNS_HOOK} must return autotune.torch.patterns.Patterns")
+        found.extend(results)
+
+    _visit_plugins(_plugin_files(()), add)
+    return found
+
+
+def _visit_plugins(
+    paths: list[Path], visit: Callable[[str, pluggy.HookRelay], None]
+) -> dict[str, str]:
+    """Returns the plugins that are left out, each with the reason."""
+    faults: dict[str, str] = {}
     seen: list[object] = []
-    paths = _plugin_files(files)
     for label, load in (*_built_in(), *_installed(), *_files(paths)):
         try:
-            plugin = load()
-            if plugin not in seen:
+            if (plugin := load()) not in seen:
                 seen.append(plugin)
-                declared = _families(plugin)
-                claimed = _claimed(owners, declared, label)
-                ops = _ops([*families, *declared])
-                for family in declared:
-                    read_catalogue(family.catalog, ops)  # A bad one stops only this plugin.
-                owners = claimed
-                families += declared
+                visit(label, _hooks(plugin))
         except (Exception, SystemExit) as error:
             faults[label] = blame(error)
             warnings.warn(f"the plugin {label} is left out: {faults[label]}", stacklevel=1)
-    return Registry({f.name: f for f in sorted(families, key=lambda f: f.name)}, faults, paths)
+    return faults
 
 
 def _ops(families: Iterable[Family]) -> dict[str, Op[Any]]:
@@ -132,7 +159,7 @@ def _import_file(path: Path) -> object:
     return module
 
 
-def _families(plugin: object) -> list[Family]:
+def _hooks(plugin: object) -> pluggy.HookRelay:
     manager = pluggy.PluginManager(hooks.PROJECT)
     manager.add_hookspecs(hooks)
     try:
@@ -140,12 +167,17 @@ def _families(plugin: object) -> list[Family]:
     except pluggy.PluginValidationError as error:
         raise AutotuneError(re.sub(r"(?s).*\n", f"{_HOOK}: ", str(error))) from None
     implemented = {c.name: c.get_hookimpls() for c in manager.get_hookcallers(plugin) or ()}
+    known = _HOOK, _PATTERNS_HOOK
     for name, implementations in implemented.items():
-        if name != _HOOK and not all(each.optionalhook for each in implementations):
-            raise unknown_name("hook", name, [_HOOK])
+        if name not in known and not all(each.optionalhook for each in implementations):
+            raise unknown_name("hook", name, known)
     if _HOOK not in implemented:
         raise AutotuneError(f"it has no function {_HOOK} marked with @autotune.hookimpl")
-    results = manager.hook.autotune_families()
+    return manager.hook
+
+
+def _families(hook: pluggy.HookRelay) -> list[Family]:
+    results = hook.autotune_families()
     families = [f for result in results if isinstance(result, Iterable) for f in result]
     returned_lists = results and all(isinstance(result, Iterable) for result in results)
     if not (returned_lists and all(isinstance(family, Family) for family in families)):

@@ -22,7 +22,7 @@ def softmax(monkeypatch):
 def test_the_tutorial_shows_the_examples_as_they_are():
     page = (ROOT / "docs" / "plugins.md").read_text()
     shown = re.findall(r"^\[`.+`\]\(\.\./(examples/.+)\)\n\n```\w+\n((?s:.*?))^```", page, re.M)
-    assert len(shown) == 6
+    assert len(shown) == 7
     for path, code in shown:
         assert code == (ROOT / path).read_text(), path
 
@@ -44,6 +44,23 @@ def test_softmax_takes_large_and_masked_scores(arrays, softmax):
     x = np.array([[1000, 1000, -np.inf], [-np.inf, -np.inf, -5]], np.float32)
     y = arrays.get(softmax.softmax(arrays.put(x)))
     np.testing.assert_allclose(y, [[0.5, 0.5, 0], [0, 0, 1]])
+
+
+def test_softmax_joins_a_compiled_model(backend, softmax, monkeypatch):
+    torch = pytest.importorskip("torch")
+    from autotune.torch import explain
+
+    def model(x):
+        return x.softmax(1), x.softmax(0)
+
+    x = torch.randn(3, 40, device=backend.name)
+    assert not explain(model, x)
+    monkeypatch.setenv("AUTOTUNE_PLUGINS", str(SOFTMAX))
+    assert [(row.op, row.origin) for row in explain(model, x)] == [
+        ("softmax", "default"),
+        ("_softmax", "pytorch"),
+    ]
+    torch.testing.assert_close(torch.compile(model, backend="autotune")(x), model(x))
 
 
 def test_softmax_compiles_for_a_gpu(softmax):

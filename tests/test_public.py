@@ -30,6 +30,7 @@ MODULES = [
     "autotune.plugins.random",
     "autotune.testing",
     "autotune.torch",
+    "autotune.torch.patterns",
 ]
 
 
@@ -53,7 +54,7 @@ def commands(command, words):
 
 @pytest.mark.parametrize("module", MODULES)
 def test_a_module_has_what_is_pinned_and_exports_no_more(module):
-    if module == "autotune.torch":
+    if module.startswith("autotune.torch"):
         pytest.importorskip("torch")
     exports = set()
     for line in NAMES:

@@ -47,7 +47,7 @@ def write(tmp_path, monkeypatch):
         ("n: int", "n int", "bad.py:6: SyntaxError"),
         ("import autotune\n", "raise SystemExit(3)\n", "bad.py:2: SystemExit"),
         ("import autotune\n", "import json; json.loads('')\n", "bad.py:2: JSONDecodeError"),
-        ("\n@data", "autotune.require_contract(3)\n@data", "needs plugin contract 3"),
+        ("\n@data", "autotune.require_contract(4)\n@data", "needs plugin contract 4"),
         ("autotune_families", "autotune_familes", "did you mean 'autotune_families'"),
         ("@autotune.hookimpl\n", "", "marked with @autotune.hookimpl"),
         ("families()", "families(device)", "'device'"),

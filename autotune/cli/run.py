@@ -22,6 +22,7 @@ from autotune.search.trial import Outcome
 from autotune.store import user_store
 from autotune.studies.paths import JournalPaths
 from autotune.tuning.executor import Executor
+from autotune.tuning.races import race_layers
 from autotune.tuning.scheduler import Scheduler
 from autotune.tuning.settings import CPU_TRIALS, GPU_TRIALS, MOST_GPU_TRIALS, Settings
 from autotune.tuning.task import TuneResult
@@ -93,7 +94,12 @@ def run(
         trials, seed, force, timeout, sampler, time, min(jobs, len(cases)), metric=objective
     )
     progress = RunProgress(len(cases))
-    executor = _executor(cases, settings, device, scheduler, progress)
+    backends = [] if scheduler is not None else [*map(options.open_device, device_names(device))]
+    executor: Executor
+    if scheduler is None:
+        executor = local_executor(backends, settings, progress.count)
+    else:
+        executor = RemoteExecutor(DaskHosts(scheduler), device, cases, settings, progress.say)
     schedule = Scheduler(executor, cases, settings, start)
     finished: dict[Device, list[TuneResult]] = defaultdict(list)
     interrupted = False
@@ -104,6 +110,7 @@ def run(
                 progress.finish(tuned, model, len(schedule.models))
                 if spaces and tuned.entry:
                     _write_space(spaces, tuned.case, model, alone=len(schedule.models) == 1)
+        race_layers(backends, cases)
     except KeyboardInterrupt:
         interrupted = True
     models = schedule.models
@@ -122,15 +129,6 @@ def run(
     if interrupted:
         raise typer.Exit(_INTERRUPTED)
     raise typer.Exit(int(any(not tuned.entry for tuned in every)))
-
-
-def _executor(
-    cases: list[Case], settings: Settings, device: str, address: str | None, progress: RunProgress
-) -> Executor:
-    if address is not None:
-        return RemoteExecutor(DaskHosts(address), device, cases, settings, progress.say)
-    backends = [options.open_device(name) for name in device_names(device)]
-    return local_executor(backends, settings, progress.count)
 
 
 def _document(model: Device, finished: list[TuneResult], cases: list[Case]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The one hook that a plugin implements."""
+"""The hooks that a plugin implements."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from autotune.contract.errors import AutotuneError
 from autotune.contract.op import Family
 
 PROJECT = "autotune"
-CONTRACT = 2
+CONTRACT = 3
 """Goes up whenever plugins are offered something new."""
 
 hookspec = pluggy.HookspecMarker(PROJECT)
@@ -18,6 +18,15 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 @hookspec
 def autotune_families() -> Iterable[Family]:
     """Return the operation families that this plugin provides."""
+    raise NotImplementedError
+
+
+@hookspec
+def autotune_torch_patterns() -> object:
+    """Return the `autotune.torch.patterns.Patterns` for the layers that this plugin can take.
+
+    Only the back end of `torch.compile` calls this, so import PyTorch inside it.
+    """
     raise NotImplementedError
 
 

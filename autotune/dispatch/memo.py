@@ -18,6 +18,8 @@ prepared: dict[Any, Any] = {}
 """What calls of several kinds may share."""
 explaining: list[int] = []
 """The threads that are inside `explain`."""
+on_forget: list[Callable[[], object]] = []
+"""Each of these drops what its owner has kept of the choices."""
 
 _lock = threading.Lock()
 os.register_at_fork(
@@ -43,6 +45,8 @@ def forget_choices() -> None:
         forget_results()
         calls.clear()
         prepared.clear()
+        for forget in on_forget:
+            forget()
 
 
 def explain(function: Callable[..., object], /, *args: object, **kwargs: object) -> Choice:

@@ -85,6 +85,11 @@ def pinned_results() -> Results | None:
     return _read_pin(name) if name else None
 
 
+def device_results(device: Device) -> list[Results]:
+    """All that a choice on this device can come from."""
+    return [*_own_results(device).values(), *_sibling_results(device)]
+
+
 def forget_results() -> None:
     """Read the caches again. A pin is read only once, so that no later edit can change a choice."""
     _results.cache_clear()

@@ -1,4 +1,4 @@
-"""Convolution and pooling for PyTorch, as functions or for a whole model. See docs/pytorch.md."""
+"""The kernels in PyTorch: the back end of `torch.compile`, and functions. See docs/pytorch.md."""
 
 from autotune.torch.compile.backend import register as _register
 from autotune.torch.compile.explanation import explain

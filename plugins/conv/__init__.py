@@ -38,3 +38,10 @@ conv_transpose3d = api.transposed(3)
 def autotune_families() -> list[autotune.Family]:
     catalog = Path(__file__).parents[2] / "catalog" / "conv.toml"
     return [autotune.Family("conv", ops.ALL, catalog)]
+
+
+@autotune.hookimpl
+def autotune_torch_patterns() -> object:
+    from autotune.plugins.conv.torch.patterns import PATTERNS
+
+    return PATTERNS

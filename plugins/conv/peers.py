@@ -10,10 +10,14 @@ from autotune.plugins.conv.transposed import Transposed
 
 
 def peers(conv: Conv | Transposed) -> dict[str, Peer]:
-    return {
+    found: dict[str, Peer] = {
         "PyTorch NHWC": partial(_call, conv, _channels_last),
         "PyTorch NCHW": partial(_call, conv, _channels_first),
     }
+    if isinstance(conv, Epilogue) and (conv.batch_norm or conv.residual or conv.activation):
+        # Inductor follows cuDNN's kernel with one pass for all of the epilogue.
+        found["torch.compile"] = partial(_call, conv, _channels_last, compiles=True)
+    return found
 
 
 def _channels_last(tensor: Any) -> Any:
@@ -28,7 +32,7 @@ def _channels_first(tensor: Any) -> Any:
 
 
 def _call(
-    conv: Conv | Transposed, arranged: Callable[[Any], Any], **inputs: Any
+    conv: Conv | Transposed, arranged: Callable[[Any], Any], compiles: bool = False, **inputs: Any
 ) -> Callable[[], object]:
     import torch
     from torch.nn import functional
@@ -61,10 +65,12 @@ def _call(
             y += tensors["residual"]
         return getattr(functional, conv.activation)(y) if conv.activation else y
 
+    run = torch.compile(compute, dynamic=False, fullgraph=True) if compiles else compute
+
     def call() -> object:
         allow_tf32 = conv.dtype == "tf32"
         # A limit of zero has cuDNN try all of its algorithms.
         with torch.backends.cudnn.flags(True, True, benchmark_limit=0, allow_tf32=allow_tf32):
-            return compute()
+            return run()
 
     return call

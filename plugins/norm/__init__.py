@@ -13,3 +13,10 @@ __all__ = ["batch_norm", "batch_norm_backward"]
 def autotune_families() -> list[autotune.Family]:
     catalog = Path(__file__).parents[2] / "catalog" / "norm.toml"
     return [autotune.Family("norm", [ops.FORWARD, ops.BACKWARD], catalog)]
+
+
+@autotune.hookimpl
+def autotune_torch_patterns() -> object:
+    from autotune.plugins.norm.torch.patterns import PATTERNS
+
+    return PATTERNS

@@ -66,3 +66,10 @@ adaptive_max_pool3d_backward = _3D.adaptive_max_pool_backward
 @autotune.hookimpl
 def autotune_families() -> list[autotune.Family]:
     return [autotune.Family("pool", ops.ALL, Path(__file__).parents[2] / "catalog" / "pool.toml")]
+
+
+@autotune.hookimpl
+def autotune_torch_patterns() -> object:
+    from autotune.plugins.pool.torch.patterns import PATTERNS
+
+    return PATTERNS

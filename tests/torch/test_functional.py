@@ -102,7 +102,7 @@ def test_opcheck_passes_for_the_ops_of_both_passes(name, device):
 def test_opcheck_passes_for_the_inference_ops(device):
     x, weight, bias = (x.detach() for x in call("conv", device)[1])
     ops, ones = torch.ops.autotune, [1, 1]
-    torch.library.opcheck(ops.fused_conv2d, (x, weight, bias, x + 1, "relu", ones, ones, ones, 1))
+    torch.library.opcheck(ops.conv2d, (x, weight, bias, ones, ones, ones, 1))
     torch.library.opcheck(ops.max_pool2d, (x, False, [3, 3], [2, 2], ones, ones, True))
 
 

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
+from autotune import torch_internals
+
 NAME = "autotune"
 
 
@@ -25,9 +27,7 @@ class Backend:
 
     def reset(self) -> None:
         """`torch.compiler.reset` calls this, which frees the graphs of `reduce-overhead`."""
-        from torch._inductor.cudagraph_trees import reset_cudagraph_trees
-
-        reset_cudagraph_trees()
+        torch_internals.reset_cudagraph_trees()
 
 
 backend = Backend()
@@ -36,4 +36,4 @@ backend = Backend()
 def register() -> None:
     """An installed package has an entry point, and Dynamo refuses a second registration."""
     if NAME not in torch.compiler.list_backends():
-        torch._dynamo.register_backend(backend, NAME)
+        torch_internals.register_backend(backend, NAME)

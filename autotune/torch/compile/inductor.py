@@ -1,32 +1,33 @@
-"""Hands a graph to Inductor with our passes, and compiles the kernels while Inductor works."""
+"""Hands a graph to Inductor, with our passes."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import torch
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch._aot_autograd.utils import make_boxed_func
-from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._inductor import config, list_mode_options
-from torch._inductor.compile_fx import compile_fx, compile_fx_inner
-from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
-from torch._inductor.exc import OperatorIssue
 from torch.fx import Graph, GraphModule
-from torch.utils._pytree import tree_leaves
 
-from autotune.backends.binaries import build
-from autotune.backends.protocol import Backend
-from autotune.dispatch import Choice, dispatched_ops
-from autotune.torch.compile import decompositions, races
-from autotune.torch.compile.explanation import Row
+from autotune.dispatch.stored import pinned_results
+from autotune.torch.compile import lowering, placement  # noqa: F401 (it registers itself)
+from autotune.torch.compile.builder import rewriting
+from autotune.torch.compile.conversions import batch_conversions, remaining_copies
+from autotune.torch.compile.decompositions import Table
 from autotune.torch.compile.nodes import layer_name
-from autotune.torch.compile.placement import Placement, shipped_architectures
-from autotune.torch.compile.rewrite import rewrite
+from autotune.torch.compile.plugins import cache_key, load_patterns
+from autotune.torch.compile.rewrite import Rewriter
+from autotune.torch.compile.rows import Explanation
 from autotune.torch.compile.small_ops import batch_small_ops
+from autotune.torch_internals import (
+    CustomGraphPass,
+    aot_autograd,
+    compile_fx,
+    config,
+    list_mode_options,
+    make_boxed_func,
+    min_cut_rematerialization_partition,
+    tree_leaves,
+    unset_fake_temporarily,
+)
 
 # The first hook runs before freezing folds any norm, and before training's joint graph is
 # parted. The second runs on each graph, just before it is lowered.
@@ -42,64 +43,79 @@ def compile_graph(
     trials = patches.pop("autotune.trials", None)
     if trials is not None and (type(trials) is not int or trials < 1):
         raise ValueError(f"autotune.trials must be a whole number above zero, not {trials!r}")
+    plugins, is_pinned = load_patterns(), pinned_results() is not None
     with config.patch(patches):
-        tunes = config.max_autotune
+        if config.fallback_by_default or not config.use_joint_graph_passes:
+            raise ValueError("autotune's kernels need the graph passes that mode='lite' turns off")
+        # Tuning chooses by timing, which neither a pin nor determinism allows.
+        is_fixed = is_pinned or config.deterministic or torch.are_deterministic_algorithms_enabled()
+        tunes = config.max_autotune and not is_fixed
         theirs = {hook: tree_leaves(getattr(config, hook)) for hook in (_JOINT, _POST_GRAD)}
-        threads = config.compile_threads or config.decide_compile_threads()
-        table = _decompositions_for(inputs)
-    with ThreadPoolExecutor(threads) as pool:
-        placement = Placement(tunes, trials, _KernelBuilder(pool).submit)
-        names = [layer_name(node) for node in module.graph.nodes]
-        # A cached graph would not be tuned.
-        key = None if tunes else (races.digest(), shipped_architectures(), names)
-        patches[_JOINT] = _Pass(partial(rewrite, placement=placement), key, theirs[_JOINT])
-        patches[_POST_GRAD] = _Pass(batch_small_ops, "the graph alone", theirs[_POST_GRAD])
-        return compile_fx(module, inputs, _compile_with_short_messages, patches, table)
+        rewriter = Rewriter(plugins, Table(plugins))
+    if tunes:  # A cached graph would not be tuned.
+        patches[_JOINT] = _Pass(partial(_tune_first, rewriter, trials), None, theirs[_JOINT])
+    else:
+        key = cache_key(plugins), placement.placement_key(_devices(module)), _names(module)
+        patches[_JOINT] = _Pass(rewriter, key, theirs[_JOINT])
+    patches[_POST_GRAD] = _Pass(finish, "the graph alone", theirs[_POST_GRAD])
+    return compile_fx(module, inputs, config_patches=patches, decompositions=rewriter.table)
 
 
-def _compile_with_short_messages(*args: Any, **kwargs: Any) -> Any:
-    """Keeps operands out of Inductor's messages, which PyTorch 2.11 writes even if none is logged.
-
-    An operand's text holds that of every external kernel before it, once for each path. After a
-    ResNet's fused convolutions it would never end.
-    """
-    with patch.object(
-        OperatorIssue, "operator_str", staticmethod(lambda op, *_: f"  target: {op}")
-    ):
-        return compile_fx_inner(*args, **kwargs)
+def _tune_first(rewriter: Rewriter, trials: int | None, graph: Graph) -> None:
+    candidates = rewriter.candidates(graph)
+    with unset_fake_temporarily():
+        placement.tune(candidates, trials)
+    rewriter(graph)
 
 
-def rewrite_only(module: GraphModule, inputs: Sequence[Any], rows: list[Row]) -> Any:
-    """The graph as our passes leave it, uncompiled. Its layers are added to `rows`."""
+def _devices(module: GraphModule) -> list[torch.device]:
+    values = tree_leaves([node.meta.get("example_value") for node in module.graph.nodes])
+    devices = (x.device for x in values if isinstance(x, torch.Tensor))
+    return [device for device in devices if device.type in ("cpu", "cuda")]
 
-    def rewritten(graph: GraphModule) -> GraphModule:
-        rows.extend(rewrite(graph.graph, Placement()))
+
+def _names(module: GraphModule) -> list[str]:
+    return [layer_name(node) for node in module.graph.nodes]
+
+
+def finish(graph: Graph) -> None:
+    """The graph is for one pass, since a joint graph does not yet say what each pass computes."""
+    with rewriting():
+        placement.note_layers_that_stay(graph)
+        batch_conversions(graph)
+        batch_small_ops(graph)
+
+
+def rewrite_only(module: GraphModule, inputs: Sequence[Any], explanation: Explanation) -> Any:
+    """The graph as our passes leave it, uncompiled. What they do is added to `explanation`."""
+    plugins = load_patterns()
+    rewriter = Rewriter(plugins, Table(plugins), compiles=False, rows=explanation)
+
+    def finished(graph: GraphModule) -> GraphModule:
+        finish(graph.graph)
+        explanation.copies += remaining_copies(graph.graph)
         graph.recompile()
         return graph
 
-    def part(joint: GraphModule, examples: Sequence[Any], **options: Any) -> Any:
-        return min_cut_rematerialization_partition(rewritten(joint), examples, **options)
+    def infer(graph: GraphModule, examples: Sequence[Any]) -> Any:
+        rewriter(graph.graph)
+        return make_boxed_func(finished(graph))
 
-    def finish(graph: GraphModule, examples: Sequence[Any]) -> Any:
-        batch_small_ops(graph.graph)
-        graph.recompile()
-        return make_boxed_func(graph)
+    def part(joint: GraphModule, examples: Sequence[Any], **options: Any) -> Any:
+        rewriter(joint.graph)
+        joint.recompile()
+        return tuple(map(finished, min_cut_rematerialization_partition(joint, examples, **options)))
 
     return aot_autograd(
-        inference_compiler=lambda graph, examples: finish(rewritten(graph), examples),
+        inference_compiler=infer,
         partition_fn=part,
-        fw_compiler=finish,
-        decompositions=_decompositions_for(inputs),
+        fw_compiler=lambda graph, examples: make_boxed_func(graph),
+        decompositions=rewriter.table,
         keep_inference_input_mutations=True,
     )(module, inputs)
 
 
-def _decompositions_for(inputs: Sequence[Any]) -> decompositions.Table:
-    trains = torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs)
-    return decompositions.for_training() if trains else decompositions.for_inference()
-
-
-class _Pass(CustomGraphPass):
+class _Pass(CustomGraphPass):  # type: ignore[misc]
     """One of our passes, and then those that the user has put on the same hook."""
 
     def __init__(self, ours: Callable[[Graph], object], key: object, theirs: list[Any]) -> None:
@@ -112,26 +128,4 @@ class _Pass(CustomGraphPass):
 
     def uuid(self) -> Any:
         theirs = [x.uuid() if isinstance(x, CustomGraphPass) else None for x in self._theirs]
-        if self._key is None or not all(theirs):
-            return None
-        return repr((_source_digest(), self._key, theirs))
-
-
-@cache
-def _source_digest() -> bytes:
-    return get_hash_for_files(tuple(map(str, sorted(Path(__file__).parents[1].rglob("*.py")))))
-
-
-class _KernelBuilder:
-    """Puts binaries on disk. If one does not compile, its first launch reports that."""
-
-    def __init__(self, pool: ThreadPoolExecutor) -> None:
-        self._pool = pool
-        self._submitted: set[tuple[str, str]] = set()
-
-    def submit(self, choice: Choice, backend: Backend) -> None:
-        plan = dispatched_ops[choice.op].plan(choice.problem, backend.device, choice.config)
-        for kernel in plan.kernels:
-            if (key := (backend.name, kernel.identity)) not in self._submitted:
-                self._submitted.add(key)
-                self._pool.submit(build, backend.compiler, kernel)
+        return None if self._key is None or not all(theirs) else repr((self._key, theirs))

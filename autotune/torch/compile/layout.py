@@ -1,4 +1,4 @@
-"""Keeps values channels-last from one kernel to the next, and as traced wherever strides matter.
+"""Keeps values in the kernels' layouts from one to the next, and as traced where strides matter.
 
 Inductor chooses channels-last only around its own convolutions. Otherwise it follows the strides
 of the graph's fake values, so those are what this pass changes.
@@ -9,68 +9,86 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._prims_common import compute_elementwise_output_logical_to_physical_perm
-from torch.fx import Graph, Node
+from torch.fx import Graph, Node, map_arg
 
-from autotune.torch.compile.nodes import Builder, are_equal, evaluate, is_ours, value
-from autotune.torch.fusion import operator_name
+from autotune.torch.compile.builder import Builder
+from autotune.torch.compile.call import read
+from autotune.torch.compile.nodes import (
+    arguments,
+    evaluate,
+    is_view,
+    operator_name,
+    value,
+)
+from autotune.torch.compile.operators import DENSE, LAUNCH
+from autotune.torch.compile.strides import has_strides, is_dense
+from autotune.torch_internals import (
+    compute_elementwise_output_logical_to_physical_perm,
+    fallbacks,
+    lowerings,
+)
 
 aten = torch.ops.aten
 
 _RESHAPES = (aten.view.default, aten._unsafe_view.default)
+_TAKE_ANY_STRIDES = (operator.getitem, LAUNCH, aten.convolution_backward.default)
+
+Twins = dict[Node, list[Node]]
+"""For a node, others that have its value in other layouts."""
 
 
-def propagate_channels_last(graph: Graph) -> None:
+def propagate_layouts(graph: Graph) -> None:
     pinned = {
         _base(x) for node in graph.nodes if _depends_on_strides(node) for x in node.all_input_nodes
     }
     changed: set[Node] = set()
-    channels_last: dict[Node, Node] = {}
-    """For a value in another layout, the node that has it channels-last."""
+    twins: Twins = {}
     for node in list(graph.nodes):
-        if is_ours(node):
-            _convert_operands(node, channels_last)
+        if node.target is LAUNCH:
+            _convert_operands(node, twins)
         elif changed.isdisjoint(node.all_input_nodes) or _depends_on_strides(node):
             continue
         if node.target in _RESHAPES:
             node.target = aten.reshape.default
         traced, node.meta["val"] = value(node), evaluate(node)
-        if _has_strides_of(value(node), traced):
+        if isinstance(traced, Tensor) and has_strides(value(node), traced.stride()):
             continue
         if node in pinned and isinstance(traced, Tensor):
-            restored = _restore(node, traced)
-            if _is_channels_last(value(node)):
-                channels_last[restored] = node
-        else:
+            twins[_restore(node, traced)] = [node]
+        elif isinstance(traced, Tensor | tuple | list):  # Several are compared as each is picked.
             changed.add(node)
 
 
-def _convert_operands(node: Node, channels_last: dict[Node, Node]) -> None:
-    """Copies that are in the graph can be fused, or made once by freezing."""
-    for x in node.all_input_nodes:
-        if isinstance(value(x), Tensor) and not _is_channels_last(value(x)):
-            if x not in channels_last:
-                channels_last[x] = Builder(node).dense(x, _channels_last_order(value(x)))
-            node.replace_input_with(x, channels_last[x])
+def _convert_operands(launch: Node, twins: Twins) -> None:
+    """Copies that are in the graph can be fused, batched, or made once by freezing."""
+    given = arguments(launch)
+    call = read(given["call"]).at(*map_arg(given["sizes"], value))
+    inputs = []
+    for x, operand in zip(given["inputs"], call.inputs.values(), strict=True):
+        known = x, *twins.setdefault(x, [])
+        fit = next((each for each in known if is_dense(value(each), operand.order)), None)
+        if not fit:
+            twins[x].append(fit := Builder(launch)(DENSE, x, operand.order))
+        inputs.append(fit)
+    launch.update_arg(0, inputs)
 
 
 def _restore(node: Node, traced: Tensor) -> Node:
     """Give the node's users a copy with the strides that it had."""
-    users = list(node.users)
     order, _ = compute_elementwise_output_logical_to_physical_perm(traced)
-    restored = Builder(node, node.next).dense(node, order)
-    for user in users:
-        user.replace_input_with(node, restored)
+    restored = Builder(node, node.next)(DENSE, node, order)
+    node.replace_all_uses_with(restored, lambda user: user is not restored)
     return restored
 
 
 def _depends_on_strides(node: Node) -> bool:
-    """All but ATen's plain operators may: the graph's outputs, subgraphs, and others' kernels."""
-    if node.target is operator.getitem or is_ours(node):
+    """All may but those that Inductor indexes by itself: outputs, subgraphs, others' kernels."""
+    if node.target in _TAKE_ANY_STRIDES or node.target is aten.sym_size.int:
         return False
     name = operator_name(node)
     return (
         getattr(node.target, "namespace", "") not in ("aten", "prims")
+        or (not is_view(node) and (node.target in fallbacks or node.target not in lowerings))
         or any(word in name for word in ("stride", "storage", "resize", "set_", "view_as_"))
         or node.target is aten.view.dtype
         or "unbacked_bindings" in node.meta  # To evaluate it again would make new symbols.
@@ -80,22 +98,4 @@ def _depends_on_strides(node: Node) -> bool:
 def _base(node: Node) -> Node:
     """The node that owns the memory of this one's value."""
     source: Any = node.args[0] if node.target is operator.getitem else node
-    is_view = getattr(source.target, "is_view", False) or source.target in _RESHAPES
-    return _base(source.args[0]) if is_view else node
-
-
-def _has_strides_of(x: Any, traced: Any) -> bool:
-    """An axis of one element has no say. Several results are compared where each is picked."""
-    if not isinstance(x, Tensor):
-        return not isinstance(x, tuple | list)
-    axes = [axis for axis, size in enumerate(x.shape) if not are_equal([size], [1])]
-    return are_equal([x.stride(axis) for axis in axes], [traced.stride(axis) for axis in axes])
-
-
-def _channels_last_order(x: Tensor) -> list[int]:
-    return [0, *range(2, x.dim()), 1] if x.dim() > 2 else list(range(x.dim()))
-
-
-def _is_channels_last(x: Tensor) -> bool:
-    moved = x.permute(_channels_last_order(x))
-    return _has_strides_of(moved, moved.new_empty(moved.shape))
+    return _base(source.args[0]) if is_view(source) else node

@@ -1,132 +1,123 @@
 """Decides whether a layer goes to our kernels or stays with PyTorch."""
 
+import contextlib
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cache, partial
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
-from torch import Tensor
-from torch._subclasses.fake_tensor import unset_fake_temporarily
-from torch.fx import Node, map_arg
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
-from torch.utils._pytree import tree_leaves
+from torch.fx import Graph, Node
 
 import autotune
 from autotune.backends import open_backend
 from autotune.backends.protocol import Backend
-from autotune.contract import AutotuneError, Device
-from autotune.dispatch import Choice, dispatched_ops
+from autotune.contract import Device, Rejected
+from autotune.dispatch import Choice, dispatched_ops, races_digest, stored_race
 from autotune.store import Store, shipped_store
-from autotune.torch.compile import races
-from autotune.torch.compile.layers import Replacement
-from autotune.torch.compile.nodes import value
-from autotune.torch.ops.tensors import nchw, nhwc
+from autotune.torch.compile.builder import Builder, symbol_nodes
+from autotune.torch.compile.call import Varies, read
+from autotune.torch.compile.layer import compile_ahead
+from autotune.torch.compile.menu import choice_for, digest, make_menu
+from autotune.torch.compile.nodes import arguments, value
+from autotune.torch.compile.operators import NOTE
+from autotune.torch_internals import hint_of
 
-Maker = Callable[[Tensor, list[int]], Tensor]
-"""Makes a real tensor like a fake one, at these sizes."""
+_STAYED = "autotune_stayed"
 
 
-@dataclass
-class Placement:
-    tunes: bool = False
-    """Whether to tune each problem and race it against PyTorch, unless that has been done."""
-    trials: int | None = None
-    on_taken: Callable[[Choice, Backend], object] = field(default=lambda choice, backend: None)
+@dataclass(frozen=True)
+class Candidate:
+    """A launch that a pattern proposes, at the sizes of the first call."""
 
-    def choose(self, layer: Replacement) -> Choice | str:
-        """The layer's config at the sizes of the first call, or why it stays with PyTorch."""
-        values = [value(x) for x in layer.call.all_input_nodes]
-        device = values[0].device
-        if device.type not in ("cpu", "cuda"):
+    node: Node
+    backend: Backend
+    choice: Choice
+
+    @classmethod
+    def of(cls, node: Node) -> "Candidate | str":
+        """A string says why the kernels cannot make the call."""
+        given = arguments(node)
+        tensors = [value(x) for x in given["inputs"]]
+        if len(devices := {x.device for x in tensors}) > 1:
+            return "its tensors are on several devices"
+        if (device := devices.pop()).type not in ("cpu", "cuda"):
             return f"it is on {device.type}"
-        if has_free_unbacked_symbols(values):
-            return "its sizes depend on data"
-        backend = open_backend(str(device))
-        with unset_fake_temporarily():
-            describe = partial(autotune.explain, _bound(layer.call.target, layer.call.args, _blank))
-            try:
-                choice = describe()
-                if self.tunes and not races.is_settled(choice, backend.device):
-                    self._tune(choice, backend)
-                    choice = describe()
-                    _race(layer, choice, backend)
-            except (AutotuneError, TypeError, ValueError) as error:
-                return str(error)
-        if reason := reason_to_stay(choice, backend.device):
-            return reason
-        self.on_taken(choice, backend)
-        return choice
+        if not all(hint_of(x.numel()) for x in (*tensors, *value(node))):
+            return "it is empty"
+        backend, call = open_backend(str(device)), read(given["call"]).at(*_first_sizes(node))
+        try:
+            return cls(node, backend, choice_for(call.op, call.problem, backend.device))
+        except (Rejected, TypeError, ValueError) as error:
+            return str(error)
 
-    def _tune(self, choice: Choice, backend: Backend) -> None:
-        from autotune.dispatch.workload import add_calls  # slow to import
+    @property
+    def reason_to_stay(self) -> str | None:
+        return reason_to_stay(self.choice, self.backend.device, self.node.meta["needs_race"])
 
-        with tempfile.TemporaryDirectory() as folder:
-            workload = Path(folder, "layer.toml")
-            add_calls(workload, {(dispatched_ops[choice.op], choice.problem): 1}, {})
-            autotune.tune(catalog=workload, device=backend.name, trials=self.trials)
+    def take(self, *, compiles: bool) -> None:
+        """Give the launch its menu. Its kernels compile while Inductor does its own work."""
+        template, device = read(arguments(self.node)["call"]), self.backend.device
+        menu = make_menu(template, _first_sizes(self.node), device)
+        self.node.update_arg(len(self.node.args) - 1, msgspec.json.encode(menu).decode())
+        if compiles:
+            compile_ahead(self.backend, menu.kernels(template, device).values())
+
+    def leave_to(self, theirs: Node) -> None:
+        """Have `note_layers_that_stay` find the call beside PyTorch's node."""
+        given = arguments(self.node)
+        stayed = torch.device(self.backend.name), given["call"], given["name"]
+        theirs.meta[_STAYED] = (*theirs.meta.get(_STAYED, ()), stayed)
 
 
-def reason_to_stay(choice: Choice, device: Device) -> str | None:
+def _first_sizes(launch: Node) -> tuple[int, ...]:
+    return tuple(hint_of(value(size)) for size in arguments(launch)["sizes"])
+
+
+def reason_to_stay(choice: Choice, device: Device, needs_race: bool) -> str | None:
     if not device.is_gpu:
         return None
-    if race := races.remembered(choice, device):
+    if race := stored_race(dispatched_ops[choice.op], choice.problem, device):
         times = f"{race.pytorch_us:.1f} µs against {race.time_us:.1f}"
-        return f"PyTorch won the race: {times}" if race.pytorch_us < race.time_us else None
-    is_dense = not getattr(choice.problem, "is_depthwise", True)  # Only a convolution can be.
-    if is_dense and device.architecture not in shipped_architectures():
-        return f"no results ship for {device.architecture}; mode='max-autotune' would race it"
+        return f"PyTorch won the race: {times}" if race.pytorch_won else None
+    if needs_race and device.architecture not in _architectures(shipped_store()):
+        return f"no results ship for {device.architecture}; tuning the model would race it"
     return None
 
 
-def shipped_architectures() -> list[str]:
-    """Only on these are the untuned convolutions known to be faster than cuDNN's."""
-    return _architectures(shipped_store())
+def placement_key(devices: Iterable[torch.device]) -> str:
+    """Changes with all that `reason_to_stay` reads. A bad pin fails here, before any cache."""
+    models = [open_backend(name).device for name in sorted(set(map(str, devices)))]
+    shipped = [x.is_gpu and x.architecture in _architectures(shipped_store()) for x in models]
+    return digest([models, shipped, races_digest()])
 
 
 @cache
-def _architectures(store: Store) -> list[str]:
-    return sorted({results.device.architecture for results in store.read_all()})
+def _architectures(store: Store) -> set[str]:
+    """Only on these are the untuned kernels known to be faster than PyTorch's libraries."""
+    return {results.device.architecture for results in store.read_all()}
 
 
-def _race(layer: Replacement, choice: Choice, backend: Backend) -> None:
-    ours = _bound(layer.call.target, layer.call.args, _random)
-    peer = _bound(*layer.peer, _random)
-    residual = _real(layer.residual, _random) if layer.residual else None
-
-    def theirs() -> None:
-        # Inductor would follow PyTorch's kernel with one pass for the whole epilogue.
-        y, *_ = tree_leaves(peer())
-        if residual is not None:
-            y.add_(residual if y.dim() == residual.dim() else nhwc(residual).view(y.shape))
-        elif layer.fused and y is not None:
-            y.relu_()
-
-    races.run(choice, backend, ours, theirs)
+def note_layers_that_stay(graph: Graph) -> None:
+    """A recording must have them too, or tuning it could never win them."""
+    for node in list(graph.nodes):
+        for device, call, name in node.meta.pop(_STAYED, ()):
+            with contextlib.suppress(Varies):
+                Builder(node)(NOTE, device, symbol_nodes(graph, read(call).symbols), call, name)
 
 
-def _bound(function: Any, args: Sequence[Any], make: Maker) -> Callable[[], Any]:
-    return partial(function, *map_arg(tuple(args), partial(_real, make=make)))
+def tune(candidates: Iterable[Candidate], trials: int | None) -> None:
+    """Tune and race the layers, as if they had been recorded. What is current takes no time."""
+    from autotune.dispatch.workload import add_calls  # slow to import
 
-
-def _real(node: Node, make: Maker) -> Any:
-    x = value(node)
-    return make(x, [_hint(size) for size in x.shape]) if isinstance(x, Tensor) else _hint(x)
-
-
-def _hint(size: Any) -> Any:
-    return size.node.hint if isinstance(size, torch.SymInt) else size
-
-
-def _blank(like: Tensor, shape: list[int]) -> Tensor:
-    """It describes a call without taking any memory."""
-    return torch.empty((), dtype=like.dtype, device=like.device).expand(shape)
-
-
-def _random(like: Tensor, shape: list[int]) -> Tensor:
-    x = torch.rand(shape, device=like.device).to(like.dtype)
-    if x.dim() == 2 and _hint(like.stride(0)) == 1:  # A linear layer's weight is transposed.
-        return x.T.contiguous().T
-    return nchw(nhwc(x).contiguous()) if x.dim() > 2 else x
+    layers: dict[str, dict[Any, list[str]]] = {}
+    for each in candidates:
+        called = dispatched_ops[each.choice.op], each.choice.problem
+        layers.setdefault(each.backend.name, {})[called] = [arguments(each.node)["name"]]
+    for device, names in layers.items():
+        with tempfile.TemporaryDirectory() as folder:
+            add_calls(workload := Path(folder, "model.toml"), dict.fromkeys(names, 1), names)
+            autotune.tune(catalog=workload, device=device, trials=trials)

@@ -1,59 +1,101 @@
 """The pass over one ATen graph: an inference graph, or the forward and backward passes together."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
-import torch
 from torch.fx import Graph, Node
 
-from autotune.torch.compile import convolutions, norms, pools
+from autotune.torch.compile.builder import rewriting
+from autotune.torch.compile.call import Varies
 from autotune.torch.compile.concatenations import reuse_prefixes
-from autotune.torch.compile.decompositions import decompose_the_rest
-from autotune.torch.compile.explanation import Row
-from autotune.torch.compile.layers import Match
-from autotune.torch.compile.layout import propagate_channels_last
-from autotune.torch.compile.nodes import layer_name, rewriting
-from autotune.torch.compile.placement import Placement
-from autotune.torch.fusion import operator_name
-
-_PATTERNS: dict[Any, Callable[[Node], Iterator[Match]]] = {
-    **convolutions.PATTERNS,
-    **norms.PATTERNS,
-    **pools.PATTERNS,
-    torch.ops.prims._low_memory_max_pool_with_offsets.default: pools.with_indices,
-}
+from autotune.torch.compile.decompositions import Table, decompose_the_rest
+from autotune.torch.compile.layout import propagate_layouts
+from autotune.torch.compile.nodes import arguments, layer_name, operator_name, prune
+from autotune.torch.compile.operators import LAUNCH
+from autotune.torch.compile.placement import Candidate
+from autotune.torch.compile.plugins import Match, Patterns
+from autotune.torch.compile.rows import Row
 
 
-def rewrite(graph: Graph, placement: Placement) -> list[Row]:
-    with rewriting():
+@dataclass
+class Rewriter:
+    plugins: Sequence[Patterns]
+    table: Table
+    compiles: bool = True
+    """Whether the graph is going to run, so that its kernels should start to compile."""
+    rows: list[Row] = field(default_factory=list)
+
+    def __call__(self, graph: Graph) -> None:
+        with rewriting():
+            for node, match, candidates in self._matches(graph):
+                self._place(node, match, candidates)
+            graph.eliminate_dead_code()
+            decompose_the_rest(graph, self.table)
+            graph.eliminate_dead_code()
+            reuse_prefixes(graph)
+            propagate_layouts(graph)
+
+    def candidates(self, graph: Graph) -> list[Candidate]:
+        """Every launch that the graph would have if none lost a race. The graph is not changed."""
+        copy, found = Graph(), list[Candidate]()
+        copy.output(copy.graph_copy(graph, {}))
+        with rewriting():
+            for _, match, candidates in self._matches(copy):
+                if not isinstance(match, str):
+                    found += candidates
+                    _apply(match)
+        return found
+
+    def _matches(self, graph: Graph) -> Iterator[tuple[Node, Match, list[Candidate]]]:
+        """A match's launches are erased afterwards, unless it has been applied."""
         graph.eliminate_dead_code()  # An unused result would end a chain.
-        rows = [
-            row
-            for node in list(graph.nodes)
-            if node.target in _PATTERNS
-            for match in _PATTERNS[node.target](node)
-            for row in _place(node, match, placement)
-        ]
-        graph.eliminate_dead_code()
-        decompose_the_rest(graph)
-        graph.eliminate_dead_code()
-        reuse_prefixes(graph)
-        propagate_channels_last(graph)
-    return rows
+        seen = set(_launches(graph))
+        for node in list(graph.nodes):
+            for match in self._matches_at(node):
+                launches = [launch for launch in _launches(graph) if launch not in seen]
+                seen.update(launches)
+                found = [Candidate.of(launch) for launch in launches]
+                reasons = [each for each in found if isinstance(each, str)]
+                candidates = [each for each in found if isinstance(each, Candidate)]
+                yield node, reasons[0] if reasons else match, candidates
+                made = [] if isinstance(match, str) else list(match.values())
+                prune([*(item for launch in launches for item in launch.users), *made])
+
+    def _matches_at(self, node: Node) -> Iterator[Match]:
+        for patterns in self.plugins:
+            if node.users and (matcher := patterns.matchers.get(node.target)):
+                try:
+                    yield from matcher(node)
+                except Varies as reason:
+                    yield str(reason)
+                    node.graph.eliminate_dead_code()
+
+    def _place(self, node: Node, match: Match, candidates: list[Candidate]) -> None:
+        name, op = layer_name(node), operator_name(node)
+        if isinstance(match, str):
+            self.rows.append(Row(name, op, match))
+        elif reasons := list(filter(None, (each.reason_to_stay for each in candidates))):
+            self.rows.append(Row(name, op, reasons[0]))
+            for each in candidates:
+                each.leave_to(node)
+        else:
+            for each in candidates:
+                each.take(compiles=self.compiles)
+                choice, fused = each.choice, each.node.meta["fused"]
+                self.rows.append(
+                    Row(name, choice.op, choice.reason, fused, choice.config, choice.origin)
+                )
+            _apply(match)
 
 
-def _place(node: Node, match: Match, placement: Placement) -> list[Row]:
-    name, op = layer_name(node), operator_name(node)
-    if isinstance(match, str):
-        return [Row(name, op, match)]
-    rows = []
-    for layer in match.passes:
-        choice = placement.choose(layer)
-        if isinstance(choice, str):
-            for each in reversed(match.passes):
-                each.builder.discard()
-            return [Row(name, op, choice)]
-        rows.append(Row(name, choice.op, choice.reason, layer.fused, choice.config, choice.origin))
-    for layer in match.passes:
-        layer.apply()
-    return rows
+def _launches(graph: Graph) -> list[Node]:
+    launches: list[Node] = graph.find_nodes(op="call_function", target=LAUNCH)
+    return [launch for launch in launches if not arguments(launch)["menu"]]
+
+
+def _apply(match: Mapping[Node, Node]) -> None:
+    for old, new in match.items():
+        # The graph keeps its traced strides until the layout pass changes all of them together.
+        new.meta["val"] = old.meta["val"]
+        old.replace_all_uses_with(new)
+    prune(match)

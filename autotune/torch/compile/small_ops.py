@@ -1,8 +1,8 @@
 """Gathers the small operations around our kernels into a few launches.
 
-Training casts each weight and its gradient, and updates three buffers for each batch norm. Inductor
-gives each of those a launch, several hundred in a step. It does give one launch to a foreach
-operator, and computes that operator's elementwise operands inside it.
+A frozen norm works out a scale and a shift for its layer, and one in training updates three
+buffers. Inductor gives each of those a launch, several hundred in a step. It does give one launch
+to a foreach operator, and computes that operator's elementwise operands inside it.
 """
 
 import operator
@@ -11,68 +11,57 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._inductor.lowering import unsupported_output_tensor
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from autotune.torch.compile.nodes import Builder, arguments, is_ours, is_pointwise, rewriting, value
-from autotune.torch.ops import conv
+from autotune.torch.compile.builder import Builder
+from autotune.torch.compile.nodes import is_pointwise, is_view, value
+from autotune.torch.compile.operators import LAUNCH
+from autotune.torch.compile.strides import are_equal
+from autotune.torch_internals import unsupported_output_tensor
 
-aten, prims = torch.ops.aten, torch.ops.prims
+aten = torch.ops.aten
 
-_PARAMETERS = ("weight", "bias", "mean", "var", "scale", "shift")
-_CASTS_AND_FILLS = (prims.convert_element_type.default, aten.clone.default, aten.full.default)
-_VIEWS = (aten.permute.default, aten.reshape.default, aten.unsqueeze.default)
-_CHAIN_OPS = (*_CASTS_AND_FILLS, *_VIEWS)
-# A launch is nothing beside the time of a larger tensor, and holding all of them would cost memory.
-_MOST_ELEMENTS = 2**22
+_MOST_STEPS = 16
 
 
 def batch_small_ops(graph: Graph) -> None:
-    """The graph is for one pass, since a joint graph does not yet say what each pass computes."""
-    calls = [node for node in graph.nodes if is_ours(node)]
-    if calls:
-        with rewriting():
-            _batch_parameters(graph, calls)
-            _batch_weight_gradients(graph.output_node())
-            _batch_buffer_updates(graph)
+    if launches := graph.find_nodes(op="call_function", target=LAUNCH):
+        _batch_vectors(graph, launches)
+        _batch_buffer_updates(graph)
 
 
-def _batch_parameters(graph: Graph, calls: list[Node]) -> None:
-    """Prepare the kernels' parameters at the start of the graph."""
-    operands = (arguments(call).get(name) for call in calls for name in _PARAMETERS)
-    chains = {x: _chain(x) for x in operands if x and _is_prepared_parameter(x)}
-    if len(chains) < 2:
+def _batch_vectors(graph: Graph, launches: list[Node]) -> None:
+    """Compute the kernels' vectors that need only the graph's inputs at its start."""
+    recipes = {x: _recipe(x) for launch in launches for x in launch.all_input_nodes}
+    vectors = [x for x, steps in recipes.items() if any(map(_computes, steps))]
+    if len(vectors) < 2:
         return
-    steps = dict.fromkeys(x for chain in chains.values() for x in chain if x.op != "placeholder")
+    steps = sorted({step for x in vectors for step in recipes[x] if step.op != "placeholder"})
     start = next(node for node in graph.nodes if node.op != "placeholder" and node not in steps)
     for step in steps:
         if start < step:
             start.prepend(step)
-    for node, copy in zip(chains, _copy_together([*chains], [*chains], start), strict=True):
-        node.replace_all_uses_with(copy, _is_kernel_or_output)
+    for node, copy in zip(vectors, _copy_together(vectors, vectors, start), strict=True):
+        node.replace_all_uses_with(copy, lambda user: user.target is LAUNCH)
 
 
-def _is_prepared_parameter(node: Node) -> bool:
-    """It is also an output where the backward pass needs it."""
-    chain = _chain(node)
-    return (
-        _is_small_op(chain) and _is_fixed(chain[0]) and all(map(_is_kernel_or_output, node.users))
-    )
+def _recipe(vector: Node) -> list[Node]:
+    """The elementwise steps from the graph's inputs to a vector. With others, it is empty."""
+    x, steps = value(vector), [vector]
+    if not (isinstance(x, Tensor) and x.dim() == 1):
+        return []
+    for step in steps:
+        is_known = step.op in ("placeholder", "get_attr") or _computes(step) or is_view(step)
+        if not (is_known and isinstance(value(step), Tensor) and len(steps) <= _MOST_STEPS):
+            return []
+        if not are_equal([value(step).numel()], x.shape):
+            return []
+        steps += step.all_input_nodes
+    return steps
 
 
-def _is_kernel_or_output(node: Node) -> bool:
-    return is_ours(node) or node.op == "output"
-
-
-def _batch_weight_gradients(output: Node) -> None:
-    """Cast the gradients at the end of the graph."""
-    chains = {x: _chain(x) for x in output.all_input_nodes if len(x.users) == 1}
-    ops = conv.backward_weight.values()
-    gradients = [x for x, chain in chains.items() if _is_small_op(chain) and chain[0].target in ops]
-    if len(gradients) > 1:
-        for node, copy in zip(gradients, _copy_together(gradients, gradients, output), strict=True):
-            output.replace_input_with(node, copy)
+def _computes(node: Node) -> bool:
+    return is_pointwise(node) or node.target is aten.full.default
 
 
 def _batch_buffer_updates(graph: Graph) -> None:
@@ -106,24 +95,3 @@ def _copy_together(targets: Sequence[Node], sources: Sequence[Node], before: Nod
     build = Builder(sources[0], before)
     copies = build(aten._foreach_copy.default, list(targets), list(sources))
     return [build(operator.getitem, copies, n) for n in range(len(sources))]
-
-
-def _chain(node: Node) -> list[Node]:
-    """The casts, copies and views that end in this node, after the node that they start from."""
-    if node.target in _CHAIN_OPS and len(node.all_input_nodes) == 1:
-        return [*_chain(node.all_input_nodes[0]), node]
-    return [node]
-
-
-def _is_small_op(chain: list[Node]) -> bool:
-    """Whether the chain costs a launch for little work, and nothing else holds a view of it."""
-    steps = [node for node in chain if node.target in _CHAIN_OPS]
-    if all(node.target in _VIEWS for node in steps) or any(len(x.users) > 1 for x in steps[:-1]):
-        return False
-    return statically_known_true(value(chain[-1]).numel() <= _MOST_ELEMENTS)
-
-
-def _is_fixed(node: Node) -> bool:
-    """Whether the node has its tensor from the start of the graph."""
-    is_source = node.op in ("placeholder", "get_attr") or node.target is aten.full.default
-    return is_source and not node.all_input_nodes and isinstance(value(node), Tensor)

@@ -11,7 +11,7 @@ from torch import nn
 
 # Whole tables are shared, since `to` and `load_state_dict` may replace the tensors in them.
 _SHARED = ("_parameters", "_buffers", "_non_persistent_buffers_set")
-_DROPPED = ("_compiled_call_impl", "_fusion_plan")
+_DROPPED = ("_compiled_call_impl",)
 _MODULE_STATE = vars(nn.Module()).keys()
 
 

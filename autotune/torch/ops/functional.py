@@ -33,12 +33,12 @@ def conv2d(
     if not is_supported(input, weight, bias) or weight.dim() != 4:
         return cast(Tensor, _builtin.conv2d(input, weight, bias, stride, padding, dilation, groups))
     x, stride, dilation = _batched(input), _pair("stride", stride), _pair("dilation", dilation)
-    padding, (below, right) = conv_padding(padding, weight, stride, dilation)
+    padding, (below, right) = _conv_padding(padding, weight, stride, dilation)
     if below or right:
         x = _builtin.pad(x, (0, right, 0, below))
     bias = None if bias is None else bias.to(autocast_dtype(bias))
     operands = _operand(x), _operand(with_gradient_in_its_layout(weight)), bias
-    y = conv.forward[2](*operands, stride, padding, dilation, groups)
+    y = conv.forward(*operands, stride, padding, dilation, groups)
     return _result(y, input, weight)
 
 
@@ -55,7 +55,7 @@ def max_pool2d(
     window = *_window(kernel_size, stride, padding), _pair("dilation", dilation), ceil_mode
     if not is_supported(input):
         return _builtin.max_pool2d(input, *window, return_indices)
-    return _max_pool(pool.max_pool[2], input, return_indices, *window)
+    return _max_pool(pool.max_pool, input, return_indices, *window)
 
 
 def avg_pool2d(
@@ -71,7 +71,7 @@ def avg_pool2d(
     window = *_window(kernel_size, stride, padding), ceil_mode, count_include_pad, divisor_override
     if not is_supported(input):
         return cast(Tensor, _builtin.avg_pool2d(input, *window))
-    return _result(pool.avg_pool[2](_batched(input), *window), input)
+    return _result(pool.avg_pool(_batched(input), *window), input)
 
 
 def adaptive_max_pool2d(
@@ -80,14 +80,14 @@ def adaptive_max_pool2d(
     """As `torch.nn.functional.adaptive_max_pool2d`."""
     if not is_supported(input) or 0 in (size := _output_size(output_size, input)):
         return _builtin.adaptive_max_pool2d(input, output_size, return_indices)
-    return _max_pool(pool.adaptive_max_pool[2], input, return_indices, size)
+    return _max_pool(pool.adaptive_max_pool, input, return_indices, size)
 
 
 def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
     """As `torch.nn.functional.adaptive_avg_pool2d`."""
     if not is_supported(input) or 0 in (size := _output_size(output_size, input)):
         return cast(Tensor, _builtin.adaptive_avg_pool2d(input, output_size))
-    return _result(pool.adaptive_avg_pool[2](_batched(input), size), input)
+    return _result(pool.adaptive_avg_pool(_batched(input), size), input)
 
 
 def _pair(name: str, size: Any) -> list[int]:
@@ -102,7 +102,7 @@ def _pair(name: str, size: Any) -> list[int]:
     return [sizes[0], sizes[-1]]
 
 
-def conv_padding(
+def _conv_padding(
     padding: Size | str, weight: Tensor, stride: Size, dilation: Size
 ) -> tuple[list[int], list[int]]:
     """The padding on both sides of each axis, and any more that its end needs."""

@@ -1,4 +1,4 @@
-"""Pooling as custom ops. Each table holds an op for every number of spatial axes.
+"""Pooling as custom ops.
 
 A max pool also returns its int32 indices, or an empty tensor unless `with_indices`.
 """
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from autotune.plugins import pool
-from autotune.torch.ops.library import RANKS, Gradients, define, differentiate
+from autotune.torch.ops.library import Gradients, define, differentiate
 from autotune.torch.ops.tensors import empty_result, nchw, nhwc
 
 _WINDOW = "SymInt[] kernel_size, SymInt[] stride, SymInt[] padding"
@@ -45,15 +45,15 @@ def _average_pool(name: str, window: str) -> Any:
     return define(name, f"Tensor x, {window}", kernel, fake)
 
 
-max_pool = {rank: _max_pool(f"max_pool{rank}d", _MAX_WINDOW) for rank in RANKS}
-avg_pool = {rank: _average_pool(f"avg_pool{rank}d", _AVERAGE_WINDOW) for rank in RANKS}
-adaptive_max_pool = {r: _max_pool(f"adaptive_max_pool{r}d", _ADAPTIVE_WINDOW) for r in RANKS}
-adaptive_avg_pool = {r: _average_pool(f"adaptive_avg_pool{r}d", _ADAPTIVE_WINDOW) for r in RANKS}
+max_pool = _max_pool("max_pool2d", _MAX_WINDOW)
+avg_pool = _average_pool("avg_pool2d", _AVERAGE_WINDOW)
+adaptive_max_pool = _max_pool("adaptive_max_pool2d", _ADAPTIVE_WINDOW)
+adaptive_avg_pool = _average_pool("adaptive_avg_pool2d", _ADAPTIVE_WINDOW)
 
 
-def _backward(name: str, tensors: list[str], window: str) -> Any:
+def _backward(forward: Any, tensors: list[str], window: str) -> Any:
     """The op that takes `tensors`, the size of the pool's input, and the pool's own window."""
-    count = len(tensors)
+    name, count = f"{forward.overloadpacket.__name__}_backward", len(tensors)
 
     def kernel(*args: Any) -> Tensor:
         # An adaptive pool's gradient finds the output size in `grad`.
@@ -67,9 +67,8 @@ def _backward(name: str, tensors: list[str], window: str) -> Any:
     return define(name, ", ".join(parameters), kernel, fake)
 
 
-def _differentiate_max(forward: Any, window: str) -> Any:
-    """Returns the backward op."""
-    backward = _backward(f"{forward._opname}_backward", ["grad", "indices"], window)
+def _differentiate_max(forward: Any, window: str) -> None:
+    backward = _backward(forward, ["grad", "indices"], window)
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
         ctx.save_for_backward(output[1])
@@ -84,12 +83,11 @@ def _differentiate_max(forward: Any, window: str) -> Any:
 
     differentiate(forward, scatter, save)
     differentiate(backward, gather, lambda ctx, inputs, output: ctx.save_for_backward(inputs[1]))
-    return backward
 
 
 def _differentiate_average(forward: Any, window: str) -> None:
     """Both passes are linear, and each is the other's gradient."""
-    backward = _backward(f"{forward._opname}_backward", ["grad"], window)
+    backward = _backward(forward, ["grad"], window)
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         ctx.size, ctx.options = inputs[0].shape[2:], inputs[1:]
@@ -98,8 +96,7 @@ def _differentiate_average(forward: Any, window: str) -> None:
     differentiate(backward, lambda ctx, x: (forward(x, *ctx.options[1:]),), save)
 
 
-# Autograd meets only the 2-D ops. The others enter graphs that are already differentiated.
-max_pool2d_backward = _differentiate_max(max_pool[2], _MAX_WINDOW)
-_differentiate_max(adaptive_max_pool[2], _ADAPTIVE_WINDOW)
-_differentiate_average(avg_pool[2], _AVERAGE_WINDOW)
-_differentiate_average(adaptive_avg_pool[2], _ADAPTIVE_WINDOW)
+_differentiate_max(max_pool, _MAX_WINDOW)
+_differentiate_max(adaptive_max_pool, _ADAPTIVE_WINDOW)
+_differentiate_average(avg_pool, _AVERAGE_WINDOW)
+_differentiate_average(adaptive_avg_pool, _ADAPTIVE_WINDOW)

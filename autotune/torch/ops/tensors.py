@@ -4,17 +4,22 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.nn import Parameter
+
+from autotune.torch_internals import (
+    FakeTensor,
+    FunctionalTensor,
+    are_functorch_transforms_active,
+    is_in_dual_level,
+)
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 
 
 def is_supported(x: Tensor, *others: Tensor | None) -> bool:
     """Whether `x` is an image, or a batch of them, that the kernels can take with `others`."""
-    if not (_is_ordinary(x) and x.dim() in (3, 4) and x.dtype in _FLOATS) or is_transformed():
+    if not (_is_ordinary(x) and x.dim() in (3, 4) and x.dtype in _FLOATS) or _is_transformed():
         return False
     for other in others:
         if other is not None and not (_is_ordinary(other) and other.is_cuda == x.is_cuda):
@@ -38,9 +43,9 @@ def _is_exported(x: Tensor) -> bool:
     return type(x) in (FakeTensor, FunctionalTensor) and not torch.onnx.is_in_onnx_export()
 
 
-def is_transformed() -> bool:
+def _is_transformed() -> bool:
     """Custom ops have no rules for `torch.func`, and would drop forward-mode tangents."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return are_functorch_transforms_active() or is_in_dual_level(forward_ad)
 
 
 def autocast_dtype(x: Tensor) -> torch.dtype:
@@ -49,11 +54,6 @@ def autocast_dtype(x: Tensor) -> torch.dtype:
     if torch.is_autocast_enabled(device) and x.is_floating_point() and x.dtype != torch.float64:
         return torch.get_autocast_dtype(device)
     return x.dtype
-
-
-def allows_tf32(x: Tensor) -> bool:
-    # This follows `cudnn.allow_tf32` too, which raises if read after the newer setting is used.
-    return x.is_cuda and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
 
 
 def nhwc(x: Tensor) -> Tensor:

@@ -9,6 +9,8 @@ from autotune.store import shipped_store
 def fresh_dynamo():
     import torch
 
+    import autotune.torch  # noqa: F401 (a bare checkout has no entry point)
+
     torch.compiler.reset()
 
 
@@ -39,9 +41,10 @@ def rewritten():
     import torch
 
     from autotune.torch.compile.inductor import rewrite_only
+    from autotune.torch.compile.rows import Explanation
 
     def rewrite(model, **options):
-        rows = []
+        rows = Explanation()
         compiled = torch.compile(
             model, backend=lambda graph, inputs: rewrite_only(graph, inputs, rows), **options
         )

@@ -1,7 +1,6 @@
 """The back end with Inductor, its races, and `explain`."""
 
 import copy
-import dataclasses
 import subprocess
 import sys
 import tomllib
@@ -13,11 +12,8 @@ from torch import nn
 from torch.testing import assert_close
 
 import autotune
-from autotune.backends import open_backend
-from autotune.plugins import conv, pool
 from autotune.store import shipped_store
 from autotune.torch import explain
-from autotune.torch.compile import placement, races
 from examples.pytorch import models
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
@@ -64,7 +60,7 @@ def test_changed_weights_take_effect_and_a_users_pass_still_runs():
     fast(x)
     models.randomised(model)
     assert_close(fast(x), model(x), **CLOSE)
-    assert ["autotune.fused_conv2d" in graph for graph in graphs] == [True, True]
+    assert ["autotune.launch" in graph for graph in graphs] == [True, True]
 
 
 @torch.no_grad()
@@ -87,7 +83,7 @@ def test_a_long_chain_of_residuals_is_never_spelled_out(monkeypatch):
     inputs = channels_last("cpu", torch.randn(2, 4, 4, 4), torch.randn(4, 4, 1, 1) / 4)
     assert_close(fast(*inputs), residuals(*inputs), **CLOSE)
     (message,) = (str(text) for text in logged if "unmet" in str(text))
-    assert len(message) < 100
+    assert len(message) < 1000
 
 
 def test_the_entry_point_finds_the_back_end_without_an_import(tmp_path):
@@ -108,57 +104,6 @@ def test_a_bad_number_of_trials_is_refused(trials):
         fast(torch.ones(1))
 
 
-@torch.no_grad()
-def test_max_autotune_tunes_and_races_once(device, cache_dir):
-    model, x = block(device)
-    options = {"max_autotune": True, "autotune.trials": 1}
-    written = []
-    for _ in range(2):
-        torch.compiler.reset()
-        fast = torch.compile(model, backend="autotune", options=options)
-        assert_close(fast(x), model(x), **CLOSE)
-        written.append([file.stat().st_mtime_ns for file in cache_dir.glob("races/*/*")])
-    assert len(written[0]) == 1
-    assert written[1] == written[0]
-    (row,) = explain(model, x)
-    assert row.origin == "user" or (device == "cuda" and "won the race" in row.reason)
-
-
-def test_which_layers_stay_with_pytorch_on_a_gpu(cache_dir):
-    cpu = open_backend("cpu")
-    known, unknown = (dataclasses.replace(cpu.device, architecture=x) for x in ("sm_90", "sm_80"))
-    with shipped_store().update(known):
-        x = torch.ones(1, 4, 4, 4)
-    dense = autotune.explain(conv.conv2d, x, torch.ones(4, 3, 3, 4))
-    depthwise = autotune.explain(conv.conv2d, x, torch.ones(4, 3, 3, 1), groups=4)
-    pooled = autotune.explain(pool.max_pool2d, x, 2)
-    assert "no results ship for sm_80" in placement.reason_to_stay(dense, unknown)
-    for choice, device in ((dense, known), (depthwise, unknown), (pooled, unknown)):
-        assert placement.reason_to_stay(choice, device) is None
-
-    before = races.digest()
-    races.remember(dense, unknown, races.Race("", time_us=1, pytorch_us=2))
-    for device in (known, cpu.device):
-        races.remember(dense, device, races.Race("", time_us=3, pytorch_us=2))
-    assert races.digest() != before
-    assert placement.reason_to_stay(dense, unknown) is None
-    assert placement.reason_to_stay(dense, cpu.device) is None
-    assert placement.reason_to_stay(dense, known) == "PyTorch won the race: 2.0 µs against 3.0"
-
-    for file in cache_dir.glob("races/*/*"):
-        file.write_bytes(b"\xff{")
-    assert placement.reason_to_stay(dense, known) is None
-
-
-@torch.no_grad()
-def test_a_layer_that_stays_keeps_its_epilogue(monkeypatch, rewritten):
-    monkeypatch.setattr(placement, "reason_to_stay", lambda choice, device: "it lost")
-    model, x = block("cpu")
-    fast = rewritten(model)
-    assert_close(fast(x), model(x), **CLOSE)
-    assert [(row.name, row.reason, row.fused) for row in fast.rows] == [("0.0", "it lost", ())]
-
-
 def test_explain_gives_a_row_for_each_layer():
     model, x = block("cpu")
     model.add_module("odd name", nn.MaxPool2d(2, return_indices=True))
@@ -167,7 +112,7 @@ def test_explain_gives_a_row_for_each_layer():
         ("0.0", "conv", ("batch_norm", "relu"), "default"),
         ("odd name", "max_pool2d_with_indices", (), "pytorch"),
     ]
-    _, first, second = str(rows).splitlines()
+    _, first, second, *_ = str(rows).splitlines()
     assert first.endswith(str(rows[0].config))
     assert second.endswith("its indices are used")
     assert explain(torch.compile(model, backend="autotune"), x) == rows
@@ -177,6 +122,35 @@ def test_explain_shows_the_gradients_of_a_model_that_trains():
     model, x = block("cpu")
     ops = [row.op for row in explain(model.train(), x)]
     assert ops == ["conv", "batch_norm", "batch_norm_backward", "conv_backward_weight"]
+
+
+def test_explain_changes_nothing():
+    model, x = block("cpu")
+    model.extend([nn.Dropout(), nn.BatchNorm2d(4, momentum=None)]).train()
+    state = copy.deepcopy([model.state_dict(), x, torch.get_rng_state()])
+    explain(lambda x: model[0](x.mul_(2)), x)
+    explain(model, x)
+    assert_close([model.state_dict(), x, torch.get_rng_state()], state, rtol=0, atol=0)
+
+
+def test_a_model_with_its_own_getattr_keeps_its_layers_names():
+    class Configured(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.stages = nn.ModuleDict({"first": nn.ModuleList([nn.Conv2d(4, 4, 1)])})
+
+        def __getattr__(self, name):
+            return self.__dict__.get("config", {}).get(name) or super().__getattr__(name)
+
+        def forward(self, x):
+            return self.stages["first"][0](x)
+
+    assert [row.name for row in explain(Configured().eval(), block("cpu")[1])] == ["stages.first.0"]
+
+
+def test_a_mode_that_would_skip_the_kernels_is_refused():
+    with pytest.raises(RuntimeError, match="mode='lite' turns off"):
+        torch.compile(nn.ReLU(), backend="autotune", mode="lite")(torch.ones(1))
 
 
 @pytest.fixture

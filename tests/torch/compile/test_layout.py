@@ -29,6 +29,7 @@ USES = {
     "bits": lambda y: y.view(torch.float64).view(torch.float32).sin(),
     "complex": lambda y: torch.view_as_complex(y.view(2, 4, 4, 2, 2)).abs(),
     "custom op": lambda y: in_memory_order(y.sin()),
+    "needs contiguity": lambda y: functional.pdist(y[0].flatten(1).contiguous()),
     "output and operand": lambda y: (y, conv(y)),
     "branch": lambda y: torch.cond(
         y.sum() > 0, lambda y: conv(y).view(-1), lambda y: -y.view(-1), [y]
@@ -49,10 +50,12 @@ def test_code_that_depends_on_strides_gets_the_traced_ones(name, rewritten):
 @pytest.fixture
 def graphs(monkeypatch):
     """The graphs that the pass has rewritten."""
-    from autotune.torch.compile import inductor
+    from autotune.torch.compile import rewrite
 
-    seen, rewrite = [], inductor.rewrite
-    monkeypatch.setattr(inductor, "rewrite", lambda x, how: seen.append(x) or rewrite(x, how))
+    seen, last = [], rewrite.propagate_layouts
+    monkeypatch.setattr(
+        rewrite, "propagate_layouts", lambda graph: seen.append(graph) or last(graph)
+    )
     return seen
 
 
@@ -60,10 +63,20 @@ def calls(graph, op):
     return graph.find_nodes(op="call_function", target=op.default)
 
 
-def test_only_the_input_the_weight_and_the_output_are_copied(rewritten, graphs):
-    fast = rewritten(lambda x: conv(conv(x).tanh() * conv(x)))
+def test_only_the_input_the_weight_and_the_output_are_copied(rewritten):
+    fast = rewritten(lambda x: conv(conv(conv(x).tanh() * conv(x))))
     fast(torch.randn(2, 4, 4, 4))
-    assert len(calls(graphs[0], torch.ops.aten.clone)) == 3
+    assert [(len(copy.layers), copy.nbytes) for copy in fast.rows.copies] == [(2, 1088), (1, 512)]
+
+
+def test_a_pointwise_weights_gradient_has_its_very_strides(rewritten):
+    for layout in (torch.contiguous_format, torch.channels_last):
+        layer = torch.nn.Conv2d(4, 4, 1).to(memory_format=layout)
+        x = torch.randn(2, 4, 3, 3).to(memory_format=layout)
+        ours, theirs = (
+            torch.autograd.grad(net(x).sum(), layer.weight) for net in (rewritten(layer), layer)
+        )
+        assert_close(ours, theirs, check_stride=True)
 
 
 def test_a_growing_concatenation_starts_from_an_earlier_one(rewritten, graphs):

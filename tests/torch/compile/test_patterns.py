@@ -155,7 +155,7 @@ def test_only_a_mean_over_the_whole_image_is_a_pool(rewritten):
     ("function", "inputs", "reason"),
     [
         (nn.MaxPool2d(2, return_indices=True), image(), "indices are used"),
-        (nn.AvgPool2d(2), image()[0], "no batch axis"),
+        (lambda x: functional.conv2d(x[:0], x), image(), "empty"),
         (lambda x: functional.conv2d(x, x), image().long(), "int64"),
     ],
 )
@@ -179,6 +179,16 @@ def test_linear_layers_on_images_are_fused_if_they_have_an_epilogue(device, rewr
     fast = rewritten(block)
     assert_close(fast(x), block(x), rtol=4e-3, atol=4e-3)
     assert fast.fused == ["bias gelu", "bias scale residual"]
+
+
+def test_a_linear_layer_on_parts_of_pixels_is_no_convolution(rewritten):
+    def model(x, weight):
+        return functional.linear(x.view(-1, 4), weight).view(x.shape).relu()
+
+    inputs = torch.randn(2, 3, 3, 8).bfloat16(), torch.randn(4, 4).bfloat16()
+    fast = rewritten(model)
+    assert_close(fast(*inputs), model(*inputs))
+    assert not fast.rows
 
 
 def test_autocast_keeps_the_norm_in_float32(device, rewritten):

@@ -8,6 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from autotune.torch.compile import small_ops
+from autotune.torch.compile.convert import MOST_TENSORS, convert
 from examples.pytorch import models
 
 
@@ -30,19 +31,50 @@ def autocast_step(net, x):
     y.float().square().mean().backward()
 
 
-@pytest.mark.parametrize(("most_elements", "expected"), [(64, [3, 9, 3]), (63, [9])])
-def test_casts_updates_and_gradients(most_elements, expected, batches, rewritten, monkeypatch):
-    monkeypatch.setattr(small_ops, "_MOST_ELEMENTS", most_elements)
-    ours = nn.Sequential(*(models.conv_norm(8, 8, 1, activation=nn.ReLU) for _ in range(3)))
-    theirs, x = copy.deepcopy(ours), torch.randn(4, 8, 6, 6)
-    autocast_step(rewritten(ours), x)
-    assert batches == expected
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_casts_updates_and_gradients(layout, batches, device, rewritten, monkeypatch):
+    ours = nn.Sequential(*(models.conv_norm(8, 8, k, activation=nn.ReLU) for k in (1, 3, 3)))
+    ours.to(device, memory_format=layout)
+    theirs = copy.deepcopy(ours)
+    x = torch.randn(4, 8, 6, 6).to(device, torch.bfloat16, memory_format=torch.channels_last)
+    autocast_step(fast := rewritten(ours), x)
+    assert batches == [9]
+    assert [copy.layers for copy in fast.rows.copies] == [
+        ("0.0", "1.0", "2.0"),
+        ("2.0", "1.0", "0.0"),
+    ]
 
-    monkeypatch.setattr("autotune.torch.compile.inductor.batch_small_ops", lambda graph: None)
+    monkeypatch.setattr("autotune.torch.compile.inductor.finish", lambda graph: None)
     torch.compiler.reset()
     autocast_step(rewritten(theirs), x)
     found = ([*net.buffers(), *(p.grad for p in net.parameters())] for net in (ours, theirs))
-    assert_close(*found, rtol=0, atol=0)
+    assert_close(*found, rtol=0, atol=0, check_stride=True)
+
+
+@torch.no_grad()
+def test_the_scales_and_shifts_of_frozen_norms_share_a_launch(batches, rewritten):
+    def model(x, weights, means, variances):
+        for weight, mean, variance in zip(weights, means, variances, strict=True):
+            scale = variance.view(1, -1, 1, 1).rsqrt()
+            x = nn.functional.conv2d(x, weight) * scale + -mean.view(1, -1, 1, 1) * scale
+        return x
+
+    inputs = [[torch.rand(shape) + 1 for _ in range(2)] for shape in ((4, 4, 1, 1), 4, 4)]
+    fast, x = rewritten(model), torch.randn(2, 4, 3, 3)
+    assert_close(fast(x, *inputs), model(x, *inputs))
+    assert (fast.fused, batches) == (["scale shift"] * 2, [8])
+
+
+@pytest.mark.parametrize("to_planar", [False, True])
+@pytest.mark.parametrize("dtypes", [("float32", "bfloat16"), ("float64", "float64")], ids=str)
+def test_one_launch_converts_tensors_of_any_shapes(dtypes, to_planar, device):
+    shapes = [(70, 33, 3, 3), (5,), (1, 4100, 2), (3, 2, 128), (9000,), (2, 5, 2, 3, 4)] * 10
+    planar = [torch.randn(shape, device=device).to(getattr(torch, dtypes[0])) for shape in shapes]
+    last = [x.movedim(1, -1).contiguous() if x.dim() > 1 else x for x in planar]
+    sources, expected = (last, planar) if to_planar else (planar, last)
+    turned = [x.dim() > 1 for x in planar]
+    found = convert(*sources, *[None] * (MOST_TENSORS - len(shapes)), turned, dtypes[1], to_planar)
+    assert_close(found, [x.to(getattr(torch, dtypes[1])) for x in expected], rtol=0, atol=0)
 
 
 def count(a, b):

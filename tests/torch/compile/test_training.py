@@ -151,7 +151,9 @@ def test_a_frozen_norm_beside_one_that_trains(device, rewritten):
     model = Block(lambda m, x: nn.functional.silu(m.other(m.norm(m.conv(x)).relu())))
     model.other.eval()
     model.norm.requires_grad_(False)
-    assert norms_of(assert_trains_alike(rewritten, model, device)) == ["relu", "relu"]
+    fast = assert_trains_alike(rewritten, model, device)
+    assert norms_of(fast) == ["relu", "relu"]
+    assert [row.name for row in fast.rows if "eval mode" in row.reason] == ["other"]
 
 
 @pytest.mark.parametrize(
@@ -163,11 +165,64 @@ def test_any_number_of_axes(norm, shape, device, rewritten):
     assert norms_of(fast) == ["relu", "relu"]
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_a_max_pool_runs_on_the_kernels_in_both_passes(dynamic, device, rewritten):
-    model = nn.Sequential(nn.Conv2d(6, 4, 1), nn.MaxPool2d(3, 2, 1, ceil_mode=True))
-    fast = assert_trains_alike(lambda m: rewritten(m, dynamic=dynamic), model, device)
-    assert [row.op for row in fast.rows if "pool" in row.op] == ["max_pool", "max_pool_backward"]
+@pytest.mark.parametrize(
+    ("pool", "shape", "op"),
+    [
+        (nn.MaxPool2d(3, 2, 1, ceil_mode=True), (3, 6, 4, 5), "max_pool"),
+        (nn.MaxPool3d(2), (2, 3, 4, 5, 6), "max_pool"),
+        (nn.MaxPool2d(2), (3, 4, 5), "max_pool"),
+        (nn.AvgPool2d(3, 2, ceil_mode=True), (2, 3, 4, 6), "avg_pool"),
+        (nn.AvgPool2d(3, 2, ceil_mode=True), (3, 4, 6), "avg_pool"),
+        (nn.AvgPool3d(2, 1, 1, count_include_pad=False), (2, 3, 4, 5, 6), "avg_pool"),
+        (nn.AdaptiveAvgPool2d((2, 3)), (2, 3, 5, 7), "adaptive_avg_pool"),
+        (nn.AdaptiveMaxPool3d(2), (2, 3, 5, 7, 9), "adaptive_max_pool"),
+    ],
+    ids=str,
+)
+def test_a_pool_runs_on_the_kernels_in_both_passes(pool, shape, op, device, rewritten):
+    fast = assert_trains_alike(lambda m: rewritten(m, dynamic=True), pool, device, [shape])
+    assert [row.op for row in fast.rows if row.config] == [op, f"{op}_backward"]
+
+
+aten = torch.ops.aten
+
+
+@pytest.mark.parametrize(
+    ("forward", "backward"),
+    [
+        (torch.relu, lambda grad, x, y: aten.gelu_backward(grad, x)),
+        (torch.relu, lambda grad, x, y: aten.threshold_backward(grad, x, 0.5)),
+        (nn.functional.silu, lambda grad, x, y: aten.silu_backward(grad, y)),
+        (torch.sigmoid, lambda grad, x, y: aten.sigmoid_backward(grad, x)),
+        (nn.functional.gelu, lambda grad, x, y: aten.gelu_backward(grad, x, approximate="tanh")),
+        (nn.functional.relu6, lambda grad, x, y: aten.hardtanh_backward(grad, x, -1, 1)),
+        (nn.LeakyReLU(0.1), lambda grad, x, y: aten.leaky_relu_backward(grad, x, 0.3, False)),
+    ],
+)
+def test_a_custom_gradient_is_not_taken_for_the_activations(forward, backward, rewritten):
+    class Surrogate(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x, y := forward(x))
+            return y
+
+        @staticmethod
+        def backward(ctx, grad):
+            return backward(grad, *ctx.saved_tensors)
+
+    model = Block(lambda m, x: Surrogate.apply(m.norm(x)))
+    assert norms_of(assert_trains_alike(rewritten, model, "cpu")) == ["", ""]
+
+
+def test_a_frozen_backbone_is_fused_under_a_head_that_trains(device, rewritten):
+    def steps(model, x):
+        with torch.no_grad():
+            y = model.norm(model.conv(x)).relu()
+        return model.other(y) + x
+
+    model = Block(steps)
+    model.norm.eval()
+    assert assert_trains_alike(rewritten, model, device).fused[0] == "batch_norm relu"
 
 
 def test_indices_that_the_model_reads_stay_with_pytorch(device, rewritten):

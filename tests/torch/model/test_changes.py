@@ -64,7 +64,7 @@ def test_tensors_are_neither_copied_nor_marked(x, device, ops_run):
     addresses = [tensor.data_ptr() for tensor in model.state_dict().values()]
     fast = accelerate(model)
     fast(x)
-    assert ops_run(fast.eval(), x) == {"fused_conv2d": 1}
+    assert ops_run(fast.eval(), x).keys().isdisjoint({"convolution", "clone", "copy_"})
     assert [tensor.data_ptr() for tensor in model.state_dict().values()] == addresses
     assert not any(map(torch._C._is_cow_tensor, model.state_dict().values()))
 
@@ -81,14 +81,14 @@ class Scaled(nn.Module):
 
 def test_moving_a_model_frees_all_of_its_tensors(x, ops_run):
     fast = accelerate(Scaled().eval())
-    assert ops_run(fast, x)["fused_conv2d"] == 1
+    assert ops_run(fast, x)["conv2d"] == 1
     storages = [weakref.ref(tensor.untyped_storage()) for tensor in fast.state_dict().values()]
     fast.to("meta")
     gc.collect()
     assert not any(storage() for storage in storages)
 
 
-def test_a_sharded_model_is_fused_and_trains(x, ops_run):
+def test_a_sharded_model_runs_the_kernels_and_trains(x, ops_run):
     from torch.distributed import fsdp, init_device_mesh
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
@@ -98,7 +98,7 @@ def test_a_sharded_model_is_fused_and_trains(x, ops_run):
     try:
         for part in (fast[0], fast):
             fsdp.fully_shard(part, mesh=init_device_mesh("cpu", (1,)))
-        assert ops_run(fast, x)["fused_conv2d"] == 2
+        assert ops_run(fast, x)["conv2d"] == 2
         for net in (model, fast):
             with torch.enable_grad():
                 net(x).mean().backward()
@@ -168,6 +168,20 @@ def test_a_patched_class_takes_effect_in_old_and_new_models(owner, name, x, monk
     assert_close((fast(x), accelerate(model)(x)), (model(x), model(x)))
 
 
+def test_a_forward_whose_code_is_reloaded_takes_effect(x, monkeypatch):
+    """IPython's autoreload puts new code into the old function."""
+    fast = accelerate(Scaled().eval())
+    before = fast(x)
+    monkeypatch.setattr(Scaled.forward, "__code__", (lambda self, x: self.body(x)).__code__)
+    assert_close(2 * fast(x), before)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_the_result_has_pytorchs_layout(layout, x):
+    model, x = nn.Sequential(network(), nn.MaxPool2d(2), network()), x.to(memory_format=layout)
+    assert accelerate(model)(x).stride() == model(x).stride()
+
+
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_exported_model_keeps_the_kernels(strict, x):
     model = nn.Sequential(network(), nn.MaxPool2d(2)).eval()
@@ -217,7 +231,7 @@ def test_a_default_device_changes_nothing(x, ops_run):
     fast, expected = accelerate(model), model(x)
     with torch.device("meta"):
         assert_close(fast(x), expected)
-        assert ops_run(fast, x) == {"fused_conv2d": 1}
+        assert ops_run(fast, x)["conv2d"] == 1
 
 
 def test_a_traced_model_follows_its_weights(x):

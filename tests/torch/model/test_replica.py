@@ -51,7 +51,7 @@ def test_an_accelerated_model_can_be_duplicated(duplicate, x, ops_run):
     expected = fast(x)
     again = duplicate(fast)
     assert torch.equal(again(x), expected)
-    assert ops_run(again, x)["fused_conv2d"] == 1
+    assert ops_run(again, x)["conv2d"] == 1
 
 
 class SelfReferring(nn.Module):

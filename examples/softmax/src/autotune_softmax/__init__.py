@@ -18,3 +18,10 @@ def softmax(x: autotune.Tensor) -> Softmax:
 @autotune.hookimpl
 def autotune_families() -> list[autotune.Family]:
     return [autotune.Family("softmax", [SOFTMAX], Path(__file__).with_name("catalog.toml"))]
+
+
+@autotune.hookimpl
+def autotune_torch_patterns() -> object:
+    from autotune_softmax.patterns import PATTERNS
+
+    return PATTERNS

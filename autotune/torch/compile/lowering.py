@@ -1,0 +1,128 @@
+"""Has Inductor write our operators into its Python code, with no dispatcher in between.
+
+Inductor allocates and reuses the results' memory as it does its own. Each layer is made where the
+code is loaded, so a graph from Inductor's cache is bound in the same way.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from autotune.torch.compile import layer
+from autotune.torch.compile.call import Operand, read
+from autotune.torch.compile.operators import DENSE, LAUNCH, NOTE
+from autotune.torch.compile.strides import dense_strides
+from autotune.torch_internals import (
+    ExternKernel,
+    FixedLayout,
+    InputsKernel,
+    NoneLayout,
+    ReinterpretView,
+    StorageBox,
+    TensorBox,
+    V,
+    convert_shape_to_inductor,
+    fallback_handler,
+    register_lowering,
+)
+
+
+class _Line(ExternKernel):  # type: ignore[misc]
+    """A call of `function`, which is source for something that takes sizes and then addresses."""
+
+    def __init__(
+        self, function: str, device: torch.device, sizes: Sequence[Any], inputs: Sequence[Any] = ()
+    ) -> None:
+        super().__init__(None, NoneLayout(device=device), self.unwrap_storage(inputs), tuple(sizes))
+        self.function = function
+        self.results: list[Any] = []
+        V.graph.register_operation(self)
+
+    def get_outputs(self) -> list[Any]:
+        return self.results
+
+    def has_side_effects(self) -> bool:
+        return not self.results
+
+    def codegen(self, wrapper: Any) -> None:
+        name = f"autotune_layer_{wrapper.next_kernel_suffix()}"
+        wrapper.header.writeline(f"from {layer.__name__} import Layer, count, partial")
+        wrapper.header.writeline(f"{name} = {self.function}")
+        # Inductor allocates nothing for a result that nothing reads, but the kernel writes it.
+        unread = [x for x in self.results if x.get_name() in V.graph.removed_buffers]
+        sizes = wrapper.codegen_python_shape_tuple(self.constant_args)
+        addresses = (_address(x, wrapper) for x in (*self.inputs, *self.results))
+        wrapper.writelines([wrapper.make_buffer_allocation(x) for x in unread])
+        wrapper.writeline(f"{name}({', '.join([sizes, *addresses])})")
+        wrapper.writelines([f"del {x.get_name()}" for x in unread])
+
+    def __str__(self) -> str:
+        """Inductor's own text holds that of every kernel before, once for each path to it."""
+        return f"autotune.launch({', '.join(x.get_name() for x in self.inputs)})"
+
+    __repr__ = __str__
+
+
+class _Result(InputsKernel):  # type: ignore[misc]
+    """One of a line's results. Inductor takes only a few kinds of buffer to be in memory."""
+
+    def __init__(self, line: _Line, layout: Any) -> None:
+        super().__init__(name=None, layout=layout, inputs=[])
+        self.line = line
+        self.name = V.graph.register_buffer(self)
+
+    def get_defining_op(self) -> _Line:
+        return self.line
+
+    def get_operation_name(self) -> str:
+        return str(self.line.get_operation_name())
+
+    def should_allocate(self) -> bool:
+        return True
+
+
+def _address(x: Any, wrapper: Any) -> str:
+    if not isinstance(x, ReinterpretView):
+        return f"{x.codegen_reference()}.data_ptr()"
+    # To make the view would cost ten times as much.
+    start, offset = f"{x.get_name()}.data_ptr()", x.layout.offset * x.get_dtype().itemsize
+    return start if offset == 0 else f"{start} + ({wrapper.codegen_sizevar(offset)})"
+
+
+def _writes_python() -> bool:
+    return not (V.graph.cpp_wrapper or V.graph.fx_wrapper)
+
+
+def _in_order(x: Any, order: Sequence[int]) -> Any:
+    if isinstance(x.data, StorageBox):
+        x.realize()  # Otherwise each kernel that reads it would get a copy of its own.
+    return ExternKernel.require_exact_strides(x, dense_strides(x.get_size(), order))
+
+
+@register_lowering(LAUNCH, type_promotion_kind=None)  # type: ignore[untyped-decorator]
+def _launch(inputs: list[Any], sizes: list[Any], call: str, name: str | None, menu: str) -> Any:
+    node = V.graph.current_node
+    symbols = (size.meta["val"] if hasattr(size, "meta") else size for size in node.args[1])
+    operands: list[Operand] = [*read(call).at(*symbols).inputs.values()]
+    inputs = [_in_order(x, operand.order) for x, operand in zip(inputs, operands, strict=True)]
+    if not _writes_python():
+        return fallback_handler(LAUNCH, add_to_fallback_set=False)(inputs, sizes, call, name, menu)
+    device = inputs[0].get_device()
+    line = _Line(f"Layer{(call, name, menu, str(device))}.run", device, sizes, inputs)
+    for result in node.meta["val"]:
+        shape, strides = map(convert_shape_to_inductor, (result.shape, result.stride()))
+        line.results.append(_Result(line, FixedLayout(device, result.dtype, shape, strides)))
+    return [TensorBox.create(result) for result in line.results]
+
+
+@register_lowering(NOTE, type_promotion_kind=None)  # type: ignore[untyped-decorator]
+def _note(device: torch.device, sizes: list[Any], call: str, name: str) -> None:
+    if _writes_python():
+        _Line(f"partial(count, {call!r}, {name!r})", device, sizes)
+
+
+@register_lowering(DENSE, type_promotion_kind=None)  # type: ignore[untyped-decorator]
+def _dense(x: Any, order: list[int]) -> Any:
+    """Inductor computes an elementwise operand in the kernel that makes the copy."""
+    return _in_order(ExternKernel.copy_input(x), order)

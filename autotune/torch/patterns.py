@@ -1,0 +1,35 @@
+"""What a plugin's `autotune_torch_patterns` is written with. See docs/patterns.md."""
+
+from autotune.torch.compile.builder import Builder
+from autotune.torch.compile.chains import ACTIVATIONS, activation_of, only_user, share_a_checkpoint
+from autotune.torch.compile.nodes import (
+    are_alike,
+    arguments,
+    is_kernel_result,
+    is_pointwise,
+    items,
+    original,
+    readers,
+    value,
+)
+from autotune.torch.compile.plugins import Match, Patterns
+from autotune.torch.compile.strides import are_equal
+
+__all__ = [
+    "ACTIVATIONS",
+    "Builder",
+    "Match",
+    "Patterns",
+    "activation_of",
+    "are_alike",
+    "are_equal",
+    "arguments",
+    "is_kernel_result",
+    "is_pointwise",
+    "items",
+    "only_user",
+    "original",
+    "readers",
+    "share_a_checkpoint",
+    "value",
+]

@@ -1,0 +1,1 @@
+"""What the family needs to know of PyTorch. Only `autotune.torch` imports this."""

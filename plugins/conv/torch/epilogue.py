@@ -1,0 +1,95 @@
+"""Finds `activation(norm(conv(x)) + residual)` in a graph."""
+
+import operator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from autotune.torch.patterns import activation_of, are_alike, are_equal, arguments, only_user, value
+
+aten = torch.ops.aten
+
+FROZEN_NORM = aten._native_batch_norm_legit_no_training.default
+NORM_TENSORS = ("running_mean", "running_var", "weight", "bias")
+
+
+@dataclass
+class Epilogue:
+    """What one kernel can do after a convolution."""
+
+    nodes: list[Node]
+    """The convolution and the steps that it takes in. The kernel computes the last one's value."""
+    norm: Node | None = None
+    scale: Node | None = None
+    shift: Node | None = None
+    """`scale` and `shift` hold a value for each channel: a frozen norm, written as arithmetic."""
+    residual: Node | None = None
+    activation: str | None = None
+    scalars: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def last(self) -> Node:
+        return self.nodes[-1]
+
+    @property
+    def steps(self) -> list[str]:
+        found = {"batch_norm": self.norm, "scale": self.scale, "shift": self.shift}
+        found["residual"] = self.residual
+        return [*(name for name in found if found[name]), *filter(None, [self.activation])]
+
+
+def match_epilogue(conv: Node, channel_axis: int = 1) -> Epilogue:
+    """The longest epilogue whose inner values have no other use, and keep the shape and dtype."""
+    found, y = Epilogue([]), value(conv)
+    user = _take(found, conv)
+    if user and channel_axis == 1 and _is_frozen_norm(user, y):
+        found.norm, user = user, _take(found, user)
+    else:
+        if _is_per_channel(scale := _operand(user, aten.mul.Tensor, found), y, channel_axis):
+            found.scale, user = scale, _take(found, user)
+        if _is_per_channel(shift := _operand(user, aten.add.Tensor, found), y, channel_axis):
+            found.shift, user = shift, _take(found, user)
+    if (addend := _operand(user, aten.add.Tensor, found)) and are_alike(value(addend), y):
+        found.residual, user = addend, _take(found, user)
+    if user and (activation := activation_of(user)):
+        found.activation, found.scalars = activation
+        found.nodes.append(user)
+    return found
+
+
+def _take(epilogue: Epilogue, node: Any) -> Node | None:
+    """Take in `node` and whatever only passes its value on, and return the next step."""
+    epilogue.nodes.append(node)
+    user = only_user(*epilogue.nodes)
+    # Dropout in eval mode leaves a clone, and ATen's batch norm returns a tuple.
+    passes_on = operator.getitem if node.target is FROZEN_NORM else aten.clone.default
+    return _take(epilogue, user) if user and user.target is passes_on else user
+
+
+def _operand(node: Node | None, target: Any, epilogue: Epilogue) -> Node | None:
+    """The other operand, if the node is that plain sum or product of the epilogue's value."""
+    if not node or node.target is not target or len(node.args) != 2 or node.kwargs:
+        return None
+    others = [x for x in node.all_input_nodes if x is not epilogue.last]
+    return others[0] if others else None
+
+
+def _is_frozen_norm(node: Node, y: Tensor) -> bool:
+    if node.target is not FROZEN_NORM:
+        return False
+    given = arguments(node)
+    dtypes = {value(given[name]).dtype for name in NORM_TENSORS if given[name]}
+    allowed = {y.dtype}, {torch.promote_types(y.dtype, torch.float32)}
+    is_result = [user.args[1:] for user in node.users] == [(0,)]
+    return dtypes in allowed and is_result and isinstance(given["eps"], float) and given["eps"] >= 0
+
+
+def _is_per_channel(operand: Node | None, y: Tensor, channel_axis: int) -> bool:
+    x = operand and value(operand)
+    if not isinstance(x, Tensor) or (x.dtype, x.device) != (y.dtype, y.device):
+        return False
+    wanted = [size if axis == channel_axis else 1 for axis, size in enumerate(y.shape)]
+    return are_equal([1] * (y.dim() - x.dim()) + list(x.shape), wanted)
