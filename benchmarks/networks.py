@@ -1,58 +1,72 @@
-"""Whole networks, untuned, beside torch.compile, both replayed as CUDA graphs. Needs a GPU.
+"""Whole networks, untuned, beside torch.compile. Needs a GPU.
 
-    python benchmarks/networks.py [--train] [NETWORK ...]
+    python benchmarks/networks.py [SUITE ...] [--networks NAME ...]
 
-A network is `unet`, one of torchvision's, or `timm:NAME`. Weights and inputs are channels-last,
-cuDNN benchmarks its algorithms, and for inference Inductor freezes the weights. Each row compiles
-in a process of its own, with empty caches, and whatever uses the GPU holds its lock.
+The suites `typed` and `typed-training` run `torch.compile(model, backend=...)` with no other
+setting, by the wall clock, and `layer` gives the host time of one layer. The `graphs` suites replay
+CUDA graphs, channels-last, with cuDNN in benchmark mode, and frozen weights for inference.
+
+A network is one of zoo.py's, one of torchvision's, or `timm:NAME`. Each row compiles in a process
+of its own, with empty caches. When all have compiled, they are timed one at a time.
 """
 
 import argparse
 import contextlib
 import copy
-import itertools
+import dataclasses
 import multiprocessing
 import os
-import runpy
 import statistics
 import tempfile
 import time
-from collections import defaultdict
+import traceback
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
+from functools import partial
 
 import torch
 import torch._inductor.config
+from zoo import network
 
-import autotune.torch
+import autotune.torch  # noqa: F401 (a bare checkout has no entry point)
 from autotune.backends import open_backend
 from autotune.runtime.gpu_lock import gpu_lock
 
-MODELS = Path(__file__).parents[1] / "examples/pytorch/models.py"
-INFERENCE = ["resnet50", "resnext50_32x4d", "mobilenet_v3_large", "efficientnet_b0"]
-INFERENCE += ["convnext_tiny", "densenet121", "unet"]
-TRAINING = ["resnet50", "unet", "mobilenet_v3_large"]
-
 DEVICE = "cuda:0"
-REPLAYS, ROUNDS = 10, 9
+BACKENDS = {"torch.compile": "inductor", "autotune": "autotune"}
+CALLS, ROUNDS = 10, 9
 
 
-def network(name):
-    """Its norms have the statistics of noise. With the initial ones, some outputs would vanish."""
-    torch.manual_seed(0)
-    if name == "unet":
-        model = runpy.run_path(str(MODELS))["UNet"]()
-    elif name.startswith("timm:"):
-        import timm
+@dataclasses.dataclass(frozen=True)
+class Row:
+    name: str
+    batch: int
+    trains: bool = False
+    is_graph: bool = False
+    channels_last: bool = False
 
-        model = timm.create_model(name.removeprefix("timm:"))
-    else:
-        import torchvision
+    def __str__(self):
+        return f"{self.name}, batch {self.batch}" + ", channels-last" * self.channels_last
 
-        model = torchvision.models.get_model(name)
-    with torch.no_grad():
-        torch.optim.swa_utils.update_bn([torch.randn(8, 3, 224, 224)], model)
-    return model
+
+CLASSIFIERS = ["resnet50", "resnext50_32x4d", "mobilenet_v3_large", "efficientnet_b0"]
+CLASSIFIERS += ["convnext_tiny", "densenet121", "unet"]
+GRAPH = {"is_graph": True, "channels_last": True}
+SUITES = {
+    "typed": [
+        *(Row(name, 32) for name in ("resnet50", "efficientnet_b0", "unet")),
+        *(Row("resnet50", 1), Row("detector", 16)),
+    ],
+    "typed-training": [
+        *(Row(name, 64, trains=True) for name in ("mobilenet_v3_large", "unet")),
+        Row("resnet50", 64, trains=True, channels_last=True),
+    ],
+    "layer": [Row(f"layers:{n}", 1, channels_last=x) for x in (False, True) for n in (16, 64)],
+    "graphs-1": [Row(name, 1, **GRAPH) for name in CLASSIFIERS],
+    "graphs-32": [Row(name, 32, **GRAPH) for name in CLASSIFIERS],
+    "graphs-training": [
+        Row(name, 64, trains=True, **GRAPH) for name in ("resnet50", "unet", "mobilenet_v3_large")
+    ],
+}
 
 
 @contextlib.contextmanager
@@ -82,122 +96,190 @@ def locked_except_in_compiles():
     torch._dynamo.callback_handler.clear()
 
 
-def stepper(model, x, trains):
+def stepper(model, x, row):
     def infer():
         with torch.no_grad():
             return model(x)
 
-    def train():
+    def both_passes():
         model.zero_grad()
         with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
             y = model(x)
         y.backward(y.detach() / y.numel())
         return y.detach()
 
-    return train if trains else infer
+    def train():
+        optimizer.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16):
+            y = model(x)
+            loss = torch.nn.functional.cross_entropy(y, labels(y.shape[:1] + y.shape[2:]))
+        loss.backward()
+        optimizer.step()
+        return y.detach()
+
+    # The rate is so small that the weights stay those of the float32 model.
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-9, momentum=0.9)
+    labels = torch.zeros((), dtype=torch.long, device=DEVICE).expand
+    return infer if not row.trains else both_passes if row.is_graph else train
 
 
 def captured(step):
-    """A graph of the step, the result that it writes, and the step's peak of memory."""
-    torch.cuda.reset_peak_memory_stats()
-    before, graph = torch.cuda.memory_allocated(), torch.cuda.CUDAGraph()
+    """A function that replays the step as a graph, and returns the result that it writes."""
+    graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
         output = step()
-    return graph, output, torch.cuda.max_memory_allocated() - before
+    return lambda: graph.replay() or output
 
 
-def microseconds(graph):
+def device_microseconds(replay):
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    graph.replay()
+    replay()
     start.record()
-    for _ in range(REPLAYS):
-        graph.replay()
+    for _ in range(CALLS):
+        replay()
     end.record()
     end.synchronize()
-    return 1000 * start.elapsed_time(end) / REPLAYS
+    return 1000 * start.elapsed_time(end) / CALLS
 
 
-def kernel_lines(graph):
+def wall_microseconds(step):
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(CALLS):
+        step()
+    torch.cuda.synchronize()
+    return 1e6 * (time.perf_counter() - start) / CALLS
+
+
+def kernel_lines(step):
     """Kernels that start before the one ahead has ended count that wait as their own time."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        graph.replay()
+        step()
         torch.cuda.synchronize()
     events = sorted(profile.key_averages(), key=lambda event: -event.device_time_total)
     return [f"    {e.count:4} in {e.device_time_total:8.1f} µs  {e.key[:110]}" for e in events[:30]]
 
 
-def compare(name, batch, options, folder):
-    """Our speed over torch.compile's, and the lines to print."""
-    cache = tempfile.mkdtemp(dir=folder)
+def set_up(row, options, cache):
+    """The float32 model and its input, and a function that moves either as the row has them."""
     os.environ |= {"TORCHINDUCTOR_CACHE_DIR": cache, "AUTOTUNE_CACHE_DIR": f"{cache}/autotune"}
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    dtype = torch.float32 if options.train else getattr(torch, options.dtype)
-    model, x = network(name).train(options.train), torch.randn(batch, 3, 224, 224)
-    # Dynamo must see this too. As an option of `torch.compile` it would freeze nothing.
-    torch._inductor.config.freezing = not options.train
-    contenders = {
-        "torch.compile": torch.compile,
-        "autotune": lambda model: torch.compile(model, backend="autotune"),
-    }
-    if options.accelerate:
-        contenders["accelerate"] = autotune.torch.accelerate
+    if row.is_graph:
+        torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+        # Dynamo must see this too. As an option of `torch.compile` it would freeze nothing.
+        torch._inductor.config.freezing = not row.trains
+        torch.cuda.set_stream(torch.cuda.Stream(DEVICE))  # The default stream cannot be captured.
+    model, shape = network(row.name)
+    dtype = torch.float32 if row.trains else getattr(torch, options.dtype)
+    layout = torch.channels_last if row.channels_last else torch.contiguous_format
+    x = torch.randn(row.batch, *shape)
+    return model.train(row.trains), x, lambda part: part.to(DEVICE, dtype, memory_format=layout)
 
-    torch.cuda.set_stream(torch.cuda.Stream(DEVICE))  # The default stream cannot be captured.
-    on_gpu = {"device": DEVICE, "dtype": dtype, "memory_format": torch.channels_last}
-    steps, compile_seconds = dict.fromkeys(contenders), {}
-    with locked_except_in_compiles():  # Inductor's start-up is charged to neither compile.
-        torch.compile(lambda x: x + 1)(torch.ones(2, device=DEVICE))
-    for label in reversed(contenders):  # The peer comes last, so it gets any kernel in common free.
-        with locked_except_in_compiles() as seconds:
-            fast = contenders[label](copy.deepcopy(model).to(**on_gpu))
-            steps[label] = stepper(fast, x.to(**on_gpu), options.train)
-            for _ in range(2):
-                steps[label]()
-        compile_seconds[label] = sum(seconds)
+
+def compare(row, options, cache, all_compiled):
+    """Each contender's time, and the lines to print."""
+    steps, compile_seconds = dict.fromkeys(BACKENDS), {}
+    try:
+        model, x, moved = set_up(row, options, cache)
+        with locked_except_in_compiles():  # Inductor's start-up is charged to neither compile.
+            torch.compile(lambda x: x + 1)(torch.ones(2, device=DEVICE))
+        for label in reversed(BACKENDS):  # The peer comes last, so it gets any common kernel free.
+            with locked_except_in_compiles() as seconds:
+                fast = torch.compile(moved(copy.deepcopy(model)), backend=BACKENDS[label])
+                steps[label] = stepper(fast, moved(x), row)
+                for _ in range(3):
+                    steps[label]()
+                torch.cuda.empty_cache()
+            compile_seconds[label] = sum(seconds)
+    finally:
+        all_compiled.wait()
 
     with gpu_lock(open_backend(DEVICE)):
-        graphs, outputs, peaks = zip(*map(captured, steps.values()), strict=True)
-        # Alternating exposes all to the same clocks.
-        rounds = [[microseconds(graph) for graph in graphs] for _ in range(ROUNDS)]
+        peaks = {}
+        for label, step in steps.items():
+            torch.cuda.reset_peak_memory_stats()
+            before = torch.cuda.memory_allocated()
+            steps[label] = captured(step) if row.is_graph else step
+            steps[label]()
+            peaks[label] = torch.cuda.max_memory_allocated() - before
+        # Alternating exposes both to the same clocks.
+        timer = device_microseconds if row.is_graph else wall_microseconds
+        rounds = [[timer(step) for step in steps.values()] for _ in range(ROUNDS)]
         times = [statistics.median(column) for column in zip(*rounds, strict=True)]
-        torch.backends.cudnn.benchmark = False
-        expected = stepper(model.to(DEVICE), x.to(DEVICE), trains=False)()
-        lines = [f"{name}, batch {batch}: {times[0] / times[1]:.2f}×"]
-        for label, graph, output, peak, us in zip(
-            steps, graphs, outputs, peaks, times, strict=True
-        ):
-            error = (output - expected).norm() / expected.norm()
-            costs = f"{peak / 1e6:,.0f} MB, compiled in {compile_seconds[label]:.1f} s"
+        torch.backends.cudnn.benchmark = torch.backends.cudnn.allow_tf32 = False
+        with torch.no_grad():
+            expected = model.to(DEVICE)(x.to(DEVICE))
+        lines = [f"{row}: {times[0] / times[1]:.2f}×"]
+        for (label, step), us in zip(steps.items(), times, strict=True):
+            error = (step() - expected).norm() / expected.norm()
+            costs = f"{peaks[label] / 1e6:,.0f} MB, compiled in {compile_seconds[label]:.1f} s"
             lines.append(f"  {label:14}{us:9.1f} µs, error against float32 {error:.1e}, {costs}")
-            lines += kernel_lines(graph) if options.kernels else []
-    return times[0] / times[1], lines
+            lines += kernel_lines(step) if options.kernels else []
+        del steps, step, fast, expected
+        torch.cuda.empty_cache()
+    return times, lines
+
+
+def seconds_to_start(row, options, cache, backend):
+    """From `torch.compile` to the first result, in a new process with the caches of `compare`."""
+    model, x, moved = set_up(row, options, cache)
+    model, x = moved(model), moved(x)
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    stepper(torch.compile(model, backend=backend), x, row)()
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def summary(suite, times):
+    if suite == "layer":
+        pairs = zip(*[iter(times.items())] * 2, strict=True)
+        for (short, before), (long, after) in pairs:
+            layers = int(long.name.partition(":")[2]) - int(short.name.partition(":")[2])
+            theirs, ours = ((b - a) / layers for a, b in zip(before, after, strict=True))
+            layout = "channels-last" if long.channels_last else "the default layout"
+            yield f"A layer in {layout}: {ours:.1f} µs, against {theirs:.1f}"
+    elif speeds := [theirs / ours for theirs, ours in times.values()]:
+        mean = statistics.geometric_mean(speeds)
+        yield f"{suite}, {len(speeds)} rows: {mean:.2f}×, and {min(speeds):.2f}× at worst"
+
+
+def main(options, folder):
+    suites = {name: SUITES[name] for name in options.suites or ["typed", "typed-training"]}
+    if options.networks:
+        like = partial(dataclasses.replace, **({"batch": options.batch} if options.batch else {}))
+        suites = {x: [like(suites[x][0], name=name) for name in options.networks] for x in suites}
+    caches = {row: tempfile.mkdtemp(dir=folder) for rows in suites.values() for row in rows}
+    spawn = multiprocessing.get_context("spawn")
+    with (
+        spawn.Manager() as manager,
+        ProcessPoolExecutor(len(caches), spawn, max_tasks_per_child=1) as pool,
+    ):
+        barrier = manager.Barrier(len(caches))
+        jobs = {row: pool.submit(compare, row, options, caches[row], barrier) for row in caches}
+        for suite, rows in suites.items():
+            times = {}
+            for row in rows:
+                if error := jobs[row].exception():
+                    print(f"{row}: failed:", *traceback.format_exception(error), flush=True)
+                else:
+                    times[row], lines = jobs[row].result()
+                    print(*lines, sep="\n", flush=True)
+            print(*summary(suite, times), sep="\n", flush=True)
+    if options.second_start:
+        row, cache = next(iter(caches.items()))
+        for label, backend in BACKENDS.items():
+            with ProcessPoolExecutor(1, spawn) as pool:
+                seconds = pool.submit(seconds_to_start, row, options, cache, backend).result()
+            print(f"{row}: a second start of {label} takes {seconds:.1f} s", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("networks", nargs="*")
-    parser.add_argument("--train", action="store_true", help="both passes, in bfloat16 autocast")
-    parser.add_argument("--batch", nargs="+", type=int, help="1 and 32, or 64 for training")
+    parser.add_argument("suites", nargs="*", help=", ".join(SUITES))
+    parser.add_argument("--networks", nargs="+", help="in place of each suite's own")
+    parser.add_argument("--batch", type=int, help="for those networks")
     parser.add_argument("--dtype", choices=["float16", "bfloat16", "float32"], default="float16")
-    parser.add_argument("--accelerate", action="store_true", help="time `accelerate` too")
     parser.add_argument("--kernels", action="store_true", help="list the costliest kernels")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="rows compiled at once")
-    options = parser.parse_args()
-    names = options.networks or (TRAINING if options.train else INFERENCE)
-    rows = list(itertools.product(names, options.batch or ([64] if options.train else [1, 32])))
-    speeds, spawn = defaultdict(list), multiprocessing.get_context("spawn")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ProcessPoolExecutor(options.jobs, spawn, max_tasks_per_child=1) as pool,
-    ):
-        jobs = {row: pool.submit(compare, *row, options, folder) for row in rows}
-        for (name, batch), job in jobs.items():
-            if error := job.exception():
-                print(f"{name}, batch {batch}: failed: {error!r}", flush=True)
-            else:
-                speed, lines = job.result()
-                speeds[batch].append(speed)
-                print(*lines, sep="\n", flush=True)
-    for batch, found in speeds.items():
-        mean = statistics.geometric_mean(found)
-        print(f"Batch {batch}, {len(found)} networks: {mean:.2f}×, and {min(found):.2f}× at worst")
+    parser.add_argument("--second-start", action="store_true", help="of the first row")
+    with tempfile.TemporaryDirectory() as folder:
+        main(parser.parse_args(), folder)
