@@ -10,6 +10,7 @@ _NAMES = {
     "torch._C": (
         *("_are_functorch_transforms_active", "_cuda_getCurrentRawStream", "_DisableAutocast"),
         *("_dynamo.guards._empty_strided_cpu", "_dynamo.guards._empty_strided_cuda"),
+        "_dynamo.eval_frame.get_eval_frame_callback",
     ),
     "torch._dispatch.python": ("enable_python_dispatcher",),
     "torch._dynamo": ("register_backend",),
@@ -45,6 +46,9 @@ PATHS = {
 }
 """Each name, without its leading underscore, and where PyTorch has it."""
 
+DUAL_LEVEL = "_current_level"
+"""This member of `torch.autograd.forward_ad` is negative unless tangents are being carried."""
+
 
 def __getattr__(name: str) -> Any:
     if name not in PATHS:
@@ -70,8 +74,3 @@ def hint_of(size: Any) -> int:
 def uncompiled(model: Any) -> Any:
     """The module that `torch.compile` has wrapped, or else `model` itself."""
     return getattr(model, "_orig_mod", model)
-
-
-def is_in_dual_level(forward_ad: Any) -> bool:
-    """Whether `torch.autograd.forward_ad` is carrying tangents."""
-    return bool(forward_ad._current_level >= 0)

@@ -24,7 +24,16 @@ def prepare(
 class Prepared:
     """It chooses and compiles when it is first asked for something that needs it."""
 
-    def __init__(self, op: Op[Any], problem: object, ordinal: int, alignment: int) -> None:
+    def __init__(
+        self,
+        op: Op[Any],
+        problem: object,
+        ordinal: int,
+        alignment: int,
+        config: Config | None = None,
+    ) -> None:
+        """A `config` takes the place of the choice, and then a failure to build it is an error."""
+        self._config = config
         self.op, self.problem, self.signature = op, problem, op.tensors(problem)
         self._backend = open_backend(device_name(ordinal))
         self._device = dataclasses.replace(self._backend.device, alignment=alignment)
@@ -48,6 +57,8 @@ class Prepared:
         return self._program().bound(names)
 
     def _program(self) -> Program:
+        if self._config:
+            return self._build(self._config)
         try:
             return self._build(self.choice.config)
         except CompileError:

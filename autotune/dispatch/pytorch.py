@@ -1,4 +1,4 @@
-"""All that dispatch knows of PyTorch, which it never imports first. Only this uses private APIs."""
+"""All that dispatch knows of PyTorch, which it never imports first."""
 
 import math
 import sys
@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from autotune import torch_internals
 from autotune.backends.generated import Scope
 from autotune.contract import Array, Tensor, numpy_dtype
 from autotune.dispatch.adapter import HOST, ArrayAdapter, switching
@@ -18,10 +19,7 @@ def is_traced() -> bool:
         return False
     torch = sys.modules["torch"]
     # A frame that the compiler passes over still has the frames that it calls compiled.
-    return bool(
-        torch.compiler.is_dynamo_compiling()
-        or torch._C._dynamo.eval_frame.get_eval_frame_callback()
-    )
+    return bool(torch.compiler.is_dynamo_compiling() or torch_internals.get_eval_frame_callback())
 
 
 def untraced(function: Callable[..., Any], /, *args: object, **keywords: object) -> Any:
@@ -48,8 +46,8 @@ class TorchAdapter(ArrayAdapter):
             TorchAdapter.has_one_gpu and arg#.is_cuda or arg#.device,
             arg#.is_neg() or dtype.is_complex and arg#.is_conj(),
             arg#.requires_grad and TorchAdapter.is_grad_enabled()
-            or TorchAdapter.forward_ad._current_level >= 0 and TorchAdapter.has_tangent(arg#),
-        )"""
+            or DUAL and TorchAdapter.has_tangent(arg#),
+        )""".replace("DUAL", f"TorchAdapter.forward_ad.{torch_internals.DUAL_LEVEL} >= 0")
     has_one_gpu: ClassVar[bool]
     is_grad_enabled: ClassVar[Callable[[], bool]]
     forward_ad: ClassVar[Any]
@@ -66,8 +64,7 @@ class TorchAdapter(ArrayAdapter):
 
     def allocation(self, scope: Scope, tensor: Tensor, ordinal: int) -> str:
         # Inductor's graphs allocate this way. `torch.empty` takes three times as long.
-        guards: Any = self._torch._C._dynamo.guards
-        empty = guards._empty_strided_cpu if ordinal == HOST else guards._empty_strided_cuda
+        empty = getattr(torch_internals, f"empty_strided_{'cpu' if ordinal == HOST else 'cuda'}")
         shape, dtype = tuple(map(int, tensor.shape)), getattr(self._torch, tensor.dtype)
         strides = tuple(math.prod(shape[axis + 1 :]) or 1 for axis in range(len(shape)))
         given = ", ".join(map(scope.name, (shape, strides, dtype)))
@@ -77,7 +74,7 @@ class TorchAdapter(ArrayAdapter):
         if ordinal == HOST:
             return super().stream(scope, ordinal)
         # The public function builds a Python object, at half the cost of a launch.
-        return f"{scope.name(self._torch._C._cuda_getCurrentRawStream)}({ordinal})"
+        return f"{scope.name(torch_internals.cuda_getCurrentRawStream)}({ordinal})"
 
     def address(self, array: Array) -> int:
         return int(array.data_ptr())

@@ -50,7 +50,7 @@ class Arguments:
                 name
                 for declared in (*roles.outputs, *roles.updates)
                 for name in self.buffers
-                if _covers(declared, name)
+                if covers(declared, name)
             )
         )
         for name in self.written:
@@ -60,7 +60,7 @@ class Arguments:
                 raise ValueError(f"outputs must not overlap, but {a} and {b} do")
 
     def is_strided(self, name: str) -> bool:
-        return any(_covers(declared, name) for declared in self.roles.strided)
+        return any(covers(declared, name) for declared in self.roles.strided)
 
     def signature(self, *, of_buffers: bool) -> Signature:
         """For launches at the addresses of the buffers, or else at those of the arrays."""
@@ -142,7 +142,7 @@ class Arguments:
                 cure += f', or declare strided=("{name}",) if the kernel follows its strides'
             raise ValueError(f"{name} is not C-contiguous: {cure}")
         is_output, is_update = (
-            any(_covers(declared, name) for declared in names)
+            any(covers(declared, name) for declared in names)
             for names in (self.roles.outputs, self.roles.updates)
         )
         buffer = Buffer(name, array, is_strided=is_strided, is_output=is_output and not is_update)
@@ -153,7 +153,7 @@ class Arguments:
         roles = self.roles
         for name in (*roles.outputs, *roles.updates, *roles.constants):
             is_absent = name not in roles.constants and self.given.get(name, 0) is None
-            if not (is_absent or any(_covers(name, array) for array in self.buffers)):
+            if not (is_absent or any(covers(name, array) for array in self.buffers)):
                 raise TypeError(f"{name} must be an array, since its bytes are copied or written")
 
 
@@ -168,5 +168,5 @@ def is_whole(value: object) -> bool:
     return isinstance(value, int | np.integer | np.bool_)
 
 
-def _covers(declared: str, name: str) -> bool:
+def covers(declared: str, name: str) -> bool:
     return name == declared or name.startswith(f"{declared}[")

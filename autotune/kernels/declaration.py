@@ -90,7 +90,7 @@ class Declaration:
             wanted = f"{len(self.passed)} arguments ({', '.join(self.passed)})"
             raise TypeError(f"{self.short_name} takes {wanted}, not {len(args)}")
         named = dict(zip(self.passed, args, strict=True))
-        for name in constants.keys() - self.roles.constants:
+        for name in set(constants) - set(self.roles.constants):
             raise TypeError(f"{self.short_name} has no keyword or constant {name!r}")
         for name in self.roles.constants:
             if name not in constants:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from autotune.kernels.declaration import Roles
 
 Entry = Callable[[Sequence[Any], Config | None], Any]
 """Takes a call's arguments in order, and the config that it names, if any."""
+
+kernels: WeakValueDictionary[str, Any] = WeakValueDictionary()
+"""Each `TunableKernel` by its key, which is all of it that a compiled graph can hold."""
 
 _ENTRY = """
 def entry(args, config):

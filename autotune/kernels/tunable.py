@@ -1,6 +1,7 @@
 """`TunableKernel`: a kernel, its tunables and its launch, to be tuned and called."""
 
 import inspect
+import itertools
 import os
 import re
 import sys
@@ -15,7 +16,7 @@ from autotune.contract.source import PathLike
 from autotune.dispatch import is_traced, untraced
 from autotune.kernels.arguments import Arguments
 from autotune.kernels.declaration import Declaration
-from autotune.kernels.entry import entry_for
+from autotune.kernels.entry import entry_for, kernels
 from autotune.kernels.launcher import Launcher
 from autotune.kernels.op import kernel_op
 
@@ -27,6 +28,7 @@ Size = int | Sequence[int] | Callable[..., int | Sequence[int]]
 Tunables = Config | Mapping[str, Value]
 
 _FILE_NAME = re.compile(r"[^\n{;]+\.\w+")
+_serials = itertools.count()
 
 
 class TunableKernel:
@@ -114,7 +116,11 @@ class TunableKernel:
     def __call__(self, /, *args: Any, config: Tunables | None = None, **constants: Any) -> None:
         """Launch the stored winner, or `config`, on the arrays' device and current stream."""
         if "torch._dynamo" in sys.modules and is_traced():
-            untraced(self._launch, args, config, constants)
+            from autotune.kernels.traced import add_to_graph
+
+            is_in_graph = sys.modules["torch"].compiler.is_dynamo_compiling()
+            if not (is_in_graph and add_to_graph(self, args, config, constants)):
+                untraced(self._launch, args, config, constants)
         elif config is None and not constants and len(args) == self._count:
             self._entry(args, None)
         else:
@@ -134,6 +140,8 @@ class TunableKernel:
         names = (*kernel.passed, *roles.constants)
         self._entry = entry_for(kernel.short_name, names, roles, partial(Launcher, self._op))
         self._count = None if roles.constants else len(names)
+        self._key = f"{self._op.name} {next(_serials)}"
+        kernels[self._key] = self
 
     def __getstate__(self) -> tuple[Declaration, Source]:
         return self._kernel, self._source

@@ -16,11 +16,10 @@ import torch
 from autotune import torch_internals
 from autotune.backends import open_backend
 from autotune.backends.binaries import build
-from autotune.backends.generated import defined
+from autotune.backends.generated import Scope
 from autotune.backends.protocol import Backend
 from autotune.contract import WIDEST_ALIGNMENT, AutotuneError, Config, Kernel, Op
-from autotune.dispatch import Choice, memo, prepare
-from autotune.dispatch.prepared import Prepared
+from autotune.dispatch import Prepared, memo, prepare
 from autotune.dispatch.recording import named_layer, recorders
 from autotune.torch.compile.call import read
 from autotune.torch.compile.menu import Menu, Sizes, make_menu
@@ -31,7 +30,7 @@ _WORKSPACE_ALIGNMENT = 256
 # Loops and unpacking would add a tenth to a layer's host time.
 _RUN = """
 def run(sizes, {addresses}):
-    key = sizes, ({any_address}) % ALIGNMENT, {settings}
+    key = sizes, ({any_address}) & LOW_BITS, {settings}
     launch = launches.get(key) or bind(key)
     if recorders:
         count(sizes)
@@ -57,20 +56,20 @@ class Layer:
         first = self._template.at(*self._menu.items[0].sizes)
         addresses = [f"address{n}" for n in range(len(first.inputs) + len(first.results))]
         settings = {f"setting{n}": each for n, each in enumerate(self._template.settings)}
-        self.run = defined(
-            _RUN.format(
-                addresses=", ".join(addresses),
-                any_address=" | ".join(addresses),
-                settings="".join(f"{setting}(), " for setting in settings),
-            ),
-            ALIGNMENT=WIDEST_ALIGNMENT,
+        source = _RUN.format(
+            addresses=", ".join(addresses),
+            any_address=" | ".join(addresses),
+            settings="".join(f"{setting}(), " for setting in settings),
+        )
+        self.run = Scope(
+            LOW_BITS=WIDEST_ALIGNMENT - 1,
             launches=self._launches,
             bind=self._bind,
             recorders=recorders,
             count=partial(count, call, name),
             stream=self._stream_getter(),
             **settings,
-        )
+        ).define(source)
 
     def _stream_getter(self) -> Callable[[], int]:
         if self._device.type == "cpu":
@@ -135,8 +134,7 @@ def count(call: str, name: str | None, sizes: Sizes) -> None:
 
 @lru_cache(maxsize=memo.LIMIT)  # Like layers share their packed arguments.
 def _with_config(op: Op[Any], problem: object, ordinal: int, config: Config) -> Prepared:
-    prepared = Prepared(op, problem, ordinal, WIDEST_ALIGNMENT)
-    prepared.choice = Choice(op.name, problem, "", config, "default", "The graph chose it.")
+    prepared = Prepared(op, problem, ordinal, WIDEST_ALIGNMENT, config)
     prepared.workspace  # noqa: B018 (this compiles and loads the kernels)
     return prepared
 

@@ -8,10 +8,10 @@ from torch.autograd import forward_ad
 from torch.nn import Parameter
 
 from autotune.torch_internals import (
+    DUAL_LEVEL,
     FakeTensor,
     FunctionalTensor,
     are_functorch_transforms_active,
-    is_in_dual_level,
 )
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
@@ -45,7 +45,7 @@ def _is_exported(x: Tensor) -> bool:
 
 def _is_transformed() -> bool:
     """Custom ops have no rules for `torch.func`, and would drop forward-mode tangents."""
-    return are_functorch_transforms_active() or is_in_dual_level(forward_ad)
+    return bool(are_functorch_transforms_active() or getattr(forward_ad, DUAL_LEVEL) >= 0)
 
 
 def autocast_dtype(x: Tensor) -> torch.dtype:

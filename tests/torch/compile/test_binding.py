@@ -177,5 +177,5 @@ def test_one_module_has_all_private_apis_and_this_pytorch_has_each():
     missing = [name for name in torch_internals.PATHS if not hasattr(torch_internals, name)]
     assert missing == ([] if torch.backends.cuda.is_built() else ["cuda_getCurrentRawStream"])
     private = re.compile(r"""(?<!")\btorch(?!\.ops)(\.\w+)*\._[A-Za-z]""")
-    sources = Path(autotune.__file__).parent.glob("torch/**/*.py")
+    sources = Path(autotune.__file__).parent.rglob("*.py")
     assert not [x.name for x in sources if private.search(x.read_text())]
