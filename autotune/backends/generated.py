@@ -21,8 +21,9 @@ class Scope(dict[str, Any]):
     def define(self, source: str) -> Callable[..., Any]:
         """The one function that `source` defines."""
         found: dict[str, Callable[..., Any]] = {}
-        exec(_compiled(source), self, found)
-        self.update(found)
+        scope = dict(self)  # Globals are slow to read from anything but a plain dict.
+        exec(_compiled(source), scope, found)
+        scope.update(found)
         (function,) = found.values()
         # The interpreter and torch.compile both specialise a code object for one set of globals.
         function.__code__ = function.__code__.replace()
