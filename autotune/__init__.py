@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     )
     from autotune.dispatch import Choice, State, explain, record
     from autotune.dispatch.dispatcher import dispatcher
+    from autotune.functions import tunable
     from autotune.kernels import TunableKernel
 
 __version__ = "0.2.0"
@@ -70,13 +71,17 @@ __all__ = [
     "record",
     "require",
     "require_contract",
+    "tunable",
     "tune",
 ]
 
 
 def __getattr__(name: str) -> object:
     """Import on demand, so that the command starts at once, and dispatch never loads the tuner."""
-    for module in ("contract", "dispatch", "kernels", "api") if name in __all__ else ():
+    if name == "triton":
+        return importlib.import_module(f"{__name__}.triton")
+    modules = ("functions",) if name == "tunable" else ("contract", "dispatch", "kernels", "api")
+    for module in modules if name in __all__ else ():
         if value := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
             return globals().setdefault(name, value)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

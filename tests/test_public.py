@@ -31,6 +31,7 @@ MODULES = [
     "autotune.testing",
     "autotune.torch",
     "autotune.torch.patterns",
+    "autotune.triton",
 ]
 
 
@@ -54,8 +55,8 @@ def commands(command, words):
 
 @pytest.mark.parametrize("module", MODULES)
 def test_a_module_has_what_is_pinned_and_exports_no_more(module):
-    if module.startswith("autotune.torch"):
-        pytest.importorskip("torch")
+    if (library := [*module.split("."), ""][1]) in ("torch", "triton"):
+        pytest.importorskip(library)
     exports = set()
     for line in NAMES:
         path, bracket, pinned = line.partition("(")

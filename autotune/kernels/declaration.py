@@ -17,7 +17,7 @@ _NO_TUNABLE = ("device", "problem", "outcome", "reason", "time_us", "time_ms")
 # `tune` and a call have these keywords beside the constants'.
 _NO_CONSTANT = (
     *("config", "expected", "baseline", "verify", "tolerance"),
-    *("trials", "time", "seed", "force", "device", "objective"),
+    *("trials", "time", "seed", "force", "device", "objective", "l2"),
 )
 
 
@@ -113,7 +113,6 @@ class Declaration:
         expect(self.space, "the space is empty: give each tunable a list of its values")
         roles = self.roles
         written = (*roles.outputs, *roles.updates)
-        expect(written, "name the arguments that the kernel writes, in outputs= or updates=")
         for name in (*written, *roles.strided):
             if argument_of(name) not in self.passed:
                 raise unknown_name("argument", name, self.passed)

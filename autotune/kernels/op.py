@@ -49,7 +49,7 @@ def kernel_op(kernel: Declaration, source: Source) -> Op[KernelProblem]:
         )
         return Plan([launch])
 
-    where = [_on_problem(constraint, kernel) for constraint in kernel.constraints]
+    where = [on_problem(constraint, kernel) for constraint in kernel.constraints]
     return Op(
         _op_name(kernel, source),
         KernelProblem,
@@ -77,7 +77,7 @@ def _op_name(kernel: Declaration, source: Source) -> str:
     return f"{kernel.short_name}-{fingerprint(identity)[:8]}"
 
 
-def _on_problem(constraint: ByName, kernel: Declaration) -> Callable[..., object]:
+def on_problem(constraint: ByName, kernel: Declaration) -> Callable[..., object]:
     """The constraint as an `Algorithm` takes it, with `problem` in place of the arguments."""
     arguments = (*kernel.passed, *kernel.roles.constants)
     others = [name for name in constraint.names if name not in arguments]

@@ -37,7 +37,7 @@ class Selection:
         self._op, self._problem, self._device, self._named = op, problem, device, named
         self._distance = partial(problem.distance, key=key)
         self._choice: Choice | None = None
-        self._first: Config | None = None
+        self.first: Config | None = None
         """The config that the choice is still to be compared with."""
         self._comparison = Comparison()
         self._refusal = ""
@@ -52,11 +52,11 @@ class Selection:
 
     def is_settled(self, config: Config) -> bool:
         """Whether `config` serves every later call too."""
-        return bool(self._choice and config == self._choice.config and not self._first)
+        return bool(self._choice and config == self._choice.config and not self.first)
 
     def serving(self, arguments: Arguments, build: Build, launch: Launch) -> Config:
         """The config for this call, which `launch` may first run on copies of its arrays."""
-        choice, first = self.choice(build), self._first
+        choice, first = self.choice(build), self.first
         if self._refusal:
             raise AutotuneError(self._refusal)
         if not first:
@@ -81,7 +81,7 @@ class Selection:
             )
             raise AutotuneError(self._refusal)
         if is_telling:
-            self._first = None
+            self.first = None
         return choice.config
 
     def _choose(self, build: Build) -> Choice:
@@ -114,7 +114,7 @@ class Selection:
             reason = f"Only its verify function can check the config of {lender.id}"
             reason += ", so this is the first valid one."
             return Choice(op.name, problem, device.name, first, "default", reason)
-        self._first = first
+        self.first = first
         reason = f"{choice.reason} Before it first serves, it is compared with {first}."
         return dataclasses.replace(choice, reason=reason)
 

@@ -12,6 +12,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from autotune.contract import Config, Source, Tolerance, UsageError, Value
+from autotune.contract.declarations import expect
 from autotune.contract.source import PathLike
 from autotune.dispatch import is_traced, untraced
 from autotune.kernels.arguments import Arguments
@@ -61,6 +62,8 @@ class TunableKernel:
         roles = {**names, "strided": strided, "key": key}
         launch = {"grid": grid, "block": block, "shared_bytes": shared_bytes, "options": options}
         self._kernel = kernel = Declaration(name, roles, space, where, launch)
+        is_written = kernel.roles.outputs or kernel.roles.updates
+        expect(is_written, "name the arguments that the kernel writes, in outputs= or updates=")
         if isinstance(source, str) and not _FILE_NAME.fullmatch(source):
             caller = inspect.stack(context=0)[1]
             self._source = Source.written_at(caller, source, include_dirs, compiler)
@@ -85,6 +88,7 @@ class TunableKernel:
         force: bool = False,
         device: str | None = None,
         objective: str = "time",
+        l2: str = "cold",
         **constants: Any,
     ) -> "KernelResult":
         """Find and store the fastest config that is right on copies of these arguments."""
@@ -96,7 +100,7 @@ class TunableKernel:
 
         kernel = self._kernel
         arguments = Arguments(kernel.roles, kernel.arguments(args, constants))
-        settings = kernel_settings(checked_settings(trials, time, seed, force, objective))
+        settings = kernel_settings(checked_settings(trials, time, seed, force, objective, l2))
         self._source = self._source.reread()
         self._prepare()
         check = Check(kernel, arguments, expected, baseline, verify, tolerance)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import sys
+from contextlib import nullcontext
 
 import msgspec
 from tqdm import tqdm
@@ -11,7 +12,7 @@ from autotune.backends import choose_backend
 from autotune.backends.binaries import note_binaries, stored_binary
 from autotune.backends.protocol import Backend
 from autotune.catalogue import Case
-from autotune.cluster import local_executor
+from autotune.cluster.local import InProcessExecutor
 from autotune.contract import AutotuneError, Config, Op, Rejected, ResourceError, UsageError
 from autotune.dispatch import forget_choices
 from autotune.dispatch.arrays import device_name
@@ -21,7 +22,6 @@ from autotune.kernels.result import KernelResult
 from autotune.measure.evaluator import Evaluator
 from autotune.search.trial import Trial
 from autotune.store import user_store
-from autotune.studies.journal import latest_study
 from autotune.studies.paths import JournalPaths
 from autotune.tuning.scheduler import Scheduler
 from autotune.tuning.settings import Settings
@@ -37,8 +37,15 @@ def kernel_settings(settings: Settings) -> Settings:
 
 
 def tune_kernel(
-    op: Op[KernelProblem], check: Check, settings: Settings, device: str | None, start: float
+    op: Op[KernelProblem],
+    check: Check,
+    settings: Settings,
+    device: str | None,
+    start: float,
+    evaluator: Evaluator | None = None,
 ) -> KernelResult:
+    from autotune.studies.journal import latest_study  # Optuna is slow to import.
+
     problem = check.problem
     backend, _ = choose_backend(str(device or device_name(check.arguments.ordinal)))
     try:
@@ -48,9 +55,11 @@ def tune_kernel(
     case = Case(f"{check.kernel.short_name}_{problem.label}", op, problem)
     settings = dataclasses.replace(settings, vote=check.is_presumed)
 
-    tuned = _tune(backend, case, settings, start)
-    if tuned.skipped and not _still_passes(backend, tuned, settings):
-        tuned = _tune(backend, case, dataclasses.replace(settings, force=True), start)
+    tuned = run_search(backend, case, settings, start, evaluator)
+    if tuned.skipped and not _still_passes(backend, tuned, settings, evaluator):
+        tuned = run_search(
+            backend, case, dataclasses.replace(settings, force=True), start, evaluator
+        )
     if tuned.entry and tuned.entry.comparison != check.comparison:
         with user_store().update(backend.device) as results:
             entry = results.find(op, problem) or tuned.entry
@@ -84,20 +93,28 @@ def tune_kernel(
     )
 
 
-def _tune(backend: Backend, case: Case, settings: Settings, start: float) -> TuneResult:
+def run_search(
+    backend: Backend,
+    case: Case,
+    settings: Settings,
+    start: float,
+    evaluator: Evaluator | None = None,
+) -> TuneResult:
     with _ProgressBar(case.id, settings.trials) as bar:
-        executor = local_executor([backend], settings, bar.count)
+        executor = InProcessExecutor(backend, settings, bar.count, evaluator)
         results = [result for _, result in Scheduler(executor, [case], settings, start).run()]
     if not results:
         raise AutotuneError(f"{settings.time:g} s are too few to check any config of {case.id}")
     return results[0]
 
 
-def _still_passes(backend: Backend, tuned: TuneResult, settings: Settings) -> bool:
+def _still_passes(
+    backend: Backend, tuned: TuneResult, settings: Settings, lent: Evaluator | None
+) -> bool:
     """The cache's key has no data, so a stored winner has not yet met this call's check."""
     assert tuned.entry
     case, config = tuned.case, Config.from_dict(tuned.entry.config)
-    with Evaluator(backend, settings.timeout) as evaluator:
+    with nullcontext(lent) if lent else Evaluator(backend, settings.timeout) as evaluator:
         try:
             evaluator.verify(case, config, case.op.plan(case.problem, backend.device, config))
         except ResourceError:

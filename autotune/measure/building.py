@@ -7,7 +7,8 @@ from typing import Any
 
 from autotune.backends.binaries import Compiler
 from autotune.contract import Config, Plan
-from autotune.measure.candidate import Built, CompiledPlan, Routine
+from autotune.measure.candidate import Built, CompiledPlan
+from autotune.measure.routine import Routine
 from autotune.runtime.compile_pool import CompilePool, Job, KernelJob
 from autotune.runtime.plugin_errors import OutOfTime
 

@@ -13,7 +13,6 @@ from autotune.backends.program import Program
 from autotune.backends.protocol import Backend, Stream
 from autotune.backends.resources import Resources, plan_resources
 from autotune.contract import AutotuneError, Device, DeviceError, Launch, Plan, Signature
-from autotune.runtime.compile_pool import Job
 
 
 class Raised(AutotuneError):
@@ -60,26 +59,3 @@ class CompiledPlan:
         if nbytes > backend.total_bytes():
             raise DeviceError(f"out of memory: its workspace of {nbytes:,} bytes cannot fit")
         return Program(backend, self.plan, signature, self.binaries)
-
-
-class Builder(Protocol):
-    """What stands behind a routine while it is being tuned."""
-
-    def jobs(self) -> Sequence[Job]:
-        """The compiling that can be done ahead, in other processes."""
-
-    def built(self, results: Sequence[Any]) -> Built: ...
-
-
-@dataclass(frozen=True, kw_only=True)
-class Routine(Plan):
-    """A call of a user's function with one config. Its fingerprint covers all but `builder`."""
-
-    launches: Sequence[Launch] = ()
-    config: str
-    code: str
-    """A digest of what it runs, with the versions of the libraries."""
-    builder: Builder | None = dataclasses.field(default=None, compare=False)
-
-    def __hash__(self) -> int:
-        return hash((self.config, self.code))

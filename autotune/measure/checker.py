@@ -1,7 +1,7 @@
 """Runs a program on guarded buffers, and judges everything that it did."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -72,7 +72,7 @@ class Checker:
         self._backend, self._comparer = backend, comparer
         self._signature, self._repeatable = fixture.signature, fixture.tolerance.repeatable
         self._poison_could_pass = any(e.resembles_poison for e in fixture.expected.values())
-        self._host_inputs = fixture.inputs
+        self.host_inputs = fixture.inputs
         self.inputs = {name: uploaded(backend, array) for name, array in fixture.inputs.items()}
         self._truth: dict[str, Expected] = {}
         self._expected = {name: uploaded(backend, e.values) for name, e in fixture.expected.items()}
@@ -106,17 +106,27 @@ class Checker:
     def outputs(self, program: Runner, plan: Plan) -> dict[str, HostArray]:
         """What `program` writes, for the host to judge; `WrongResult` if it skips an element."""
         self._launch_and_check(program, plan, _POISON)
-        outputs = {name: self._download(name) for name in self._signature.outputs}
+        outputs = {name: self.download(name) for name in self._signature.outputs}
         for name in outputs.keys() - self.inputs.keys() - self._expected.keys():
-            if (skipped := _holds(outputs[name], _POISON)).any():
+            if (skipped := holds(outputs[name], _POISON)).any():
                 self._launch_and_check(program, plan, _OTHER_POISONS[0])
-                skipped &= _holds(self._download(name), _OTHER_POISONS[0])
+                skipped &= holds(self.download(name), _OTHER_POISONS[0])
             if skipped.any():
                 index = _index(int(skipped.argmax()), self._signature.outputs[name])
                 raise WrongResult(f"{name}{index} was never written")
         return outputs
 
-    def _download(self, name: str) -> HostArray:
+    def launch_without(
+        self, program: Runner, plan: Plan, poisoned: Collection[str], poison: int
+    ) -> None:
+        """Launch with poison in place of some inputs, and judge no output."""
+        inputs = {name: memory for name, memory in self.inputs.items() if name not in poisoned}
+        self._launch(program, plan, poison, inputs)
+
+    def has_changed(self, name: str) -> bool:
+        return bool(self._comparer.identical(self._buffers[name].body, self.inputs[name]).bad)
+
+    def download(self, name: str) -> HostArray:
         tensor = self._signature.outputs[name]
         flat = self._backend.download(self._buffers[name].body, numpy_dtype(tensor.dtype))
         return flat.reshape(tensor.shape)
@@ -142,15 +152,15 @@ class Checker:
         """Whether that excuses the last launch. If so, later candidates get its bounds too."""
 
         def outputs() -> Arrays:
-            return {name: self._download(name) for name in self._truth}
+            return {name: self.download(name) for name in self._truth}
 
         def run(inputs: Arrays) -> Arrays:
             memories = {name: uploaded(self._backend, array) for name, array in inputs.items()}
             self._launch(program, plan, _POISON, memories)
             return outputs()
 
-        wider = allowing_for_cancellation(run, self._host_inputs, self._truth, outputs())
-        if not wider or blind_spot(self._host_inputs, self._truth | wider):
+        wider = allowing_for_cancellation(run, self.host_inputs, self._truth, outputs())
+        if not wider or blind_spot(self.host_inputs, self._truth | wider):
             return False
         self._set_bounds(wider)
         return True
@@ -255,11 +265,12 @@ class Checker:
         return self._backend.download(memory.part(index * item.itemsize, item.itemsize), item)[0]
 
 
-def _holds(values: HostArray, byte: int) -> HostArray:
+def holds(values: HostArray, byte: int) -> HostArray:
     """Which elements, in flat order, consist of `byte` alone."""
     word = np.dtype(f"u{min(values.itemsize, 8)}")
     words = values.reshape(-1, 1).view(word)
-    return np.asarray((words == np.frombuffer(bytes([byte]) * word.itemsize, word)).all(axis=1))
+    same = words == np.frombuffer(bytes([byte]) * word.itemsize, word)
+    return np.asarray(same[:, 0] if same.shape[1] == 1 else same.all(axis=1))
 
 
 def _index(flat: int, tensor: Tensor) -> list[int]:

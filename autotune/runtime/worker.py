@@ -46,17 +46,18 @@ class Worker:
         self._child: _Child | None = None
         self._built = False
         self._cancelled = False
-        self._lock = threading.Lock()
+        self._lock, self._starting = threading.Lock(), threading.Lock()
 
     @property
     def running(self) -> bool:
         return self._built
 
     def start(self) -> None:
-        """Start the process and build the object, unless that is done."""
-        if not self._built:
-            self._request(self._constructor, SETUP_SECONDS)
-            self._built = True
+        """Start the process and build the object, unless that is done. Any thread may do this."""
+        with self._starting:
+            if not self._built:
+                self._request(self._constructor, SETUP_SECONDS)
+                self._built = True
 
     def call(self, method: str, *args: object, timeout: float = SETUP_SECONDS) -> Any:
         """Call a method of the object, and return its result or raise its error."""
@@ -179,6 +180,11 @@ class _Child:
         printed = self._printed.decode(errors="replace").strip()
         loss = WorkerKilled if -status in (signal.SIGKILL, signal.SIGTERM) else WorkerLost
         return loss(f"{cause}: {printed}" if printed else cause)
+
+
+def is_worker() -> bool:
+    """Whether this process is one."""
+    return _BOOT in sys.orig_argv
 
 
 def serve() -> None:

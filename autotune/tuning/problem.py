@@ -9,7 +9,7 @@ from autotune.contract import Config
 from autotune.measure.evaluator import Evaluator
 from autotune.measure.fixture import Fixture
 from autotune.search.search import Search
-from autotune.search.trial import Timing, Trial
+from autotune.search.trial import Outcome, Timing, Trial
 from autotune.search.warm_start import WarmStart
 from autotune.store import Entry, fingerprint, problem_fields
 from autotune.studies.journal import Journal, StudyInfo
@@ -93,6 +93,11 @@ class ProblemSearch:
                 f"with the first, {self._case.op.reference}. With {rival}, {trials[rival].reason}. "
                 "Say which is right, with expected= or baseline="
             )
+            # Until the user has said, no call may take either side for right.
+            for trial in [trial for trial in trials.values() if trial.timing]:
+                self._record(
+                    Trial(trial.config, Outcome.WRONG, reason="most configs disagree with it")
+                )
         return bool(result.majority)
 
     def _record(self, trial: Trial) -> None:

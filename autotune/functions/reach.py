@@ -1,0 +1,200 @@
+"""All the code and the constants that a function can reach, so that an edit to any is seen."""
+
+import dis
+import enum
+import functools
+import hashlib
+import importlib.util
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePath
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+_LIBRARIES = ("autotune", "cupy", "numba", "numpy", "torch", "triton")
+_INSTALLED = {"site-packages", "dist-packages"}
+_PLAIN = bool | int | float | complex | str | bytes | range | np.generic | np.dtype | enum.Enum
+# Where the wrappers of Python, Triton, Numba and CuPy, and ours, keep their code and settings.
+_PARTS = (
+    *("__func__", "__self__", "__wrapped__", "func", "args", "keywords", "fget"),
+    *("fn", "configs", "values", "kwargs", "num_warps", "num_stages", "pre_hook", "value"),
+    *("py_func", "targetoptions", "_func"),
+    *("code", "name", "options", "operation", "preamble", "map_expr", "reduce_expr"),
+    *("post_map_expr", "identity"),
+    *("_op", "_kernel", "space", "launch", "function"),
+)
+_WRAPPERS = (*_LIBRARIES, "builtins", "cupyx", "functools", "numba_cuda")
+_MUTATORS = ("append", "extend", "add", "setdefault", "update", "clear", "pop")
+_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
+
+
+def is_users(module: object) -> bool:
+    """Whether a module is the user's own, and not one that is installed."""
+    if not isinstance(module, ModuleType):
+        return module is None
+    path = Path(getattr(module, "__file__", None) or "")
+    return module.__name__ == "__main__" or _is_users_file(module.__name__, path)
+
+
+def is_jitted(value: object) -> bool:
+    """Whether it comes from `triton.jit` or its like, whose source is what counts."""
+    kinds = {f"{kind.__module__}.{kind.__name__}" for kind in type(value).__mro__}
+    jitted = ("triton.runtime.jit.JITCallable", "triton.runtime.interpreter.InterpretedFunction")
+    return not kinds.isdisjoint(jitted)
+
+
+class Reach:
+    """A library counts by its version. Comments, and where the code stands, do not count."""
+
+    def __init__(self, root: object) -> None:
+        self.names: set[str] = set()
+        """Every global and attribute that the code mentions."""
+        self._callees: list[tuple[dict[str, Any], str, object]] = []
+        self._versions: dict[str, str] = {}
+        self._hash = hashlib.sha256()
+        self._seen: dict[int, tuple[int, object]] = {}
+        self._visit(root)
+        self.digest = self._hash.hexdigest()[:16]
+        self.versions = " ".join(f"{n}={v}" for n, v in sorted(self._versions.items()))
+
+    def is_outdated(self) -> bool:
+        """Whether some function or kernel that it calls has since been replaced."""
+        for scope, name, callee in self._callees:  # noqa: SIM110 (every call pays for this)
+            if scope.get(name) is not callee:
+                return True
+        return False
+
+    def _note(self, *facts: object) -> None:
+        self._hash.update(repr(facts).encode())
+
+    def _visit(self, value: Any) -> None:
+        if value is None or isinstance(value, _PLAIN | PurePath):
+            self._note(value)
+        elif isinstance(value, tuple | list):
+            self._visit_all(value)
+        elif isinstance(value, set | frozenset):
+            self._note(sorted(Reach(item).digest for item in value))
+        elif id(value) in self._seen:
+            self._note(self._seen[id(value)][0])
+        else:
+            self._seen[id(value)] = len(self._seen), value
+            self._visit_object(value)
+
+    def _visit_all(self, values: Any) -> None:
+        self._note(len(values))
+        for value in values:
+            self._visit(value)
+
+    def _visit_object(self, value: Any) -> None:
+        if isinstance(value, Mapping):
+            self._visit_all([*value.items()])
+        elif isinstance(value, CodeType):
+            self._note(value.co_code, value.co_names, value.co_varnames)
+            self._visit(value.co_consts)
+        elif isinstance(value, ModuleType):
+            self._note_library(value.__name__)
+        elif is_jitted(value):
+            self._note_library("triton")
+            self._note(getattr(value, "src", None))
+            self._visit_function(value.fn, by_bytecode=not hasattr(value, "src"))
+        elif not isinstance(value, FunctionType | type):
+            self._visit_instance(value)
+        elif not is_users(sys.modules.get(value.__module__)):
+            self._note_library(value.__module__, value.__qualname__)
+        elif isinstance(value, type):
+            members = {n: x for n, x in vars(value).items() if callable(x) or n[0] != "_"}
+            self._visit_all([value.__bases__, members])
+        else:
+            self._visit_function(value)
+
+    def _visit_instance(self, value: Any) -> None:
+        kind = type(value)
+        self._visit(kind)
+        if is_users(sys.modules.get(kind.__module__)):
+            self._visit(getattr(value, "__dict__", None))
+        elif hasattr(value, "shape") and hasattr(value, "dtype"):
+            self._note(str(value.shape), str(value.dtype))
+        elif kind.__name__ == "dtype":
+            self._note(str(value))
+        elif kind.__module__.partition(".")[0] in _WRAPPERS:
+            self._visit({part: getattr(value, part) for part in _PARTS if hasattr(value, part)})
+
+    def _visit_function(self, function: Any, by_bytecode: bool = True) -> None:
+        code = function.__code__
+        steps = [step for each in _codes(code) for step in dis.get_instructions(each)]
+        names = dict.fromkeys(name for each in _codes(code) for name in each.co_names)
+        self.names.update(names)
+        self._visit([by_bytecode and code, function.__defaults__, function.__kwdefaults__])
+        loaded = dict.fromkeys(step.argval for step in steps if step.opname in _LOADS[:2])
+        scope = {
+            name: function.__globals__[name] for name in loaded if name in function.__globals__
+        }
+        self._callees += [(function.__globals__, n, x) for n, x in scope.items() if callable(x)]
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            scope[name] = cell.cell_contents if _is_filled(cell) else None
+        for name in [*_state(steps, scope)]:
+            scope.pop(name, None)
+        self._visit(scope)
+        modules = [value for value in scope.values() if isinstance(value, ModuleType)]
+        for module in modules:
+            if is_users(module):
+                found = [vars(module)[name] for name in names if name in vars(module)]
+                self._visit(found)
+                modules += [x for x in found if isinstance(x, ModuleType) and x not in modules]
+        for step in steps:
+            if step.opname == "IMPORT_NAME":
+                self._note(_users_source(step.argval))
+
+    def _note_library(self, module: str, *names: str) -> None:
+        self._note(module, *names)
+        top = sys.modules.get(module.partition(".")[0])
+        if top and top.__name__ != "autotune" and (version := vars(top).get("__version__")):
+            self._versions[top.__name__] = str(version)
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes(constant)
+
+
+def _state(steps: list[dis.Instruction], scope: Mapping[str, object]) -> Iterator[str]:
+    """The variables that the code changes, such as a log or a memo. They are not part of it."""
+    for step, second, third in zip(steps, steps[1:], steps[2:], strict=False):
+        is_changed = second.argval in _MUTATORS or third.opname == "STORE_SUBSCR"
+        is_container = step.opname in _LOADS and isinstance(
+            scope.get(step.argval), list | dict | set
+        )
+        if step.opname in ("STORE_GLOBAL", "STORE_DEREF") or (is_container and is_changed):
+            yield step.argval
+
+
+def _is_filled(cell: Any) -> bool:
+    try:
+        cell.cell_contents  # noqa: B018
+    except ValueError:
+        return False
+    return True
+
+
+def _users_source(module: str) -> bytes | None:
+    """The file of a module that a function imports when it runs, if that is the user's."""
+    try:
+        path = Path(getattr(importlib.util.find_spec(module), "origin", None) or "")
+    except (ImportError, ValueError):
+        return None
+    return path.read_bytes() if _is_users_file(module, path) else None
+
+
+@functools.cache
+def _is_users_file(module: str, path: Path) -> bool:
+    if path.suffix != ".py" or module.partition(".")[0] in _LIBRARIES:
+        return False
+    # An installer leaves its records beside the top-level package.
+    folders = path.parents[: module.count(".") + 1 + (path.stem == "__init__")]
+    is_installed = any(folders[-1].glob("*.dist-info")) or not _INSTALLED.isdisjoint(path.parts)
+    return not (is_installed or path.is_relative_to(sysconfig.get_path("stdlib")))

@@ -1,0 +1,161 @@
+"""Run as a script, since Triton must be told to interpret before it is imported."""
+
+import sys
+import types
+import warnings
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import autotune
+
+DEVICE = sys.argv[1]
+BLOCKS = [triton.Config({"BLOCK": block, "BUG": 0}) for block in (16, 32, 64)]
+
+
+def buggy(bug):
+    return triton.Config({"BLOCK": 32, "BUG": bug})
+
+
+def grid(settings):
+    return (128 // settings["BLOCK"],)
+
+
+@triton.jit
+def doubled(value):
+    return 2 * value
+
+
+@triton.jit
+def twice(x, y, n, stride, BLOCK: tl.constexpr, BUG: tl.constexpr, EVEN: tl.constexpr = False):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.static_assert(BUG != 3)
+    if BUG == 4:
+        y += 1 << 40
+    tl.store(y + at * stride, doubled(tl.load(x + at, at < n)) + (BUG == 1), at < n - (BUG == 2))
+
+
+@triton.jit
+def total(x, out, n, BLOCK: tl.constexpr, BUG: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.atomic_add(out, tl.sum(tl.load(x + at, at < n, 0)) + BUG)
+
+
+def rejected(kernel):
+    return [c.kwargs["BUG"] for c, times in kernel.configs_timings.items() if times[0] > 1e9]
+
+
+def wrong_configs_lose_even_if_first_and_an_added_one_alone_is_tried():
+    x = torch.randn(100, device=DEVICE)
+    y = 2 * x  # A config that skips an element leaves the right answer there.
+    heuristic = triton.heuristics({"EVEN": lambda named: named["n"] % named["BLOCK"] == 0})
+    configs = [buggy(1), *BLOCKS, buggy(2), buggy(3), buggy(4)]
+    kernel = autotune.triton.autotune(configs, ["n"])(heuristic(twice))
+    with pytest.warns(match="2 of 7 configs of twice_n100_float32 are wrong"):
+        kernel[grid](x, y, 100, stride=1)
+    assert sorted(rejected(kernel)) == [1, 2, 3, 4]
+    assert kernel.best_config in BLOCKS
+    torch.testing.assert_close(y, 2 * x)
+
+    later = autotune.triton.autotune(configs, ["n"])(heuristic(twice))
+    later[grid](x, y, 100, 1)
+    assert later.best_config == kernel.best_config
+    assert not hasattr(later, "configs_timings")
+    assert autotune.explain(later[grid], x, y, 100, 1).origin == "user"
+
+    added = triton.Config({"BLOCK": 128, "BUG": 0}, maxnreg=64)
+    more = autotune.triton.autotune([*configs, added], ["n"])(heuristic(twice))
+    with pytest.warns(match="2 of 8"):
+        more[grid](x, y, 100, 1)
+    assert more.configs_timings.pop(added)[0] < 1e9
+    assert more.configs_timings == kernel.configs_timings
+
+
+def views_keep_their_strides_and_overlaps():
+    memory = torch.randn(301, device=DEVICE)
+    before, x, y = memory.clone(), memory[1:101], memory[101::2]
+    kernel = autotune.triton.autotune([*BLOCKS, buggy(2)], ["n"])(twice)
+    with pytest.warns(match="1 of 4"):
+        kernel[grid](x, y, 100, 2)
+    before[101::2] = 2 * x
+    torch.testing.assert_close(memory, before)
+    in_place = autotune.triton.autotune(BLOCKS, ["n"], restore_value=["y"])(twice)
+    in_place[grid](x, x, 99, 1)
+    torch.testing.assert_close(x[:99], 2 * before[1:100])
+
+
+def triton_s_hooks_and_pruning_hold():
+    x, out = torch.randn(100, device=DEVICE), torch.ones(1, device=DEVICE)
+    prune = {"early_config_prune": lambda configs, named, **_: configs[1:]}
+    kernel = autotune.triton.autotune([buggy(1), *BLOCKS], [], prune, reset_to_zero=["out"])(total)
+    kernel[grid](x, out, 100)
+    assert list(kernel.configs_timings).count(buggy(1)) == 0
+    torch.testing.assert_close(out[0], x.sum())
+
+    zeroing = [triton.Config(c.kwargs, pre_hook=lambda named: named["out"].zero_()) for c in BLOCKS]
+    kernel = autotune.triton.autotune(zeroing, ["n"])(total)
+    for _ in range(2):
+        kernel[grid](x, out, 100)
+    assert not rejected(kernel)
+    torch.testing.assert_close(out[0], x.sum())
+
+
+def a_key_waits_for_data_that_shows_something():
+    x, y = torch.zeros(2, 50, device=DEVICE)
+    kernel = autotune.triton.autotune(BLOCKS, ["n"])(twice)
+    with pytest.warns(match="nothing but zeros"):
+        kernel[grid](x, y, 50, 1)
+    assert not kernel.cache
+    kernel[grid](x + 1, y, 50, 1)
+    assert len(kernel.cache) == 1
+
+
+def a_tunable_function_may_launch_a_kernel():
+    @autotune.tunable(space={"BLOCK": [32, 64], "BUG": [0, 1]}, outputs="y")
+    def launch(x, y, *, BLOCK, BUG):
+        twice[grid](x, y, len(x), 1, BLOCK, BUG)
+
+    x = torch.randn(100, device=DEVICE)
+    result = launch.tune(x, torch.empty_like(x), expected=2 * x)
+    assert all((trial["outcome"] == "passed") != trial["BUG"] for trial in result.trials)
+
+
+def bad_input_gets_one_sentence():
+    with pytest.raises(ValueError, match="no parameter 'BLOK'; did you mean 'BLOCK'"):
+        autotune.triton.autotune([triton.Config({"BLOK": 1})], ["n"])(twice)
+    with pytest.raises(ValueError, match=r"goes above @triton\.jit"):
+        autotune.triton.autotune(BLOCKS, ["n"])(grid)
+    with pytest.raises(ValueError, match="BLOCK is set by the configs"):
+        autotune.triton.autotune(BLOCKS, ["n"])(twice)[grid](None, None, 1, 1, BLOCK=1)
+
+
+def the_compilers_fill_the_cache_that_a_launch_reads():
+    """It needs no GPU, but no interpreter either."""
+    from triton.backends.compiler import GPUTarget
+
+    from autotune.runtime.compile_pool import CompilePool
+    from autotune.triton.building import Call
+
+    driver = types.SimpleNamespace(get_current_device=int, get_current_stream=int)
+    driver.get_current_target = lambda: GPUTarget("cuda", 90, 32)
+    triton.runtime.driver.set_active(driver)
+    arguments = {"x": torch.ones(64), "y": torch.ones(64), "n": 64, "stride": 1}
+    call = Call(twice, arguments, None, grid, autotune.Device("H100", "sm_90", 132, 90, 9999, 1))
+    configs = [*BLOCKS[:2], triton.Config(BLOCKS[1].kwargs, num_stages=2)]
+    builders = [call.builder(config) for config in configs]
+    with CompilePool(120, most=1) as pool:
+        built = [each.built([pool.start(job).result() for job in each.jobs()]) for each in builders]
+        with pytest.raises(autotune.AutotuneError, match="static_assert"):
+            pool.start(*call.builder(buggy(3)).jobs()).result()
+    assert built[0].identity != built[1].identity == built[2].identity
+    hits = []
+    triton.knobs.compilation.listener = lambda cache_hit, **_: hits.append(cache_hit)
+    twice.warmup(**arguments, grid=grid, **BLOCKS[0].all_kwargs())
+    assert hits == [True]
+
+
+warnings.filterwarnings("error", ".*(are wrong|waits for other data)")
+for scenario in sys.argv[2:]:
+    globals()[scenario]()
