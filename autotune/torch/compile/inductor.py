@@ -12,6 +12,7 @@ from autotune.torch.compile import lowering, placement  # noqa: F401 (it registe
 from autotune.torch.compile.builder import rewriting
 from autotune.torch.compile.conversions import batch_conversions, remaining_copies
 from autotune.torch.compile.decompositions import Table
+from autotune.torch.compile.layer import await_compiles
 from autotune.torch.compile.nodes import layer_name
 from autotune.torch.compile.plugins import cache_key, load_patterns
 from autotune.torch.compile.rewrite import Rewriter
@@ -58,7 +59,9 @@ def compile_graph(
         key = cache_key(plugins), placement.placement_key(_devices(module)), _names(module)
         patches[_JOINT] = _Pass(rewriter, key, theirs[_JOINT])
     patches[_POST_GRAD] = _Pass(finish, "the graph alone", theirs[_POST_GRAD])
-    return compile_fx(module, inputs, config_patches=patches, decompositions=rewriter.table)
+    compiled = compile_fx(module, inputs, config_patches=patches, decompositions=rewriter.table)
+    await_compiles()
+    return compiled
 
 
 def _tune_first(rewriter: Rewriter, trials: int | None, graph: Graph) -> None:

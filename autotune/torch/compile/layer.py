@@ -50,7 +50,7 @@ class Layer:
         self._ordinal = -1 if self._device.index is None else self._device.index
         self._menu = msgspec.json.decode(menu, type=Menu)
         self._launches: dict[tuple[Any, ...], Callable[..., None]] = {}
-        self._compiles = self._start_compiles()
+        self._start_compiles()
         _layers.add(self)
 
         first = self._template.at(*self._menu.items[0].sizes)
@@ -76,17 +76,17 @@ class Layer:
             return int
         return partial(torch_internals.cuda_getCurrentRawStream, self._ordinal)
 
-    def _start_compiles(self) -> list[Future[Any]]:
+    def _start_compiles(self) -> None:
         template, device = self._template, self._backend.device
         if not self._menu.is_current(template, device):
             self._menu = make_menu(template, self._menu.items[0].sizes, device)
-        return compile_ahead(self._backend, self._menu.kernels(template, device).values())
+        compile_ahead(self._backend, self._menu.kernels(template, device).values())
 
     def _bind(self, key: tuple[Any, ...]) -> Callable[..., None]:
         sizes, offset, *_ = key
         if not self._menu.is_current(self._template, self._backend.device):
-            self._compiles = self._start_compiles()
-        wait(self._compiles)
+            self._start_compiles()
+        await_compiles()
         call = self._template.at(*sizes)
         prepared = self._prepared(call.op, call.problem, sizes, math.gcd(offset, WIDEST_ALIGNMENT))
         tensors = *call.inputs, *prepared.signature.outputs
@@ -139,13 +139,16 @@ def _with_config(op: Op[Any], problem: object, ordinal: int, config: Config) -> 
     return prepared
 
 
-def compile_ahead(backend: Backend, kernels: Iterable[Kernel]) -> list[Future[Any]]:
+def compile_ahead(backend: Backend, kernels: Iterable[Kernel]) -> None:
     """Put binaries on disk, in other threads. If one does not compile, its launch reports that."""
     pool, started = _compiler()
     keyed = {(backend.name, kernel.identity): kernel for kernel in kernels}
     for key in keyed.keys() - started.keys():
         started[key] = pool.submit(lambda kernel: bool(build(backend.compiler, kernel)), keyed[key])
-    return [started[key] for key in keyed]
+
+
+def await_compiles() -> None:
+    wait([future for future in list(_compiler()[1].values()) if not future.done()])
 
 
 @cache
