@@ -192,8 +192,22 @@ class Forward(Epilogue, Conv):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Flipped(Forward):
+    """A data gradient as a forward pass, whose padding stands for no pixel and not for a zero."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class DataGradient(Conv):
     name: ClassVar[str] = "data_gradient"
+
+    @property
+    def confines_infinite_weights(self) -> bool:
+        """Whether such a weight harms only the outputs that it reaches.
+
+        In narrower floats the test costs up to 7%, and far more once a scaled gradient overflows.
+        Only a transposed convolution pays that.
+        """
+        return self.dtype in ("float32", "float64") or isinstance(self, Epilogue)
 
     def tensors(self) -> Signature:
         return Signature({"grad": self.output, "weight": self.weight}, {"grad_x": self.input})

@@ -22,6 +22,7 @@ _BROADCAST = Source(Path(__file__).with_name("broadcast.cu"))
 
 _MOST_UNROLLED_STORES = 32
 _MOST_GRADIENTS = 80  # One thread's registers hold this many gradients.
+_MOST_NARROW_TERMS = 1024  # A longer sum in float32, term by term, drifts out of the tolerance.
 
 
 def cells(
@@ -45,7 +46,8 @@ def gather(pool: Pool, device: Device, tile: int, vector: int, threads: int) -> 
     require(tile <= first, "the tile is longer than the input")
     steps = [ceil_div(first, tile), *rest]
     layout = Layout(pool, device, pool.axes, steps, vector, threads, pool.is_max)
-    return _plan(_GATHER, layout, tile)
+    overlap = math.prod(ceil_div(a.outputs * a.most_taps, a.size) for a in pool.axes)
+    return _plan(_GATHER, layout, tile, LONG_SUMS=overlap > _MOST_NARROW_TERMS)
 
 
 def broadcast(pool: Pool, device: Device, tile: int, vector: int, threads: int) -> Plan:
@@ -56,8 +58,8 @@ def broadcast(pool: Pool, device: Device, tile: int, vector: int, threads: int) 
     return _plan(_BROADCAST, layout, tile)
 
 
-def _plan(source: Source, layout: Layout, tile: int, *more_args: int) -> Plan:
-    kernel = layout.kernel(source, f"pool_{source.path.stem}", TILE=tile)
+def _plan(source: Source, layout: Layout, tile: int, *more_args: int, **defines: int) -> Plan:
+    kernel = layout.kernel(source, f"pool_{source.path.stem}", TILE=tile, **defines)
     args = ("grad", layout.indices, "grad_x", layout.shape, *more_args)
     return Plan([Launch(kernel, layout.blocks, layout.threads, args, overlap=True)])
 

@@ -1,7 +1,8 @@
 // Backward pooling over windows of any size, sliding or adaptive.
 //
 // A thread writes TILE consecutive inputs along axis 0, for VECTOR channels. For each it adds up
-// the gradients of the windows over it, in row-major order. THREADS is the block size.
+// the gradients of the windows over it, in row-major order. THREADS is the block size. With
+// LONG_SUMS, so many windows overlap that their sum is kept in float64.
 #include "gradient.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -17,6 +18,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (at[0] >= shape.in_size(0)) return;
     const Span over0 = outputs_over(shape, 0, at[0]);
     Reals total = {};
+    Vector<double, VECTOR> long_total = {};
     for (int i = 0; i < over0.count; ++i) {
       for (int j = 0; j < over1.count; ++j) {
         for (int k = 0; k < over2.count; ++k) {
@@ -25,9 +27,13 @@ extern "C" __global__ void __launch_bounds__(THREADS)
           gradient.read(shape, site, output, grad, indices);
           gradient.share_out(shape, output);
           gradient.pay(total, plane_position(shape, at));
+          if (!LONG_SUMS) continue;
+#pragma unroll
+          for (int c = 0; c < VECTOR; ++c) long_total[c] += total[c], total[c] = 0;
         }
       }
     }
+    if (LONG_SUMS) total = convert<Real>(long_total);
     store(grad_x + site.input_offset(shape, at), convert<Element>(total));
   }
 }

@@ -24,7 +24,7 @@ _SYSTEM = (Path("/usr/include"), Path("/usr/lib/gcc"))
 _VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
 _LIBRARIES = ("cublas", "cufft", "curand", "cusolver", "cusparse")
 # nvcc cannot be asked for a kernel's symbol, but the PTX of a pointer to it has that.
-_POINTER = "__device__ auto __autotune_entry = &{};"
+_POINTER = "__device__ auto __autotune_entry = {};"
 _ENTRY = re.compile(r"^.* __autotune_entry = ([\w$]+);", re.MULTILINE)
 
 

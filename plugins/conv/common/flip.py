@@ -11,7 +11,7 @@ from autotune.plugins.conv.common.geometry import (
     ceil_div,
     geometry_of,
 )
-from autotune.plugins.conv.problems import Conv, DataGradient, Epilogue, Forward
+from autotune.plugins.conv.problems import Conv, DataGradient, Epilogue, Flipped, Forward
 
 _FLIP = Source(Path(__file__).with_name("flip.cu"))
 _SIDE, _ROWS = 32, 8
@@ -54,7 +54,7 @@ def _has_forward_twin(conv: DataGradient) -> bool:
 @lru_cache(maxsize=64)
 def _forward_twin(conv: DataGradient) -> Forward:
     pairs = zip(conv.extent, conv.padding, strict=True)
-    return Forward(
+    return (Flipped if conv.confines_infinite_weights else Forward)(
         batch=conv.batch,
         size=conv.out_size,
         in_channels=conv.out_channels,

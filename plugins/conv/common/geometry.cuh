@@ -22,6 +22,10 @@ using Index = INDEX;
 enum class Pass { forward, data_gradient, weight_gradient };
 constexpr Pass pass = Pass::PASS;
 
+// Whether some taps of a data gradient overhang the gradient's edge. Kernels multiply their weights
+// by zero, which makes a false NaN of an infinite one, so such results are computed again.
+constexpr bool overhangs = OVERHANGS;
+
 constexpr int axes = RANK;
 
 struct Window {

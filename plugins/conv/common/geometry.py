@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autotune import Device, Divisor, Kernel, Signature, Source, ctype, require
-from autotune.plugins.conv.problems import NORM_TENSORS, Conv, DataGradient, Forward
+from autotune.plugins.conv.problems import NORM_TENSORS, Conv, DataGradient, Flipped, Forward
 
 INDEX32_LIMIT = 2**31 - 2**24  # leaves room for a tile or a K-split that runs past the end
 
@@ -88,6 +88,7 @@ class Geometry:
             "PHASE_COUNT": self.phases,
             "CLIPPED": clipped,
             "POINTWISE": self.pointwise,
+            "OVERHANGS": _overhangs(conv),
         }
         self._channels = {
             "GROUPS": conv.groups,
@@ -137,6 +138,17 @@ class Geometry:
             taps = math.prod(map(ceil_div, self.kernel_size, periods))
             return pixels, conv.group_inputs, taps * conv.group_outputs
         return conv.group_outputs, conv.filter_size, pixels
+
+
+def _overhangs(conv: Conv) -> bool:
+    """Whether a data gradient has taps beyond the gradient's edge, which must count for nothing."""
+    if not isinstance(conv, DataGradient):
+        return isinstance(conv, Flipped) and any(conv.padding)
+    axes = zip(conv.size, conv.out_size, conv.extent, conv.stride, conv.padding, strict=True)
+    return conv.confines_infinite_weights and any(
+        extent - padding > stride or size + padding > outputs * stride
+        for size, outputs, extent, stride, padding in axes
+    )
 
 
 def _operands(signature: Signature) -> tuple[Any, ...]:

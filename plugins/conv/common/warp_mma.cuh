@@ -14,8 +14,9 @@ constexpr int mma_k = 32 / sizeof(Element);  // the K of one MMA
 __device__ __forceinline__ int lane_index() { return threadIdx.x % 32; }
 
 // 3xTF32 turns an infinite input into a NaN, so a result that is not finite must be recomputed.
+// So must a NaN where taps overhang.
 __device__ __forceinline__ bool needs_recompute(float accumulator) {
-  return TF32X3 && !(fabsf(accumulator) < infinity());
+  return TF32X3 ? !(fabsf(accumulator) < infinity()) : overhangs && accumulator != accumulator;
 }
 
 // Rounds `values` to TF32 in place, and leaves the rounding errors in `small`.

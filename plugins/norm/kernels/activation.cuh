@@ -76,7 +76,9 @@ __device__ __forceinline__ Real backward(Real grad, Real z, Real negative_slope)
   if constexpr (kind == hardswish) {
     return z <= -3 ? 0 : z < 3 ? grad * fma(z, 1 / Real(3), Real(0.5)) : grad;
   }
-  return grad * (kind == sigmoid ? gate_derivative(z) : fma(z, gate_derivative(z), gate(z)));
+  // Where mish's gate has rounded to 1, its derivative is only rounding, which z must not magnify.
+  const Real factor = kind == mish ? fmin(z, Real(20)) : z;
+  return grad * (kind == sigmoid ? gate_derivative(z) : fma(factor, gate_derivative(z), gate(z)));
 }
 
 }  // namespace activation

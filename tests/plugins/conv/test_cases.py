@@ -1,5 +1,7 @@
 """Inputs that have broken other convolution libraries."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -8,6 +10,7 @@ from autotune import Config, explain
 from autotune.plugins import conv
 from autotune.plugins.conv import ops
 from autotune.plugins.conv.problems import DataGradient, Forward
+from autotune.plugins.conv.transposed import Transposed
 
 DIRECT = Config("direct")
 GEMM = Config("gemm", tile_m=16, tile_n=16, teams=4, steps=2)
@@ -92,6 +95,56 @@ def test_an_infinity_stays_one_and_harms_no_other_output(arrays, force, config):
     assert np.isposinf(expected).sum() == 9 * 5
     got = conv.conv2d(*map(arrays.put, (x, weight, bias)), padding=1)
     assert_allclose(arrays.get(got), expected, 1e-6, 2e-5)
+
+
+def check_an_infinite_weight(arrays, channels, dtype=np.float32, groups=1, kernel=3, **window):
+    """A finite weight that dwarfs the rest shows which outputs the infinite one reaches."""
+    x = np.abs(noise(2, 6, 7, channels, dtype=dtype)) + dtype(0.5)
+    weight = noise(channels, kernel, kernel, channels // groups, dtype=dtype) / dtype(8)
+    geometry = {"in_channels": channels, "out_channels": channels, "kernel_size": kernel}
+    problem = Transposed(batch=2, size=(6, 7), groups=groups, **geometry, **window)
+    corners = (1, 0, 0, 0), (channels - 1, -1, -1, -1)
+    marked = weight.astype(np.float64)
+    for corner in corners:
+        marked[corner], weight[corner] = 1e30, np.inf
+    expected = ops.TRANSPOSED.reference(problem, x, marked)
+    expected = np.where(expected > 1e20, np.inf, expected)
+    x, weight = arrays.put(x), arrays.put(weight)
+    results = [conv.conv_transpose2d(x, weight, groups=groups, **window)]
+    if dtype == np.float32 and "output_padding" not in window:
+        size = problem.out_size
+        results.append(conv.conv2d_backward_data(x, weight, size, groups=groups, **window))
+    for got in results:
+        assert_allclose(arrays.get(got), expected, 2e-3, 2e-3)
+
+
+@pytest.mark.parametrize(
+    ("config", "layer"),
+    [
+        (DIRECT, {"stride": 2, "dilation": 3, "output_padding": 2}),
+        (GEMM, {"stride": 2, "padding": 1, "dtype": np.float16}),
+        (PATCH, {"padding": 1, "dtype": np.float16}),
+        (Config("depthwise"), {"groups": 8, "stride": 2, "padding": 1}),
+        (Config("depthwise"), {"groups": 8, "dilation": 2}),
+    ],
+    ids=lambda value: getattr(value, "algorithm", ""),
+)
+def test_an_infinite_weight_harms_no_output_that_it_does_not_reach(arrays, force, config, layer):
+    force(config)
+    check_an_infinite_weight(arrays, 8, **layer)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_nor_does_it_on_wgmma(sm_90, force, dtype, stride):
+    import cupy
+
+    def first_on_wgmma(op, problem, device):
+        return next(c for c in op.default(problem, device) if c.algorithm == "hopper")
+
+    force(first_on_wgmma)
+    arrays = SimpleNamespace(put=cupy.asarray, get=cupy.asnumpy)
+    check_an_infinite_weight(arrays, 64, dtype, stride=stride, padding=1)
 
 
 def test_an_infinity_reaches_only_the_depthwise_weights_that_meet_it(arrays):

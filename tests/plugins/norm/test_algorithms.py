@@ -6,14 +6,16 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.testing import assert_allclose
 
-from autotune import FLOATS, Config, Device, Tolerance
+from autotune import FLOATS, Config, Device, Tolerance, numpy_dtype
 from autotune.backends.binaries import build
 from autotune.backends.program import Program
 from autotune.catalogue import read_catalogue
 from autotune.measure.checker import Checker
 from autotune.measure.compare import Comparer
 from autotune.measure.fixture import make_fixture
+from autotune.plugins import norm
 from autotune.plugins.norm import algorithms, autotune_families, launches, ops
 from autotune.plugins.norm.problems import Backward, Forward
 
@@ -151,3 +153,13 @@ def test_the_catalogue_has_both_directions_on_both_sides_of_the_l2():
 def test_rare_layers_match_the_reference(backend, op, change):
     problem = dataclasses.replace(op.samples[0], **change)
     assert check(backend, problem, op.default_config(problem, backend.device)).error < 2**-7
+
+
+@pytest.mark.parametrize("activation", ["mish", "silu", "gelu"])
+def test_far_from_zero_a_smooth_activation_has_a_slope_of_one_or_zero(arrays, activation):
+    far = np.float32([30, 1e3, 1e6, 1e8, 1e10, 1e20, 1e30, 1e38])
+    x = np.stack([far, -far]).astype(numpy_dtype("bfloat16"))
+    mean, invstd = np.zeros(8, np.float32), np.ones(8, np.float32)
+    operands = map(arrays.put, (np.ones_like(x), x, mean, invstd))
+    grad_x, *_ = norm.batch_norm_backward(*operands, None, None, False, activation=activation)
+    assert_allclose(arrays.get(grad_x).astype(np.float32), [[1] * 8, [0] * 8], atol=1e-6)

@@ -149,3 +149,9 @@ GRAD, INDICES = np.ones((1, 2, 2, 2), np.float32), np.zeros((1, 2, 2, 2), np.int
 def test_a_bad_argument_is_named(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_a_gradient_under_very_many_windows_is_still_accurate(arrays):
+    grad = arrays.put(np.full((1, 2**18, 1), 0.1, np.float32))
+    total = arrays.get(pool.adaptive_avg_pool1d_backward(grad, 1)).item()
+    assert total == pytest.approx(0.1 * 2**18, rel=1e-6)

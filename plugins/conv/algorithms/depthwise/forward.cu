@@ -110,17 +110,41 @@ __device__ __forceinline__ void load_patch(const Input& input, int channels) {
   commit_copies();
 }
 
-// The filters lie in shared memory as [tap, channel], so that a warp reads them densely.
-__device__ __forceinline__ void load_filters(Accumulator* filters, const Element* weights,
+// The filters lie in shared memory as [tap, channel], so that a warp reads them densely. Returns
+// whether the weights that this thread copied are finite.
+__device__ __forceinline__ bool load_filters(Accumulator* filters, const Element* weights,
                                              int channels) {
+  Accumulator zero = 0;
   for_each_in_block<CHANNELS, taps, threads>([&](int channel, int tap) {
     const Element* from = weights + opaque(channel * taps + tap);
     Accumulator* to =
         filters + opaque((transposed ? taps - 1 - tap : tap) * filter_pitch + channel);
-    return [=](int below) {
-      if (in_channels % CHANNELS == 0 || channel + below < channels) to[below] = from[below * taps];
+    return [=, &zero](int below) {
+      if (in_channels % CHANNELS == 0 || channel + below < channels) {
+        const Accumulator weight = from[below * taps];
+        to[below] = weight;
+        zero += 0 * weight;
+      }
     };
   });
+  return zero == 0;
+}
+
+// One output of the block's tile, from only those inputs that exist.
+__device__ __forceinline__ Accumulator sum_within(const Input& input, const Accumulator* filters,
+                                                  int r, int c, int channel) {
+  constexpr Axis axis_y = axis_of(window(0)), axis_x = axis_of(window(1));
+  Accumulator sum = 0;
+#pragma unroll 1
+  for (int tap = 0; tap < taps; ++tap) {
+    const int row = tap / axis_x.kernel - axis_y.tap_between(r, 0);
+    const int column = tap % axis_x.kernel - axis_x.tap_between(c, 0);
+    if (row % axis_y.phases || column % axis_x.phases) continue;
+    if (!input.has(row / axis_y.phases, column / axis_x.phases)) continue;
+    const Accumulator value = *patch_at(row / axis_y.phases, column / axis_x.phases, channel);
+    sum += value * filters[tap * filter_pitch + channel];
+  }
+  return sum;
 }
 
 extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
@@ -142,15 +166,30 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
 
   await_operands(operands, shape);
   load_patch(input, channels);
-  load_filters(filters, operands.b + Index(first_channel) * taps, channels);
+  bool finite = load_filters(filters, operands.b + Index(first_channel) * taps, channels);
   await_copies();
-  __syncthreads();
+  if (overhangs) finite = __syncthreads_and(finite);
+  if (!overhangs) __syncthreads();
 
   const int channel = threadIdx.x % lanes * VECTOR;
   const int first_column = threadIdx.x / lanes % THREADS_X * COLUMNS;
   const int first_row = threadIdx.x / lanes / THREADS_X * ROWS;
   const int x = left + first_column * axis_x.gap, y = top + first_row * axis_y.gap;
   if (channel >= channels || x >= out_size[1] || y >= out_size[0]) return;
+
+  if (overhangs && !finite) {
+#pragma unroll 1
+    for (int item = 0; item < ROWS * COLUMNS * VECTOR; ++item) {
+      const int r = item / VECTOR / COLUMNS, c = item / VECTOR % COLUMNS;
+      const int own = channel + item % VECTOR, at_y = y + r * axis_y.gap, at_x = x + c * axis_x.gap;
+      if (at_y >= out_size[0] || at_x >= out_size[1]) continue;
+      const Index pixel = (image * out_size[0] + at_y) * out_size[1] + at_x;
+      const Accumulator sum = sum_within(input, filters, first_row + r, first_column + c, own);
+      Epilogue<1>(operands, first_channel + own)
+          .write(pixel * out_channels + first_channel + own, {sum});
+    }
+    return;
+  }
 
   Accumulators filter[taps];
 #pragma unroll

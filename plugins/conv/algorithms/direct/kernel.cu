@@ -22,8 +22,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   if (row >= gemm.m) return;
   Accumulator acc[TILE_M][TILE_N] = {};
   constexpr int unrolled = ceil_div(16, TILE_M * TILE_N * VECTOR);
-  simt_mainloop<VECTOR, unrolled>(gemm, row, column, split_k_range<SPLIT_K, VECTOR>(gemm.k), acc);
+  const Range k_range = split_k_range<SPLIT_K, VECTOR>(gemm.k);
+  simt_mainloop<VECTOR, unrolled>(gemm, row, column, k_range, acc);
 
+  Accumulator checksum = 0;
 #pragma unroll
   for (int i = 0; i < TILE_M; ++i) {
     Index offset;
@@ -33,6 +35,17 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       if (column + j >= Gemm::n) continue;
       const int channel = group * Gemm::n + column + j;
       write_result<SPLIT_K, 1>(operands, partials, offset + column + j, channel, {acc[i][j]});
+      checksum += acc[i][j];
     }
+  }
+  if (!overhangs || checksum == checksum) return;
+
+#pragma unroll 1
+  for (int element = 0; element < TILE_M * TILE_N; ++element) {
+    const Index i = row + element / TILE_N, j = column + element % TILE_N;
+    Index offset;
+    if (!gemm.locate_row(i, offset) || j >= Gemm::n) continue;
+    const Accumulator sum = simt_dot(gemm, i, j, k_range);
+    write_result<SPLIT_K, 1>(operands, partials, offset + j, group * Gemm::n + j, {sum});
   }
 }

@@ -61,7 +61,6 @@ def plan(
         VECTOR=vector,
         OUT_VECTOR=min(geometry.vector(conv.out_channels, device), tile_n // 4),
         RESIDENT=resident,
-        AUTOTUNE_STRICT_WGMMA=True,
     )
     args = geometry.operands, geometry.shape, geometry.tiles(conv.batch, tiles_y, tiles_x)
     launch = Launch(

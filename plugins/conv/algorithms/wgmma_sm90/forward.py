@@ -121,7 +121,6 @@ def plan(
         HALO=halo,
         TF32X3=tf32x3,
         K_SPLITS=split,
-        AUTOTUNE_STRICT_WGMMA=True,
         **registers,
     )
     a_map = pixel_grid.source_map(geometry.operands[0], row, copy_pixels)

@@ -189,7 +189,7 @@ struct Consumer : Mainloop {
         if (exists & column < columns.count - vector_column()) store(out + column, results);
       }
     }
-    if (MIXES_GROUPS) {
+    if (MIXES_GROUPS || (overhangs && !TF32X3)) {
       if (__any_sync(~0u, checksum != checksum)) recompute(tile);
     } else if (needs_recompute(checksum)) {
       recompute(tile);
@@ -215,6 +215,7 @@ struct Consumer : Mainloop {
                                  ? (Index(first + i) * taps + tap) * results + result % results
                                  : (Index(result) * taps + tap) * sources + i;
         tap_sum += float(source[i]) * float(operands.b[weight]);
+        if (overhangs && tap_sum != tap_sum) return tap_sum;  // A true NaN stays one.
       }
       sum += tap_sum;
     }

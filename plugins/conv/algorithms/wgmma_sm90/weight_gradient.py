@@ -103,7 +103,6 @@ def plan(
         MAX_STAGES=MAX_STAGES,
         CLUSTER=cluster,
         MAX_THREADS=32 * warps,
-        AUTOTUNE_STRICT_WGMMA=True,
     )
     maps = (
         pixel_grid.gradient_map("grad", a_row, pixels),
