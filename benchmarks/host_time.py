@@ -1,8 +1,9 @@
 """Host time of a warm call, beside eager PyTorch's. Needs a GPU.
 
-python benchmarks/host_time.py [FAMILY ...]
+python benchmarks/host_time.py [pool] [conv] [random] [kernel] [counter] [bound]
 """
 
+import itertools
 import statistics
 import sys
 import time
@@ -10,6 +11,8 @@ import time
 import cupy
 import torch
 from torch.nn import functional
+
+import autotune
 
 CALLS = 500  # These fit in the launch queue, so no call waits for the GPU.
 ROUNDS = 31
@@ -54,6 +57,85 @@ def random_calls():
     }
 
 
+SAXPY = """
+__global__ void saxpy(float a, const float* x, const float* y, float* z, int n, int step) {
+  const int i = blockIdx.x * THREADS + threadIdx.x;
+  if (i < n) z[i] = a * x[i] + y[i] + step;
+}"""
+
+
+def saxpy_kernel(**keywords):
+    return autotune.TunableKernel(
+        SAXPY,
+        "saxpy",
+        args="a x y z n step",
+        outputs="z",
+        space={"THREADS": [256]},
+        block=256,
+        grid=lambda n: -(-n // 256),
+        **keywords,
+    )
+
+
+def kernel_calls():
+    saxpy, x, y, z = saxpy_kernel(), *(operands(1, 8, 8, 16) for _ in range(3))
+    raw = cupy.RawKernel(f'#define THREADS 256\nextern "C" {SAXPY}', "saxpy")
+    a, n, step = cupy.float32(2), cupy.int32(1024), cupy.int32(0)
+    return "TunableKernel", {
+        "CuPy arrays": lambda: saxpy(2.0, x[0], y[0], z[0], 1024, 0),
+        "tensors": lambda: saxpy(2.0, x[1], y[1], z[1], 1024, 0),
+        "cupy.RawKernel": lambda: raw((4,), (256,), (a, x[0], y[0], z[0], n, step)),
+    }
+
+
+def counter_calls():
+    import triton
+    import triton.language as tl
+
+    @triton.autotune([triton.Config({"BLOCK": size}) for size in (256, 512)], key=["n"])
+    @triton.jit(do_not_specialize=["step"])
+    def theirs(a, x, y, z, n, step, BLOCK: tl.constexpr):
+        i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(z + i, a * tl.load(x + i, i < n) + tl.load(y + i, i < n) + step, i < n)
+
+    def grid(config):
+        return (-(-config["n"] // config["BLOCK"]),)
+
+    saxpy, x, y, z = saxpy_kernel(key="n"), *(operands(1, 8, 8, 16) for _ in range(3))
+    steps = itertools.count(2)
+    return "TunableKernel with a step counter", {
+        "CuPy arrays": lambda: saxpy(2.0, x[0], y[0], z[0], 1024, next(steps)),
+        "tensors": lambda: saxpy(2.0, x[1], y[1], z[1], 1024, next(steps)),
+        "Triton's tuner": lambda: theirs[grid](2.0, x[1], y[1], z[1], 1024, next(steps)),
+    }
+
+
+def bound_calls():
+    """The launch that a compiled graph makes for a layer of ResNet, with all its operands."""
+    from autotune.dispatch import dispatched_ops, prepare
+    from autotune.plugins.conv import conv2d
+
+    def halves(*shape):
+        return torch.randn(shape, device="cuda", dtype=torch.float16)
+
+    x, weight, residual = halves(1, 14, 14, 256), halves(256, 3, 3, 256), halves(1, 14, 14, 256)
+    norm = [halves(256).float().abs() for _ in range(4)]
+    keywords = {"batch_norm": (*norm, 1e-5), "residual": residual, "activation": "relu"}
+    choice = autotune.explain(conv2d, x, weight, None, 1, 1, **keywords)
+    layer = prepare(dispatched_ops[choice.op], choice.problem, 0)
+    tensors = {**layer.signature.tensors, **layer.workspace}
+    launch = layer.bound([*tensors, *layer.signature.scalars])
+    memory = [[cupy.zeros(x.nbytes, "uint8") for x in tensors.values()] for _ in range(2)]
+    rest = *map(float, layer.signature.scalars.values()), 0
+    values = [(*(array.data.ptr for array in arrays), *rest) for arrays in memory]
+    alternating = itertools.cycle(values)
+    launches = len(layer.program().plan.launches)
+    return f"A bound layer ({len(tensors)} addresses, {launches} launches, {choice.config})", {
+        "same addresses": lambda keep=memory: launch(*values[0]),
+        "alternating": lambda: launch(*next(alternating)),
+    }
+
+
 def microseconds(call):
     torch.cuda.synchronize()
     start = time.perf_counter()
@@ -63,6 +145,7 @@ def microseconds(call):
 
 
 FAMILIES = {"pool": pool_calls, "conv": conv_calls, "random": random_calls}
+FAMILIES |= {"kernel": kernel_calls, "counter": counter_calls, "bound": bound_calls}
 
 if __name__ == "__main__":
     print(torch.cuda.get_device_name())
@@ -70,5 +153,5 @@ if __name__ == "__main__":
         name, calls = FAMILIES[family]()
         rounds = [list(map(microseconds, calls.values())) for _ in range(ROUNDS)]
         medians = map(statistics.median, zip(*rounds, strict=True))
-        cells = (f"{label} {us:.1f} µs" for label, us in zip(calls, medians, strict=True))
+        cells = (f"{label} {us:.2f} µs" for label, us in zip(calls, medians, strict=True))
         print(f"{name}: {', '.join(cells)}")

@@ -100,7 +100,7 @@ def translation_unit(kernel: Kernel, first: Sequence[str]) -> str:
     return f"{includes}{with_macros(kernel)}{line}\n{describe}"
 
 
-def described(image: bytes, symbol: str, **usage: int) -> Binary:
+def described(image: bytes, symbol: str, **usage: Any) -> Binary:
     """The binary of an image that was compiled from `translation_unit`."""
     elf = Elf(image)
     constants = [(name, v.size) for name, v in elf.variables.items() if v.is_constant and v.size]

@@ -17,16 +17,17 @@ from autotune.contract import AutotuneError, Plan, Signature
 Bound = Callable[..., None]
 """Takes addresses and run-time scalars by position, then a stream, and launches."""
 
+Inlined = Callable[[Scope, Sequence[str], str], str]
+"""Takes expressions for those values and the stream, and gives a function body that launches."""
+
 # Each thread borrows argument blocks of its own, which is quicker than taking a lock.
-_BOUND = """
-def launch({values}stream):
+_LAUNCH = """stream = {stream}
     try:
-        [{parts}] = binding = idle.pop()
+        [{parts}] = binding = {idle}.pop()
     except IndexError:
-        [{parts}] = binding = bind()
+        [{parts}] = binding = {bind}()
     {statements}
-    idle.append(binding)
-"""
+    {idle}.append(binding)"""
 _ADDRESS = "{0}[0] = {value}"
 _INSIDE = "{0}[0] = {value} + {1}"
 _TENSOR_MAP = "{0}[:] = {1}[{value}]"
@@ -73,20 +74,31 @@ class Program:
 
         Any thread may call it, on any stream of the current device, also during a graph's capture.
         """
+        scope, values = Scope(), [f"value{number}" for number in range(len(names))]
+        body = self.inlined(names)(scope, values, "stream")
+        return scope.define(f"def launch({', '.join([*values, 'stream'])}):\n    {body}")
+
+    def inlined(self, names: Sequence[str]) -> Inlined:
+        """As `bound`, for a generated function that can do without the cost of a call."""
         if missing := [name for name in self.names if name not in names]:
             raise TypeError(f"the plan also needs {', '.join(missing)}")
-        statements, parts = [], list[str]()
-        for template, name, objects in self._statements:
-            own = [f"part{len(parts) + number}" for number in range(len(objects))]
-            statements.append(template.format(*own, value=name and f"value{names.index(name)}"))
-            parts += own
-        source = _BOUND.format(
-            values="".join(f"value{number}, " for number in range(len(names))),
-            parts=", ".join(parts),
-            statements="\n    ".join(statements),
-        )
-        scope = Scope(idle=self._idle, bind=lambda: _parts(self._bind()), REFUSALS=REFUSALS)
-        return scope.define(source)
+
+        def write(scope: Scope, values: Sequence[str], stream: str) -> str:
+            statements, parts = [], list[str]()
+            for template, name, objects in self._statements:
+                own = [f"part{len(parts) + number}" for number in range(len(objects))]
+                statements.append(template.format(*own, value=name and values[names.index(name)]))
+                parts += own
+            scope["REFUSALS"] = REFUSALS
+            return _LAUNCH.format(
+                stream=stream,
+                parts=", ".join(parts),
+                idle=scope.name(self._idle),
+                bind=scope.name(lambda: _parts(self._bind())),
+                statements="\n    ".join(statements),
+            )
+
+        return write
 
     def launch(self, values: Mapping[str, Any], stream: Stream) -> None:
         """Launch with the values by name."""

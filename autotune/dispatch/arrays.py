@@ -7,10 +7,10 @@ import numpy as np
 
 from autotune.backends.generated import Scope
 from autotune.contract import Array, Tensor, numpy_dtype
-from autotune.dispatch.adapter import HOST, ArrayAdapter, switching
+from autotune.dispatch.adapter import HOST as HOST
+from autotune.dispatch.adapter import ArrayAdapter as ArrayAdapter
+from autotune.dispatch.adapter import switching
 from autotune.dispatch.pytorch import TorchAdapter
-
-__all__ = ["ADAPTERS", "HOST", "ArrayAdapter", "adapter_for", "device_name", "find_adapter"]
 
 
 class NumpyAdapter(ArrayAdapter):
@@ -48,13 +48,14 @@ class CupyAdapter(ArrayAdapter):
     name = "CuPy array"
     contiguous_copy = "cupy.ascontiguousarray({})"
     types: ClassVar[set[type]] = set()
-    # `flags` costs ten times as much as `_c_contiguous`.
+    # The usual array has a short key. `flags` costs ten times as much as `_c_contiguous`.
     inspection = """
         data = arg#.data
         value# = data.ptr
-        layout# = (
-            arg#.shape, arg#._c_contiguous or arg#.strides, arg#.dtype, data.device_id, value# & LOW
-        )"""
+        if arg#._c_contiguous and not (data.device_id or value# & LOW):
+            layout# = arg#.shape, arg#.dtype
+        else:
+            layout# = arg#.shape, arg#.dtype, arg#.strides, data.device_id, value# & LOW"""
 
     def __init__(self) -> None:
         import cupy

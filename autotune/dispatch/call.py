@@ -115,9 +115,10 @@ class Call:
         new = {name: x for name, x in self._signature.outputs.items() if name not in operands}
         new |= self.prepared.workspace
         names = [*operands, *new]
-        launch = self.prepared.bound(names)
+        program = self.prepared.program()
+        launch = program.inlined(names)
         if self._state and self._signature.bytes_written:
-            launch = with_state(names.index(self._state), adapter, ordinal, launch)
+            launch = with_state(names.index(self._state), adapter, ordinal, program.bound(names))
         runner = Runner(adapter, ordinal, launch, operands, new, self._results)
         self.run = runner.function(self._arguments)
         return self.run(*arguments)

@@ -11,17 +11,12 @@ from typing import Any
 from autotune.backends.generated import Scope
 from autotune.contract import WIDEST_ALIGNMENT
 from autotune.dispatch import memo
-from autotune.dispatch.arrays import ADAPTERS, find_adapter
-from autotune.dispatch.pytorch import is_traced, untraced
+from autotune.dispatch.arrays import ADAPTERS, CupyAdapter, NumpyAdapter, find_adapter
+from autotune.dispatch.pytorch import TorchAdapter, is_traced, untraced
 from autotune.dispatch.recording import recorders
 
 Inspector = Callable[[Any], tuple[Any, Hashable]]
 """Gives an argument's value and layout."""
-
-_ARRAYS = "".join(
-    f"\n    elif kind in {adapter.__name__}_types:{adapter.inspection}"
-    for adapter in ADAPTERS.values()
-)
 
 
 def inspection(inspector: str, numbers: str = "") -> str:
@@ -31,15 +26,18 @@ def inspection(inspector: str, numbers: str = "") -> str:
     whatever else is not an array of a known class.
     """
     return f"""
-    if (kind := type(arg#)) is NoneType:
-        value# = layout# = None{numbers}{_ARRAYS}
+    if arg# is None:
+        value# = layout# = None
+    elif (kind := type(arg#)) in CupyAdapter_types:{CupyAdapter.inspection}{numbers}
+    elif kind in TorchAdapter_types:{TorchAdapter.inspection}
+    elif kind in NumpyAdapter_types:{NumpyAdapter.inspection}
     else:
         value#, layout# = {inspector}(arg#)"""
 
 
 def entry_scope(**more: object) -> Scope:
     """The globals of a function that inspects a call's arguments, and finds it in the memo."""
-    scope = Scope(more, NoneType=type(None), LOW=WIDEST_ALIGNMENT - 1)
+    scope = Scope(more, LOW=WIDEST_ALIGNMENT - 1)
     scope.update(calls=memo.calls, explaining=memo.explaining, recorders=recorders)
     scope.update(sys=sys, is_traced=is_traced, untraced=untraced)
     for adapter in ADAPTERS.values():

@@ -50,13 +50,13 @@ class Prepared:
     @property
     def workspace(self) -> Mapping[str, Tensor]:
         """The scratch tensors, which each call allocates anew."""
-        return self._program().plan.workspace
+        return self.program().plan.workspace
 
     def bound(self, names: Sequence[str]) -> Bound:
         """See `Program.bound`."""
-        return self._program().bound(names)
+        return self.program().bound(names)
 
-    def _program(self) -> Program:
+    def program(self) -> Program:
         if self._config:
             return self._build(self._config)
         try:

@@ -17,9 +17,9 @@ def is_traced() -> bool:
     """Whether this call comes from a function that is under `torch.compile`."""
     if "torch._dynamo" not in sys.modules:
         return False
-    torch = sys.modules["torch"]
     # A frame that the compiler passes over still has the frames that it calls compiled.
-    return bool(torch.compiler.is_dynamo_compiling() or torch_internals.get_eval_frame_callback())
+    is_compiling = sys.modules["torch.compiler"].is_dynamo_compiling()
+    return bool(is_compiling or torch_internals.get_eval_frame_callback())
 
 
 def untraced(function: Callable[..., Any], /, *args: object, **keywords: object) -> Any:
@@ -57,7 +57,7 @@ class TorchAdapter(ArrayAdapter):
 
         self._torch = torch
         # Autograd must notice if a tensor that it saved for a backward pass has changed.
-        self.note_writes = torch.autograd.graph.increment_version
+        self.note_writes = torch_internals.increment_version
         TorchAdapter.has_one_gpu = torch.cuda.is_initialized() and torch.cuda.device_count() == 1
         TorchAdapter.is_grad_enabled = torch.is_grad_enabled
         TorchAdapter.forward_ad = torch.autograd.forward_ad

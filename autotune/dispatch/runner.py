@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from autotune.backends.generated import Scope, each
-from autotune.backends.program import Bound
+from autotune.backends.program import Inlined
 from autotune.contract import Array, Tensor
 from autotune.dispatch.arrays import ArrayAdapter, adapter_for
 from autotune.dispatch.operands import share_memory
@@ -39,7 +39,7 @@ class Runner:
 
     adapter: ArrayAdapter
     ordinal: int
-    launch: Bound
+    launch: Inlined
     operands: Mapping[str, Operand]
     new: Mapping[str, Tensor] = field(default_factory=dict)
     results: Sequence[str] = ()
@@ -66,9 +66,9 @@ class Runner:
         return (pair for pair in pairs if self.operands[pair[0]].is_written)
 
     def _define(self, arguments: int, paths: Sequence[Path], detour: str = "") -> Run:
-        adapter, scope = self.adapter, Scope(launch=self.launch)
+        adapter, scope = self.adapter, Scope()
         arrays = dict(zip(self.operands, map(_array, paths), strict=True))
-        values = "".join(f"{_value(path)}, " for path in paths)
+        values = ", ".join(map(_value, paths))
         lines = [f"def run({each('arg#, value#, ', range(arguments))}):"]
         if detour:
             on_lists = self._define(1, [(0, index) for index in range(len(paths))])
@@ -80,8 +80,8 @@ class Runner:
         for number, (name, tensor) in enumerate(self.new.items()):
             lines.append(each(adapter.allocation(scope, tensor, self.ordinal), [number]))
             arrays[name] = f"new{number}"
-        addresses = each("address#, ", range(len(self.new)))
-        lines.append(f"launch({values}{addresses}{adapter.stream(scope, self.ordinal)})")
+        launched = [*map(_value, paths), *(f"address{n}" for n in range(len(self.new)))]
+        lines.append(self.launch(scope, launched, adapter.stream(scope, self.ordinal)))
         if scratch := [arrays[name] for name in self.new if name not in self.results]:
             lines.append(f"{scope.name(adapter.release)}([{', '.join(scratch)}])")
         if adapter.note_writes and self._written:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from autotune.backends import choose_backend
-from autotune.backends.program import Bound
+from autotune.backends.program import Bound, Inlined
 from autotune.backends.protocol import PER_THREAD_STREAM
 from autotune.contract import Array
 from autotune.dispatch.arrays import HOST, ArrayAdapter, adapter_for, device_name
@@ -113,7 +113,7 @@ def backing_array(state: State) -> Array:
     return state._array
 
 
-def with_state(position: int, adapter: ArrayAdapter, ordinal: int, launch: Bound) -> Bound:
+def with_state(position: int, adapter: ArrayAdapter, ordinal: int, launch: Bound) -> Inlined:
     """`launch`, given the address on the device `ordinal` in place of the state at `position`."""
 
     def launch_with_state(*given: Any) -> None:
@@ -132,7 +132,9 @@ def with_state(position: int, adapter: ArrayAdapter, ordinal: int, launch: Bound
                 launch_with_state(*values)
                 state.write(copy.read())
 
-    return launch_with_state
+    return lambda scope, values, stream: (
+        f"{scope.name(launch_with_state)}({', '.join(values)}, {stream})"
+    )
 
 
 @cache

@@ -51,7 +51,7 @@ class Launcher:
     def _runner(self, config: Config, arguments: Arguments) -> Run:
         program = self._program(config)
         operands = {name: _operand(name, arguments, program) for name in arguments.paths}
-        launch = program.bound(list(operands))
+        launch = program.inlined(list(operands))
         runner = Runner(arguments.adapter, arguments.ordinal, launch, operands)
         return runner.function(len(self._names))
 

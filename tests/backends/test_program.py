@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from autotune import Launch, Plan, Signature, Source, Tensor
+from autotune import Launch, Plan, Signature, Source, Tensor, TensorMap
 from autotune.backends.program import Program
 from autotune.contract import UsageError
 
@@ -54,3 +54,14 @@ def test_threads_keep_their_values_apart(backend, program):
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(repeat, range(8)))
     assert [read(backend, y) for y in outputs] == [[2 * step] * 2 for step in range(8)]
+
+
+def test_a_remembered_tensor_map_is_the_one_that_the_driver_would_encode(gpu):
+    if gpu.device.capability < 90:
+        pytest.skip("the GPU has no tensor maps")
+    described = TensorMap("x", "float16", (64, 64), (128,), (64, 8), swizzle=128)
+    maps, memory = gpu.tensor_maps(described), gpu.allocate(1 << 20)
+    addresses = [memory.address + 128 * (step % 300) for step in (0, 1, 0, *range(600))]
+    fresh = [gpu.tensor_maps(described)[address] for address in addresses]
+    assert [maps[address] for address in addresses] == fresh
+    assert len(maps) < len(set(fresh)) == 300

@@ -28,15 +28,13 @@ def reported(kernel: Kernel, image: bytes, symbol: str, report: str, ptx: str) -
         )
     # ptxas reports on every kernel of the source in turn.
     own = report.partition(f"entry function '{symbol}'")[2].partition("Compiling entry")[0]
-    binary = described(
+    return described(
         image,
         symbol,
         registers=_largest(r"Used (\d+) registers", own),
         spilled_bytes=_largest(r"(\d+) bytes spill stores", own),
         shared_bytes=_largest(r"(\d+) bytes smem", own),
-    )
-    return msgspec.structs.replace(
-        binary, is_cooperative=_waits_for_grid(ptx, symbol) or msgspec.UNSET
+        is_cooperative=_waits_for_grid(ptx, symbol) or msgspec.UNSET,
     )
 
 
