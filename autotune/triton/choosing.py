@@ -44,7 +44,8 @@ def choose_config(
     # A hand-made launch with no data, a capture and another tuner's worker can tune nothing.
     is_held = not name or kwargs.get("warmup") or is_worker()
     if is_held or adapter_for(name, arrays[name]).is_capturing(ordinal):
-        return op.configs[_stored_or_first(op, device).config]
+        config = op.configs[_stored_or_first(op, device).config]
+        return tuner.cache.setdefault(key, config) if is_worker() else config
     if len(op.configs) == 1:
         config = configs[0]
     elif pinned_results():

@@ -25,6 +25,7 @@ _MOST_COMPILERS = 14  # The device worker and this process are busy too, with th
 
 _lock = threading.RLock()
 _held: dict[object, "_Workers"] = {}
+os.register_at_fork(after_in_child=_held.clear)  # A forked child must not stop its parent's.
 
 
 class _Workers:
@@ -77,7 +78,7 @@ def evaluator_for(device: str) -> Iterator["Evaluator"]:
 
 def _workers(device: str) -> _Workers:
     # A worker has the environment that it was started in.
-    key = device, os.getpid(), tuple(os.environ.items()), tuple(sys.path)
+    key = device, tuple(os.environ.items()), tuple(sys.path)
     if key not in _held:
         _close()
         _held[key] = _Workers(device)

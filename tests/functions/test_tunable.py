@@ -6,6 +6,7 @@ import pytest
 
 import autotune
 from autotune import AutotuneError
+from autotune.dispatch import forget_choices
 
 
 def outcomes(result):
@@ -99,24 +100,48 @@ def test_pytorch_s_tensors_stay_tensors_even_if_the_function_waits_for_the_devic
     assert outcomes(extremes.tune(x, expected=(x.amax(0), x.amin(0)))) == {1: "passed", 2: "wrong"}
 
 
-@pytest.mark.gpu
-def test_numba_s_default_stream_is_timed_too(gpu):
-    cuda, cupy = pytest.importorskip("numba.cuda"), pytest.importorskip("cupy")
-    if not cuda.is_available():
-        pytest.skip("Numba finds no CUDA toolkit")
-
-    @cuda.jit
-    def fill(y, rounds):
-        for _ in range(rounds):
-            cuda.atomic.max(y, cuda.grid(1), 1)
+@pytest.mark.parametrize("stream", ["default", "own"])
+def test_work_on_another_stream_is_timed_too(gpu, stream):
+    cupy = pytest.importorskip("cupy")
+    source = """extern "C" __global__ void fill(int* y, int rounds) {
+      while (rounds--) atomicMax(y + threadIdx.x, 1);
+    }"""
+    fill = cupy.RawKernel(source, "fill")
 
     @autotune.tunable(space={"WAY": [100_000, 1]}, updates="y")
     def run(y, *, WAY):
-        fill[256, 128](y, WAY)
+        if stream == "own" and not cupy.cuda.get_current_stream().is_capturing():
+            cupy.cuda.get_current_stream().synchronize()
+        with (
+            cupy.cuda.Stream.null
+            if stream == "default"
+            else cupy.cuda.Stream(non_blocking=True) as other
+        ):
+            fill((1,), (32,), (y, np.int32(WAY)))
+            if stream == "own":
+                other.synchronize()
 
-    result = run.tune(y := cupy.zeros(256 * 128, "int32"), expected={"y": y + 1})
-    times = {trial["WAY"]: trial["time_us"] for trial in result.trials}
-    assert result.config.params == {"WAY": 1}, times
+    result = run.tune(y := cupy.zeros(32, "int32"), expected={"y": y + 1})
+    assert result.config.params == {"WAY": 1}
+
+
+def test_a_winner_is_exported_pinned_and_reported(cli, monkeypatch, tmp_path):
+    @autotune.tunable(space={"WAY": [1, 2]})
+    def shifted(x, *, WAY):
+        return x + WAY
+
+    x = np.ones(4)
+    shifted.tune(x, expected=x + 2)
+    for command in (
+        ["cache", "export", "pin.json", "--binaries", "--device=cpu"],
+        ["report", "-o", "report.html"],
+    ):
+        done = cli(*command)
+        assert (done.returncode, "lack" in done.stderr) == (0, False), done.stderr
+    assert "shifted" in (tmp_path / "report.html").read_text()
+    monkeypatch.setenv("AUTOTUNE_PIN", str(tmp_path / "pin.json"))
+    forget_choices()
+    assert (autotune.explain(shifted, x).origin, shifted(x)[0]) == ("pinned", 3)
 
 
 HELPERS = """

@@ -1,15 +1,21 @@
 """Run as a script, since Triton must be told to interpret before it is imported."""
 
+import os
+import subprocess
 import sys
 import types
 import warnings
+from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 import autotune
+from autotune.dispatch import forget_choices
 
 DEVICE = sys.argv[1]
 BLOCKS = [triton.Config({"BLOCK": block, "BUG": 0}) for block in (16, 32, 64)]
@@ -51,11 +57,11 @@ def wrong_configs_lose_even_if_first_and_an_added_one_alone_is_tried():
     x = torch.randn(100, device=DEVICE)
     y = 2 * x  # A config that skips an element leaves the right answer there.
     heuristic = triton.heuristics({"EVEN": lambda named: named["n"] % named["BLOCK"] == 0})
-    configs = [buggy(1), *BLOCKS, buggy(2), buggy(3), buggy(4)]
+    configs = [buggy(1), *BLOCKS, buggy(2), buggy(3)]
     kernel = autotune.triton.autotune(configs, ["n"])(heuristic(twice))
-    with pytest.warns(match="2 of 7 configs of twice_n100_float32 are wrong"):
+    with pytest.warns(match="2 of 6 configs of twice_n100_float32 are wrong"):
         kernel[grid](x, y, 100, stride=1)
-    assert sorted(rejected(kernel)) == [1, 2, 3, 4]
+    assert sorted(rejected(kernel)) == [1, 2, 3]
     assert kernel.best_config in BLOCKS
     torch.testing.assert_close(y, 2 * x)
 
@@ -67,10 +73,17 @@ def wrong_configs_lose_even_if_first_and_an_added_one_alone_is_tried():
 
     added = triton.Config({"BLOCK": 128, "BUG": 0}, maxnreg=64)
     more = autotune.triton.autotune([*configs, added], ["n"])(heuristic(twice))
-    with pytest.warns(match="2 of 8"):
+    with pytest.warns(match="2 of 7"):
         more[grid](x, y, 100, 1)
     assert more.configs_timings.pop(added)[0] < 1e9
     assert more.configs_timings == kernel.configs_timings
+
+
+def a_fault_costs_one_config():
+    x, y = torch.randn(2, 80, device=DEVICE)
+    kernel = autotune.triton.autotune([*BLOCKS, buggy(4)], ["n"])(twice)
+    kernel[grid](x, y, 80, 1)
+    assert rejected(kernel) == [4]
 
 
 def views_keep_their_strides_and_overlaps():
@@ -110,6 +123,57 @@ def a_key_waits_for_data_that_shows_something():
     assert not kernel.cache
     kernel[grid](x + 1, y, 50, 1)
     assert len(kernel.cache) == 1
+
+
+@triton.jit
+def tiles(source, y, BLOCK: tl.constexpr):
+    rows = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tile = source.load([tl.program_id(0) * BLOCK, 0])
+    tl.store(y + rows[:, None] * 32 + tl.arange(0, 32)[None, :], tile)
+
+
+def a_hook_may_set_a_descriptor_s_tile():
+    def set_tile(named):
+        named["source"].block_shape = [named["BLOCK"], 32]
+
+    configs = [triton.Config({"BLOCK": block}, pre_hook=set_tile) for block in (16, 32)]
+    kernel = autotune.triton.autotune(configs, [])(tiles)
+    x, y = torch.randn(2, 128, 32, device=DEVICE)
+    kernel[grid](TensorDescriptor.from_tensor(x, [1, 32]), y)
+    assert all(times[0] < 1e9 for times in kernel.configs_timings.values())
+    assert torch.equal(x, y)
+
+
+def a_pin_alone_decides():
+    x, y = torch.randn(2, 70, device=DEVICE)
+    declare = autotune.triton.autotune([buggy(3), *BLOCKS], ["n"])
+    (kernel := declare(twice))[grid](x, y, 70, 1)
+    pin = Path(os.environ["AUTOTUNE_CACHE_DIR"]).with_name("pin.json")
+    export = [sys.executable, "-m", "autotune", "cache", "export", pin, "--device", DEVICE]
+    subprocess.run(export, check=True)
+    with mock.patch.dict(os.environ, AUTOTUNE_PIN=str(pin)):
+        forget_choices()
+        (pinned := declare(twice))[grid](x, y, 70, 1)
+        assert pinned.best_config == kernel.best_config
+        with pytest.warns(match="nothing current for twice_n69"):
+            autotune.triton.autotune(BLOCKS, ["n"])(twice)[grid](x, y, 69, 1)
+
+
+def a_capture_and_the_compiler_get_a_config_without_tuning():
+    x, y, z = torch.randn(3, 64, device=DEVICE)
+    kernel = autotune.triton.autotune(BLOCKS, ["n"])(twice)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        kernel[grid](x, y, 64, 1)
+    graph.replay()
+    assert not kernel.cache
+    assert torch.equal(y, 2 * x)
+
+    @torch.compile(fullgraph=True)
+    def compiled(x, z):
+        kernel[grid](x, z, 64, 1)
+
+    compiled(x, z)
+    assert torch.equal(z, 2 * x)
 
 
 def a_tunable_function_may_launch_a_kernel():

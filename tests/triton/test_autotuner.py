@@ -32,14 +32,22 @@ def test_it_takes_the_place_of_triton_s_tuner(run, backend):
         "views_keep_their_strides_and_overlaps",
         "triton_s_hooks_and_pruning_hold",
         "a_key_waits_for_data_that_shows_something",
+        "a_hook_may_set_a_descriptor_s_tile",
         "bad_input_gets_one_sentence",
+        "a_pin_alone_decides",
         interpret=not backend.device.is_gpu,
     )
 
 
 @needs_triton
-def test_a_tunable_function_may_launch_a_kernel(run, backend):
-    run(backend.name, "a_tunable_function_may_launch_a_kernel", interpret=not backend.device.is_gpu)
+def test_what_only_a_gpu_shows(run, gpu):
+    run(
+        gpu.name,
+        "a_capture_and_the_compiler_get_a_config_without_tuning",
+        "a_fault_costs_one_config",
+        "a_tunable_function_may_launch_a_kernel",
+        interpret=False,
+    )
 
 
 @needs_triton
