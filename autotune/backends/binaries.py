@@ -26,7 +26,7 @@ from autotune.backends.headers import (
 from autotune.backends.macros import require_no_override, with_macros
 from autotune.backends.parameters import Parameter, read_parameters
 from autotune.contract import CompileError, Kernel
-from autotune.contract.source import CORE_HEADERS
+from autotune.contract.source import CORE_HEADERS, STANDARD_HEADERS
 from autotune.paths import binaries_dir
 from autotune.store.files import StoreError, write_atomically, write_file
 from autotune.store.includes import expansion
@@ -66,6 +66,10 @@ class Compiler(Protocol):
     def include_dirs(self) -> tuple[Path, ...]:
         """The folders of its own headers, which are searched after the source's."""
 
+    @property
+    def uses_stand_ins(self) -> bool:
+        """Whether it takes autotune's standard headers in place of the system's."""
+
     def suited_to(self, kernel: Kernel) -> "Compiler":
         """The compiler for the same device that the kernel asks for, which may be this one."""
 
@@ -88,7 +92,8 @@ class _Stored(msgspec.Struct, frozen=True):
 
 
 def search_path(compiler: Compiler, kernel: Kernel, toolkit: bool = True) -> tuple[Path, ...]:
-    own = (*kernel.source.include_dirs, DESCRIPTION_HEADERS)
+    unused = None if compiler.uses_stand_ins else STANDARD_HEADERS
+    own = (*(each for each in kernel.source.include_dirs if each != unused), DESCRIPTION_HEADERS)
     return own + compiler.include_dirs if toolkit else own
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 _SYMBOL_TABLE, _OBJECT = 2, 1
 _RELOCATION_TABLES = (4, 9)
 _PROTECTED = 3
+_SIZED, _REGISTER_COUNT, _FRAME_SIZE = 4, 0x2F, 0x11  # These are in a cubin's `.nv.info`.
 
 
 class _Section(NamedTuple):
@@ -35,11 +36,8 @@ class Elf:
         start, count, names = struct.unpack_from("<Q12xHH", image, 0x28)
         rows = struct.iter_unpack("<IIQQQQIIQQ", image[start : start + 64 * count])
         self._sections = sections = [_Section(*row) for row in rows]
-        banks = [
-            index
-            for index, section in enumerate(sections)
-            if self._string(sections[names], section.name) == ".nv.constant3"
-        ]
+        self._names = [self._string(sections[names], section.name) for section in sections]
+        banks = [index for index, name in enumerate(self._names) if name == ".nv.constant3"]
         table = next(section for section in sections if section.kind == _SYMBOL_TABLE)
         symbols = struct.iter_unpack("<IBBHQQ", image[table.offset : table.offset + table.size])
         self.variables = {
@@ -63,6 +61,19 @@ class Elf:
                     if 0 <= place < size:
                         struct.pack_into("<Q", data, place, 1)
         return bytes(data)
+
+    def registers_and_stack_bytes(self) -> tuple[int, int]:
+        """The most that a thread takes in any of a cubin's functions."""
+        most = {_REGISTER_COUNT: 0, _FRAME_SIZE: 0}
+        info = self._sections[self._names.index(".nv.info")]
+        offset = info.offset
+        while offset < info.offset + info.size:
+            form, attribute, size = struct.unpack_from("<BBH", self._image, offset)
+            if attribute in most:
+                _, value = struct.unpack_from("<II", self._image, offset + 4)
+                most[attribute] = max(most[attribute], value)
+            offset += 4 + size * (form == _SIZED)
+        return most[_REGISTER_COUNT], most[_FRAME_SIZE]
 
     def _string(self, table: _Section, offset: int) -> str:
         start = table.offset + offset

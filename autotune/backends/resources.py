@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import NamedTuple, Self
 
 from autotune.backends.binaries import Binary
 from autotune.contract import Device, Plan
@@ -15,6 +15,15 @@ _MOST_RESIDENT = {75: (32, 16), 86: (48, 16), 87: (48, 16)}
 _MOST_RESIDENT |= dict.fromkeys((50, 52, 60, 61, 70, 80, 90, 100, 103), (64, 32))
 # Before sm_70, one block cannot have all of a multiprocessor's shared memory.
 _SHARED_KIB = {50: 64, 52: 96, 60: 64, 61: 96}
+
+
+class Usage(NamedTuple):
+    """What a compiler says of a kernel, as `Resources.of` takes it."""
+
+    threads: int
+    registers: int
+    spill_bytes: int
+    shared_bytes: int
 
 
 @dataclass(frozen=True)

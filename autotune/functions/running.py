@@ -11,7 +11,8 @@ from typing import Any
 
 from autotune.backends import open_backend
 from autotune.backends.protocol import Backend, Memory, Stream
-from autotune.contract import AutotuneError, Plan, Signature, Tensor
+from autotune.backends.resources import Resources, Usage
+from autotune.contract import AutotuneError, Device, Plan, Signature, Tensor
 from autotune.contract.blame import blame
 from autotune.dispatch.arrays import adapter_for, find_adapter
 from autotune.functions.op import RESULT
@@ -48,10 +49,14 @@ class BuiltCall:
     settings: Shipment
     identity: Hashable
     returns: Mapping[str, Tensor] = field(default_factory=dict, compare=False)
+    usage: Usage | None = None
 
     @property
     def plan(self) -> Plan:
         return Plan([])
+
+    def resources(self, device: Device) -> Resources | None:
+        return Resources.of(device, *self.usage) if self.usage else None
 
     def bind(self, backend: Backend, signature: Signature, *, timed: bool = False) -> "CallRunner":
         return (CallRunner if timed else _CheckedRunner)(self, backend)

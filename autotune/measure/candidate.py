@@ -35,6 +35,9 @@ class Built(Protocol):
     def identity(self) -> Hashable:
         """Equal for two candidates only if they run the same instructions in the same way."""
 
+    def resources(self, device: Device) -> Resources | None:
+        """What it takes of a GPU, if that is known."""
+
     def bind(self, backend: Backend, signature: Signature, *, timed: bool = False) -> Runner:
         """A `timed` runner leaves out whatever only the check needs."""
 

@@ -27,7 +27,7 @@ from autotune.contract import (
 )
 from autotune.measure import energy
 from autotune.measure.building import Building
-from autotune.measure.candidate import Built, CompiledPlan, Raised
+from autotune.measure.candidate import Built, Raised
 from autotune.measure.checker import Checked, Mismatch, Strictness, WrongResult, narrowest_alignment
 from autotune.measure.device_worker import DeviceWorker, Examiner, backend_for
 from autotune.measure.fixture import Baseline, Fixture, make_fixture
@@ -197,9 +197,7 @@ class Evaluator:
         twin = None if slow_us is None else self._timed.get(compiled.identity)
         if twin and twin.config != config:
             return dataclasses.replace(twin, config=config)
-        resources = (
-            compiled.resources(self.backend.device) if isinstance(compiled, CompiledPlan) else None
-        )
+        resources = compiled.resources(self.backend.device)
         self._send_fixture()
         try:
             args, timeout = (compiled, strictness, alignment), timeouts * self.timeout

@@ -57,7 +57,8 @@ class _Builder:
         if results and not hook:
             run_time = [each.name for each in call.jitted.params if not each.is_constexpr]
             identity = *results, grid, repr([keywords.get(name) for name in run_time])
-        return BuiltCall(call.launcher, call.sent, settings, identity)
+        usage = results[0][0] if results else None
+        return BuiltCall(call.launcher, call.sent, settings, identity, usage=usage)
 
     @functools.cached_property
     def _keywords(self) -> dict[str, Any]:

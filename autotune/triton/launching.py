@@ -11,7 +11,9 @@ from triton.backends.nvidia.driver import CudaLauncher
 from triton.runtime.cache import triton_key
 from triton.runtime.errors import OutOfResources
 
+from autotune.backends.elf import Elf
 from autotune.backends.protocol import Backend
+from autotune.backends.resources import Usage
 from autotune.contract import CompileError, ResourceError
 from autotune.functions import running
 from autotune.functions.reach import is_jitted
@@ -39,8 +41,8 @@ class Compile(Job):
     def key(self) -> object:  # type: ignore[override]
         return self
 
-    def run(self) -> Hashable:
-        """What tells the binary from others."""
+    def run(self) -> tuple[Usage, Hashable]:
+        """What the binary takes of a GPU, and what else tells it from others."""
         source, arguments, target, options = self.specialisation.load()
         try:
             compiled = triton.compile(source(loaded(self.kernel), *arguments), target, options)
@@ -55,12 +57,10 @@ class Compile(Job):
         if facts.shared > self.most_shared_bytes:
             shortage = OutOfResources(facts.shared, self.most_shared_bytes, "shared memory")
             raise CompileError(str(shortage))
-        return (
-            hashlib.sha256(compiled.kernel).digest(),
-            facts.shared,
-            facts.num_warps,
-            facts.num_ctas,
-        )
+        # As Triton does, this counts all of a thread's local memory as spilled.
+        registers, stack_bytes = Elf(compiled.kernel).registers_and_stack_bytes()
+        usage = Usage(32 * facts.num_warps, registers, stack_bytes, facts.shared)
+        return usage, (hashlib.sha256(compiled.kernel).digest(), facts.num_ctas)
 
 
 def prepare(backend: Backend) -> None:

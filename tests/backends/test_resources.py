@@ -5,6 +5,7 @@ import pytest
 
 from autotune import Source, TunableKernel
 from autotune.backends.binaries import build
+from autotune.backends.elf import Elf
 from autotune.backends.resources import Resources
 from autotune.conformance.architecture import device_model
 
@@ -53,6 +54,14 @@ def test_occupancy_is_the_driver_s(gpu, held):
         )
         ours = Resources.of(gpu.device, threads, binary.registers, 0, shared)
         assert ours.occupancy == blocks * threads / most, (threads, shared, binary.registers)
+
+
+@pytest.mark.parametrize("cap", [32, 255])
+def test_a_cubin_says_what_ptxas_reports(nvrtc, cap):
+    binary = build(nvrtc, HUNGRY.kernel("hungry", HELD=60).with_options(f"--maxrregcount={cap}"))
+    registers, stack_bytes = Elf(binary.image).registers_and_stack_bytes()
+    assert registers == binary.registers
+    assert bool(stack_bytes) == bool(binary.spilled_bytes) == (cap == 32)
 
 
 def test_a_kernel_s_resources_need_no_gpu(nvrtc):

@@ -214,6 +214,8 @@ def the_compilers_fill_the_cache_that_a_launch_reads():
         with pytest.raises(autotune.AutotuneError, match="static_assert"):
             pool.start(*call.builder(buggy(3)).jobs()).result()
     assert built[0].identity != built[1].identity == built[2].identity
+    used = built[0].resources(call.device)
+    assert (8 <= used.registers <= 32, used.spill_bytes, used.occupancy > 0) == (True, 0, True)
     hits = []
     triton.knobs.compilation.listener = lambda cache_hit, **_: hits.append(cache_hit)
     twice.warmup(**arguments, grid=grid, **BLOCKS[0].all_kwargs())

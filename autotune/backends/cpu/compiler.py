@@ -43,6 +43,7 @@ class HostCompiler:
     processor: str
     """Part of the target, because code is built for this processor's instructions."""
     sanitize: bool = False
+    uses_stand_ins = True
 
     @property
     def version(self) -> str:

@@ -17,7 +17,6 @@ from autotune.backends.cuda.ptxas import architecture, reported
 from autotune.backends.headers import Header
 from autotune.backends.scratch import scratch_folder
 from autotune.contract import CompileError, Kernel, ResourceError
-from autotune.contract.source import STANDARD_HEADERS
 
 _OPTIONS = ("--std=c++17", "--expt-relaxed-constexpr", "--extended-lambda", "--disable-warnings")
 _SYSTEM = (Path("/usr/include"), Path("/usr/lib/gcc"))
@@ -31,6 +30,7 @@ _ENTRY = re.compile(r"^.* __autotune_entry = ([\w$]+);", re.MULTILINE)
 @dataclass(frozen=True)
 class Nvcc:
     capability: int
+    uses_stand_ins = False
 
     @property
     def version(self) -> str:
@@ -61,7 +61,7 @@ class Nvcc:
         options = [*_OPTIONS, f"-arch={architecture(self.capability)}", *kernel.options]
         if any(re.match("--?std=", option) for option in kernel.options):
             options.remove("--std=c++17")
-        own = [each for each in search_path(self, kernel, False) if each != STANDARD_HEADERS]
+        own = search_path(self, kernel, toolkit=False)
         text = f"{translation_unit(kernel, first)}\n{_POINTER.format(kernel.name)}\n"
         with scratch_folder() as folder:
             # nvcc hands its arguments to a shell, so it is given only links with plain names.

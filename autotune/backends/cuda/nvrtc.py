@@ -31,6 +31,7 @@ _MACHINE_TROUBLE = re.compile(
 @dataclass(frozen=True)
 class Nvrtc:
     capability: int
+    uses_stand_ins = True
 
     @property
     def version(self) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from autotune import AutotuneError, Source, TunableKernel
-from autotune.backends.binaries import build
+from autotune.backends.binaries import build, import_binary, portable_binary
 
 PROGRAM = """#include <cuda_fp16.h>
 #include <vector>
@@ -83,6 +83,22 @@ def test_a_program_compiles_as_it_stands_and_its_headers_count(nvcc, program, mo
     program.with_name("gain.h").write_text("#define GAIN 2\nint broken = ;\n")
     with pytest.raises(AutotuneError, match=r"`b`/gain\.h\(2\): error"):
         compiled()
+
+
+def test_an_imported_program_needs_no_nvcc(nvcc, program, tmp_path, monkeypatch):
+    monkeypatch.setattr("autotune.backends.binaries.changed_since", lambda *_: False)
+    kernel = Source(program, compiler="nvcc").kernel("maths::scale<ITEMS>", ITEMS=4, size=64)
+    binary, portable = build(nvcc, kernel), portable_binary(nvcc, kernel)
+    monkeypatch.setenv("AUTOTUNE_CACHE_DIR", str(tmp_path / "elsewhere"))
+    monkeypatch.setenv("CUDACXX", "no-such-nvcc")
+    import_binary(*portable)
+    assert build(nvcc, kernel) == binary
+
+
+def test_a_cast_tells_a_kernel_from_a_launcher_of_its_name(nvcc):
+    text = "__global__ void k(float* y) {}\nvoid k(float* y, int n) { k<<<1, n>>>(y); }"
+    kernel = Source.inline(text, compiler="nvcc").kernel("(void (*)(float*)) k")
+    assert build(nvcc, kernel).symbol == "_Z1kPf"
 
 
 def test_a_program_is_tuned_and_called(nvcc, gpu, program):
