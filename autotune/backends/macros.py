@@ -1,5 +1,6 @@
 """A kernel's text for the compiler, in which each tunable has its config's value throughout."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from autotune.store.includes import IDENTIFIER, TOKEN, expansion
 _REDEFINITION = re.compile(r"^[ \t]*#[ \t]*(define|undef)[ \t]+(\w+)", re.MULTILINE)
 _CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:el)?if(?:n?def)?\b(.*)", re.MULTILINE)
 _TEMPLATE_HEAD = re.compile(r"\btemplate\s*<((?:[^<>;{}]|<[^<>;{}]*>)*)>")
+_KERNEL_HEAD = re.compile(r"[^{;]*\b__global__\b[^{;]*")
 _PARAMETER = re.compile(r"(\w+)\s+(\w+)\s*(?==|,|\Z)")
 _CHECK = re.compile(r"<the value of (\w+)>")
 
@@ -46,6 +48,8 @@ class _Uses:
     conditions: dict[str, str]
     template_parameters: dict[str, bool]
     """Whether each is a type."""
+    kernel_parameters: set[tuple[str, str]]
+    """Each template kernel's name, with each of its parameters."""
 
 
 def with_macros(kernel: Kernel) -> str:
@@ -84,7 +88,14 @@ def _as_constant(kernel: Kernel, name: str, value: str, files: Sequence[_Uses]) 
                 f"error: {file.conditions[name]} tests {name}, which is a template parameter and "
                 "so cannot be a macro; use `if constexpr`, or rename the parameter"
             )
-    if IDENTIFIER.match(value) and name in IDENTIFIER.findall(kernel.name):
+    words = IDENTIFIER.findall(kernel.name)
+    is_hidden = any((word, name) in file.kernel_parameters for word in words for file in files)
+    if is_hidden and name not in words:
+        raise CompileError(
+            f"error: the kernel's template parameter {name} hides the tunable; put {name} among "
+            f"the template arguments in its name, {kernel.name!r}"
+        )
+    if IDENTIFIER.match(value) and name in words:
         return ""  # The source may be what declares this value.
     is_type = any(file.template_parameters.get(name) for file in files)
     return f"using {name} = {value};" if is_type else f"constexpr auto {name} = {value};"
@@ -117,7 +128,11 @@ def _uses(path: Path, first_line: int, text: str) -> _Uses:
             overrides.setdefault(name, []).append(place(match))
     for match in _CONDITION.finditer(code):
         tested = dict.fromkeys(IDENTIFIER.findall(match[1]), place(match)) | tested
-    heads = _TEMPLATE_HEAD.findall(code)
-    parameters = (match.groups() for head in heads for match in _PARAMETER.finditer(head))
-    kinds = {name: kind in ("class", "typename") for kind, name in parameters}
-    return _Uses(overrides, tested, kinds)
+    kinds: dict[str, bool] = {}
+    of_kernels = set()
+    for head in _TEMPLATE_HEAD.finditer(code):
+        own = {name: kind in ("class", "typename") for kind, name in _PARAMETER.findall(head[1])}
+        kinds |= own
+        if declaration := _KERNEL_HEAD.match(code, head.end()):
+            of_kernels |= set(itertools.product(re.findall(r"(\w+)\s*\(", declaration[0]), own))
+    return _Uses(overrides, tested, kinds, of_kernels)

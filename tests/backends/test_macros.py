@@ -78,6 +78,17 @@ def test_a_template_parameter_in_a_condition_is_refused():
         result(declare(text, "k<TILE>"), TILE=8)
 
 
+@pytest.mark.parametrize("name", ["k<4>", "k<>"])
+def test_a_kernel_s_name_must_pass_the_tunable_to_its_parameter(name):
+    with pytest.raises(AutotuneError, match="template parameter TILE hides the tunable"):
+        result(declare(f"template <int TILE = 4> {KERNEL}", name), TILE=8)
+
+
+def test_tuning_stops_at_an_override_even_if_one_config_has_its_value():
+    with pytest.raises(AutotuneError, match=r":\d+ overrides TILE"):
+        declare(f"#define TILE 4\n{KERNEL}").tune(np.zeros(1, np.int32), verify=lambda y: y[0])
+
+
 def test_a_header_that_is_only_asked_about_counts_when_it_comes_and_goes(tmp_path):
     (path := tmp_path / "k.cu").write_text(
         f'#if __has_include("here.h")\n#define N 1\n#else\n#define N 0\n#endif\n'

@@ -5,10 +5,13 @@ import threading
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pytest
 
+from autotune import TunableKernel
 from autotune.backends import open_backend
 from autotune.contract import Config, UsageError
+from autotune.dispatch import forget_choices
 from autotune.store import FailedCheck, Results, attachments, exports, read_results, user_store
 from tests.cli.test_cache import cache, current, held, put
 from tests.faulty.harness import case, tune
@@ -89,6 +92,24 @@ def test_a_search_stores_which_configs_are_wrong_with_or_without_a_winner(cpu):
         assert held(cpu)[each.id].condemns(TWICE, each.problem, cpu, skips)
     assert not held(cpu)["won"].condemns(TWICE, won.problem, cpu, sound)
     assert "never written" in held(cpu)["lost"].why_failed(TWICE, lost.problem, cpu)
+
+
+def test_a_user_s_winner_that_proved_wrong_stays_out_after_an_import(file):
+    text = """__global__ void k(const int* x, int* y) {
+      if (!FAST) for (volatile int i = 0; i < 20000; ++i) {}
+      y[0] = FAST ? x[0] : abs(x[0]);
+    }"""
+    kernel = TunableKernel(
+        text, "k", args="x y", outputs="y", space={"FAST": [0, 1]}, block=1, grid=1
+    )
+    y = np.int32([0])
+    assert kernel.tune(np.int32([1]), y, expected={"y": [1]}).config.params == {"FAST": 1}
+    cache("export", file)
+    kernel.tune(np.int32([-1]), y, expected={"y": [1]})
+    cache("import", file)
+    forget_choices()
+    kernel(np.int32([-1]), y)
+    assert y[0] == 1
 
 
 def test_no_value_of_a_user_s_array_is_exported(file):
