@@ -23,7 +23,7 @@ from autotune.contract import Config
 from autotune.dispatch import choose, dispatched_ops
 from autotune.measure.buffers import RotatingBuffers, uploaded
 from autotune.measure.fixture import make_inputs
-from autotune.plugins import conv, pool
+from autotune.plugins import conv, pool, reduce, resize
 from autotune.runtime.gpu_lock import gpu_lock
 from autotune.tuning.bench import side_by_side
 from autotune.tuning.settings import Settings, busy_jobs
@@ -63,8 +63,38 @@ def conv_call(rng):
     return conv.conv2d, x, weight, None, stride, kernel // 2, 1, groups
 
 
+def resize_call(rng):
+    while True:
+        batch, channels = rng.choice([1, 2, 4, 8, 16]), rng.choice([1, 2, 3, 3, 19, 32, 64, 256])
+        size = round(2 ** rng.uniform(3.5, 10.5)), round(2 ** rng.uniform(3.5, 10.5))
+        factor = rng.choice([0.25, 0.4, 0.5, 0.75, 1.5, 2, 2, 2.7, 4, 8])
+        output = tuple(math.ceil(side * factor) for side in size)
+        elements = batch * channels * max(math.prod(size), math.prod(output))
+        if 2**16 <= elements <= 2 * MOST_ELEMENTS and max(size) <= 2 * min(size):
+            break
+    mode, dtype = rng.choice(["nearest", "bilinear", "bicubic"]), rng.choice(["float32", "float16"])
+    options = None, mode, None, mode != "nearest" and factor < 1 and rng.random() < 0.4
+    if rng.random() < 0.4:
+        grad = np.empty((batch, *output, channels), dtype)
+        return resize.interpolate_backward, grad, size, *options
+    return resize.interpolate, np.empty((batch, *size, channels), dtype), output, *options
+
+
+def reduce_call(rng):
+    length, elements = round(2 ** rng.uniform(3, 18)), 2 ** rng.uniform(18, 25)
+    inner = round(2 ** rng.uniform(1, 10)) if rng.random() < 0.3 else 1
+    inner = min(inner, math.ceil(elements / length))
+    shape = math.ceil(elements / length / inner), length, inner
+    x, k = np.empty(shape, rng.choice(["float32", "float16"])), round(2 ** rng.uniform(0, 8))
+    top = reduce.topk, x, min(k, length // 2), 1
+    return rng.choice([(reduce.sum, x, 1), (reduce.max, x, 1), (reduce.min, x, 1, True), top, top])
+
+
+CALLS = {"pool": pool_call, "conv": conv_call, "resize": resize_call, "reduce": reduce_call}
+
+
 def seeded_cases(family, count, seed):
-    rng, call = random.Random(seed), {"pool": pool_call, "conv": conv_call}[family]
+    rng, call = random.Random(seed), CALLS[family]
     found = {}
     while len(found) < count:
         choice = autotune.explain(*call(rng))
@@ -102,7 +132,7 @@ def compare(backend, untuned, tuned):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("family", choices=["pool", "conv"])
+    parser.add_argument("family", choices=list(CALLS))
     parser.add_argument("--shapes", type=int, default=40)
     parser.add_argument("--seed", type=int, default=0, help="for the shapes")
     parser.add_argument("--trials", type=int)

@@ -28,6 +28,8 @@ MODULES = [
     "autotune.plugins.norm",
     "autotune.plugins.pool",
     "autotune.plugins.random",
+    "autotune.plugins.reduce",
+    "autotune.plugins.resize",
     "autotune.testing",
     "autotune.torch",
     "autotune.torch.patterns",

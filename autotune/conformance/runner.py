@@ -24,7 +24,7 @@ from autotune.contract.names import match_name, unknown_name
 from autotune.measure.checker import Strictness
 from autotune.measure.evaluator import Evaluator
 from autotune.measure.fixture import Fixture, make_fixture
-from autotune.measure.peaks import rereads_of, work_of
+from autotune.measure.peaks import reads_of, rereads_of, work_of
 from autotune.runtime.plugin_errors import plugin_code, reference_code
 from autotune.search.trial import Outcome
 
@@ -133,6 +133,7 @@ class _OpCheck:
                 with plugin_code("planning", runner.evaluator.timeout):
                     work_of(op, problem)
                     rereads_of(op, problem)
+                    reads_of(op, problem)
                     _require_known_names(op, problem, runner.backend.device)
                     defaults[number] = op.default_config(problem, runner.backend.device)
             except AutotuneError as error:

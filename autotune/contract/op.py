@@ -136,6 +136,8 @@ class Op(Generic[Problem]):
     """`verify(problem, inputs, outputs)` says whether a candidate's outputs are right."""
     rereads: Callable[[Problem], Iterable[str]] | None = None
     """The inputs that any algorithm must read twice, unless they stay in the L2."""
+    reads: Callable[[Problem], int] | None = None
+    """The bytes of input that any algorithm must read, where that is not all of them."""
 
     def __post_init__(self) -> None:
         declarations.require_name("an op", self.name)
@@ -143,8 +145,11 @@ class Op(Generic[Problem]):
         declarations.require_functions(self, "tensors")
         if not (isinstance(self.reference, Config) or (self.reference is None and self.verify)):
             declarations.require_functions(self, "reference")
-        optional = ("default", "borrows", "inputs", "check", "work", "peers", "verify", "rereads")
-        declarations.require_functions(self, *(f for f in optional if getattr(self, f) is not None))
+        optional = ("default", "borrows", "inputs", "check", "work", "peers", "verify")
+        limits = ("rereads", "reads")
+        declarations.require_functions(
+            self, *(f for f in (*optional, *limits) if getattr(self, f) is not None)
+        )
         declarations.expect(
             isinstance(self.algorithms, Mapping)
             and declarations.all_are(list(self.algorithms.values()), Algorithm),

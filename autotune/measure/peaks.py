@@ -2,6 +2,7 @@
 
 import itertools
 import numbers
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -47,11 +48,19 @@ def rereads_of(op: Op[Any], problem: object) -> list[Tensor]:
     return [inputs[name] for name in names]
 
 
+def reads_of(op: Op[Any], problem: object) -> int:
+    whole = op.tensors(problem).bytes_read
+    count = op.reads(problem) if op.reads else whole
+    is_count = isinstance(count, Integral) and 0 <= count <= whole
+    expect(is_count, f"reads must return a number of bytes from 0 to {whole}, not {count!r}")
+    return count
+
+
 def limit_us(op: Op[Any], problem: object, device: Device, peaks: Peaks) -> float:
     """The time for the passes that the tensors need, or for the arithmetic if that is longer."""
     signature = op.tensors(problem)
     uncached = [x.nbytes for x in rereads_of(op, problem) if x.nbytes > device.l2_bytes]
-    bytes_read = signature.bytes_read + sum(uncached)
+    bytes_read = reads_of(op, problem) + sum(uncached)
     least_us = memory_us(bytes_read, signature.bytes_written, peaks)
     work = work_of(op, problem)
     if work and work.unit in peaks.tflops:

@@ -6,7 +6,7 @@ from typing import Any
 
 from autotune.catalogue import Case
 from autotune.contract import Device
-from autotune.measure.peaks import limit_us, memory_us, work_of
+from autotune.measure.peaks import limit_us, memory_us, reads_of, work_of
 from autotune.search.trial import Outcome
 from autotune.store import Entry, Peaks, problem_fields
 from autotune.tuning.bench import BenchResult
@@ -65,12 +65,13 @@ def speed_figures(
     case: Case, time_us: float, spread_us: float, device: Device, peaks: Peaks | None
 ) -> Figures:
     signature = case.op.tensors(case.problem)
+    moved = reads_of(case.op, case.problem) + signature.bytes_written
     work = work_of(case.op, case.problem)
     limit = limit_us(case.op, case.problem, device, peaks) if peaks else None
     return {
         "time_us": time_us,
         "spread_us": spread_us,
-        "gbps": _ratio(signature.bytes_read + signature.bytes_written, time_us * 1e3),
+        "gbps": _ratio(moved, time_us * 1e3),
         "tflops": _ratio(work.operations if work else None, time_us * 1e6),
         "limit_us": limit,
         "share": _ratio(limit, time_us),

@@ -9,7 +9,7 @@ from autotune.catalogue import Case
 from autotune.contract import AutotuneError, Rejected
 from autotune.contract.declarations import require_signature
 from autotune.measure.evaluator import Evaluator
-from autotune.measure.peaks import rereads_of, work_of
+from autotune.measure.peaks import reads_of, rereads_of, work_of
 from autotune.measure.prefetch import FixturePrefetcher
 from autotune.runtime.plugin_errors import OutOfTime, plugin_code
 from autotune.search import Metric
@@ -62,6 +62,7 @@ class Tuner:
             # The closing table must not be the first to fail on these.
             work_of(case.op, case.problem)
             rereads_of(case.op, case.problem)
+            reads_of(case.op, case.problem)
         try:
             with evaluator.starting():
                 from autotune.tuning.problem import ProblemSearch  # Optuna is slow to import.

@@ -79,6 +79,7 @@ def autotune_families():
         op("plan_hangs", "none", plan=lambda problem, device, bug: time.sleep(60)),
         op("bare_tolerance", "none", check=lambda _: 1e-3),
         op("bare_work", "none", work=lambda problem: problem.n),
+        op("reads_too_much", "none", reads=lambda _: 2**40),
         op("rereads_output", "none", rereads=lambda _: ["y"]),
         op("default_algorithm", "none", default=lambda *_: [Config("stagd")]),
         op("default_parameter", "none", default=lambda *_: [Config("staged", bugs="none")]),

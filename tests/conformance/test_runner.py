@@ -62,6 +62,7 @@ def test_a_right_kernel_passes_on_each_sample_at_both_alignments(examine, backen
         ("reference_exits", "SystemExit: 0"),
         ("bare_tolerance", "check must return a Tolerance, not 0.001"),
         ("bare_work", "work must return a Work"),
+        ("reads_too_much", "reads must return a number of bytes"),
         ("rereads_output", "rereads must return names of inputs"),
         ("default_algorithm", "no algorithm 'stagd'; did you mean 'staged'"),
         ("default_parameter", "no parameter 'bugs'; did you mean 'bug'"),

@@ -1,0 +1,109 @@
+"""The configs for problems that have not been tuned. The thresholds were fitted on an H100."""
+
+import math
+from collections.abc import Iterator
+
+from autotune import Config, Device, Plan
+from autotune.plugins.resize.problems import Resize
+
+_PREFETCH_MB = 2
+_MOST_FUSED_TAPS = 70  # With more under each pixel, one pass for each axis is quicker.
+
+
+def configs(problem: Resize, device: Device) -> Iterator[Config]:
+    if problem.has_fixed_taps:
+        yield from _fixed_taps(problem, device)
+    else:
+        yield from _bands(problem, device)
+
+
+def borrows(problem: Resize, device: Device, plan: Plan) -> bool:
+    """The best config follows the sizes, so these rules do better than a neighbour's."""
+    return False
+
+
+def _fixed_taps(problem: Resize, device: Device) -> Iterator[Config]:
+    taps, group = problem.filter_taps, _group(problem)
+    *outer, across = (axis.ratio for axis in problem.axes)
+    shrinks = across > 1
+    widest = min(_pixels(problem) * group, _widest(problem), 4 if shrinks else 8)
+    vector = _spread(problem, device, widest, wanted=512)
+    # Where rows are not whole vectors, stores are narrow, and only shared weights repay that.
+    row = problem.output_size[-1] * problem.channels
+    vector = max(math.gcd(vector, row), min(vector, taps, 2))
+    threads = _threads(problem, device, vector)
+    prefetch_mb = _PREFETCH_MB if all(ratio <= taps for ratio in outer) else 0
+
+    shares_rows = taps > 1 and outer and outer[-1] <= max(taps / 2, taps - 2)
+    if shares_rows and threads * taps >= (8192 if shrinks else 2048):
+        # A long tile spreads the cost of the weights, and a short one keeps the writes in order.
+        setup = {2: 4, 4: 8, 6: 20}[taps] * min(vector // group, 2) * len(outer) ** 2
+        longest = setup * 4 / problem.source.itemsize / max(outer[-1] / 2, 1) ** 2
+        rows = _power_of_two(min(threads / 512, longest), 4, 64)
+        yield Config("rolling", vector=vector, rows=rows, prefetch_mb=prefetch_mb)
+    if taps == 1:
+        rows = _power_of_two(threads / 256, 2, 8 if vector * problem.source.itemsize < 8 else 4)
+    else:
+        rows = _power_of_two(threads / 256, 1, max(4 // taps, 1) if shrinks else 4)
+    for narrower in (8, 4, 2, 1):
+        if narrower <= vector:
+            yield Config("direct", vector=narrower, rows=rows, prefetch_mb=prefetch_mb)
+
+
+def _bands(problem: Resize, device: Device) -> Iterator[Config]:
+    taps, group = problem.filter_taps, _group(problem)
+    sizes = zip(problem.source.shape[1:-1], problem.destination.shape[1:-1], strict=True)
+    steps = [source / destination for source, destination in sizes]
+    spans = [taps * (max(step, 1) if problem.antialias else step) for step in steps]
+    is_starved = _threads(problem, device, group) < 256
+    if math.prod(spans) > (_MOST_FUSED_TAPS // 2 if is_starved else _MOST_FUSED_TAPS):
+        yield Config("separable", vector=_widest(problem))
+
+    step, across, down = steps[-1], spans[-1], spans[-2] if len(spans) > 1 else 1
+    pixels = 4 if across <= 3 else 2 if across <= 6 and group == 1 else 1
+    vector = _spread(problem, device, min(pixels * group, _widest(problem)), wanted=512)
+    if _threads(problem, device, vector) < 512:
+        vector = min(vector, 4)
+    rows = _power_of_two(_threads(problem, device, vector) / 512, 1, 2 if taps == 1 < across else 4)
+    if across <= 1:
+        sums, loads, ahead = rows, (1, 1), 4
+    elif step < 1:
+        sums, loads, ahead = rows, (2, 2), 0
+    else:
+        is_tall = (taps == 1 and rows > 1) or down >= 2 * across
+        sums, loads, ahead = min(rows, max(taps, 2), 4), (4, 2) if is_tall else (2, 4), 0
+    tile = {"vector": vector, "rows": rows, "prefetch_mb": _PREFETCH_MB}
+    yield Config("banded", sums=sums, loads=loads, ahead=ahead, **tile)
+
+
+def _pixels(problem: Resize) -> int:
+    """The most in one vector. More spread a warp's loads, above all when they skip pixels."""
+    taps, is_narrow = problem.filter_taps, problem.source.itemsize < 4
+    if problem.axes[-1].ratio > 1:
+        return 4 if taps == 1 else 2 if _group(problem) == 1 and (taps != 4 or is_narrow) else 1
+    return (8 if is_narrow else 2) if taps == 2 else 4
+
+
+def _widest(problem: Resize) -> int:
+    return min(16 // problem.source.itemsize, 8)
+
+
+def _group(problem: Resize) -> int:
+    """The most elements of one pixel that a load can take."""
+    return math.gcd(problem.channels, _widest(problem))
+
+
+def _threads(problem: Resize, device: Device, vector: int) -> float:
+    """How many each multiprocessor would have, with one row in a tile."""
+    return problem.destination.size / vector / device.multiprocessors
+
+
+def _spread(problem: Resize, device: Device, vector: int, wanted: int) -> int:
+    """A small problem is over when one thread is, so each gets little: down to one pixel."""
+    while vector > _group(problem) and _threads(problem, device, vector) < wanted:
+        vector //= 2
+    return vector
+
+
+def _power_of_two(near: float, least: int, most: int) -> int:
+    return 1 << round(math.log2(min(max(near, least), most)))

@@ -1,0 +1,141 @@
+"""Sizes at the extremes, and calls that are refused."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from autotune import Config
+from autotune.measure.peaks import reads_of
+from autotune.plugins.resize import interpolate, interpolate_backward, layout, ops
+from autotune.plugins.resize.problems import Resize, ResizeGradient
+from tests.plugins.harness import H100, check
+
+IMAGE = np.ones((1, 4, 6, 3), np.float32)
+FIELDS = {"batch": 2, "size": (13, 11), "channels": 3, "mode": "bicubic"}
+
+
+def test_a_scale_factor_places_the_outputs_as_well_as_counting_them(arrays):
+    ramp = arrays.put(np.arange(5, dtype=np.float32).reshape(1, 5, 1))
+    by_factor = arrays.get(interpolate(ramp, scale_factor=0.5, mode="linear"))
+    assert_array_equal(by_factor.ravel(), [0.5, 2.5])
+    assert_array_equal(arrays.get(interpolate(ramp, 2, mode="linear")).ravel(), [0.75, 3.25])
+
+
+def test_the_far_end_of_a_long_axis_is_placed_exactly(arrays):
+    stripes = (np.arange(300_000) % 2).astype(np.float32)
+    y = arrays.get(interpolate(arrays.put(stripes.reshape(1, -1, 1)), 700_001, mode="linear"))
+    centres = (np.arange(700_001) + 0.5) * 300_000 / 700_001 - 0.5
+    assert_allclose(y.ravel(), np.interp(centres, np.arange(300_000), stripes), atol=1e-6)
+
+
+def test_an_image_that_keeps_its_size_is_copied(arrays):
+    x = IMAGE.copy()
+    x[0, 1, 2] = -np.inf
+    assert_array_equal(arrays.get(interpolate(arrays.put(x), (4, 6), mode="bicubic")), x)
+
+
+def test_the_gradient_of_one_pixel_adds_up_a_very_long_span(arrays):
+    grad = arrays.put(np.full((1, 200_000, 1), 0.1, np.float32))
+    assert_allclose(arrays.get(interpolate_backward(grad, 1, mode="linear")), 20_000, rtol=1e-6)
+
+
+def test_an_empty_batch_gives_an_empty_result(arrays):
+    x = arrays.put(IMAGE[:0])
+    assert interpolate(x, 5, mode="bilinear").shape == (0, 5, 5, 3)
+    assert interpolate_backward(x, 2, mode="bilinear").shape == (0, 2, 2, 3)
+
+
+@pytest.mark.huge
+def test_the_last_image_of_a_tensor_above_two_to_the_31(arrays):
+    last = np.random.default_rng(0).standard_normal((1, 64, 64, 256)).astype(np.float16)
+    x = arrays.module.zeros((2049, *last.shape[1:]), np.float16)  # untouched pages cost no memory
+    x[-1:] = last = arrays.put(last)
+    calls = [lambda x: interpolate(x, 2, mode="bilinear")]
+    if arrays.module is not np:  # On the host, touching 4 GB takes too long for a test.
+        calls.append(lambda x: interpolate(x, (65, 67), mode="bicubic"))
+        calls.append(lambda x: interpolate_backward(x, (65, 67), mode="bilinear"))
+    for call in calls:
+        assert_allclose(arrays.get(call(x)[-1:]), arrays.get(call(last)), 2e-3, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("op", "algorithm"),
+    [(ops.FORWARD, "rolling"), (ops.BACKWARD, "banded")],
+    ids=["rolling", "banded"],
+)
+def test_wide_indices_give_the_same_bits(backend, monkeypatch, op, algorithm):
+    problem, config = op.problem(**FIELDS, output_size=(37, 25)), Config(algorithm, vector=2)
+    narrow = check(backend, op, problem, config)
+    monkeypatch.setattr(layout.Layout, "is_wide", True)
+    assert check(backend, op, problem, config).digest == narrow.digest
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+def test_the_nearest_gradient_goes_to_the_pixel_that_was_copied(arrays, mode):
+    for inputs, outputs in np.random.default_rng(0).integers(1, 3000, (40, 2)).tolist():
+        numbers = arrays.put(np.arange(inputs, dtype=np.float32).reshape(1, -1, 1))
+        copied = interpolate(numbers, outputs, mode=mode)
+        counts = interpolate_backward(arrays.module.ones_like(copied), inputs, mode=mode)
+        wanted = np.bincount(arrays.get(copied).ravel().astype(int), minlength=inputs)
+        assert_array_equal(arrays.get(counts).ravel(), wanted)
+
+
+@pytest.mark.parametrize("algorithm", ["direct", "rolling", "banded"])
+def test_a_new_batch_or_size_needs_no_new_kernel(algorithm):
+    op = ops.BACKWARD if algorithm == "banded" else ops.FORWARD
+    problem = op.problem(**FIELDS, output_size=(32, 32))
+    other = dataclasses.replace(problem, batch=7, size=(301, 97), output_size=(55, 403))
+    config = Config(algorithm, vector=2)
+    assert op.plan(problem, H100, config).kernels == op.plan(other, H100, config).kernels
+
+
+def test_a_factor_that_the_sizes_imply_makes_the_same_problem():
+    assert Resize(**FIELDS, scale_factor=2) == Resize(**FIELDS, output_size=(26, 22))
+    assert ResizeGradient(**FIELDS, scale_factor=1.5).scale_factor == (1.5, 1.5)
+
+
+def test_the_limit_counts_only_the_rows_and_sectors_that_hold_taps():
+    def reads(channels, **options):
+        problem = Resize(batch=1, size=(64, 64), channels=channels, output_size=16, **options)
+        return reads_of(ops.FORWARD, problem) / problem.input.nbytes
+
+    assert (reads(2), reads(8), reads(8, mode="bilinear")) == (1 / 4, 1 / 16, 1 / 4)
+    assert reads(8, mode="bilinear", antialias=True) == reads(8, mode="bicubic") == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({}, ValueError, "either size or scale_factor"),
+        ({"size": 2, "scale_factor": 2}, ValueError, "either size or scale_factor"),
+        ({"size": 0}, ValueError, "size must be from 1"),
+        ({"size": (2, 2, 2)}, ValueError, "size must be one int or 2"),
+        ({"size": 2.5}, TypeError, "size must be an int"),
+        ({"scale_factor": 0.1}, ValueError, r"would make size \(4, 6\) into \(0, 0\)"),
+        ({"scale_factor": 1e308}, ValueError, "would make size"),
+        ({"scale_factor": float("nan")}, ValueError, "positive and finite"),
+        ({"scale_factor": "2"}, TypeError, "scale_factor must be a number"),
+        ({"scale_factor": (1, 2, 3)}, ValueError, "one number or 2"),
+        ({"size": 2, "mode": "area"}, ValueError, "mode must be one of nearest"),
+        ({"size": 2, "mode": "linear"}, ValueError, "cannot resize 2 axes.*bilinear"),
+        ({"size": 2, "align_corners": False}, ValueError, "align_corners does not apply"),
+        ({"size": 2, "mode": "lanczos", "align_corners": True}, ValueError, "does not apply"),
+        ({"size": 2, "antialias": True}, ValueError, "antialias needs bilinear"),
+    ],
+)
+def test_bad_options_are_named(options, error, message):
+    with pytest.raises(error, match=message):
+        interpolate(IMAGE, **options)
+
+
+def test_bad_arrays_are_named():
+    with pytest.raises(ValueError, match=r"x must have shape \(batch, \*size, channels\)"):
+        interpolate(IMAGE[0, 0], 2)
+    with pytest.raises(ValueError, match="x's spatial size must be from 1"):
+        interpolate(IMAGE[:, :0], 2)
+    with pytest.raises(TypeError, match="not uint8"):
+        interpolate_backward(IMAGE.astype(np.uint8), 2)
+    with pytest.raises(ValueError, match=r"into \(6, 6\), not \(4, 6\)"):
+        interpolate_backward(IMAGE, 3, scale_factor=2)
