@@ -17,12 +17,11 @@ from autotune.contract import AutotuneError, Plan, Signature
 Bound = Callable[..., None]
 """Takes addresses and run-time scalars by position, then a stream, and launches."""
 
-Inlined = Callable[[Scope, Sequence[str], str], str]
-"""Takes expressions for those values and the stream, and gives a function body that launches."""
+Inlined = Callable[[Scope, Sequence[str]], str]
+"""Takes expressions for those values, and gives statements that launch on `stream`."""
 
 # Each thread borrows argument blocks of its own, which is quicker than taking a lock.
-_LAUNCH = """stream = {stream}
-    try:
+_LAUNCH = """try:
         [{parts}] = binding = {idle}.pop()
     except IndexError:
         [{parts}] = binding = {bind}()
@@ -75,7 +74,7 @@ class Program:
         Any thread may call it, on any stream of the current device, also during a graph's capture.
         """
         scope, values = Scope(), [f"value{number}" for number in range(len(names))]
-        body = self.inlined(names)(scope, values, "stream")
+        body = self.inlined(names)(scope, values)
         return scope.define(f"def launch({', '.join([*values, 'stream'])}):\n    {body}")
 
     def inlined(self, names: Sequence[str]) -> Inlined:
@@ -83,7 +82,7 @@ class Program:
         if missing := [name for name in self.names if name not in names]:
             raise TypeError(f"the plan also needs {', '.join(missing)}")
 
-        def write(scope: Scope, values: Sequence[str], stream: str) -> str:
+        def write(scope: Scope, values: Sequence[str]) -> str:
             statements, parts = [], list[str]()
             for template, name, objects in self._statements:
                 own = [f"part{len(parts) + number}" for number in range(len(objects))]
@@ -91,7 +90,6 @@ class Program:
                 parts += own
             scope["REFUSALS"] = REFUSALS
             return _LAUNCH.format(
-                stream=stream,
                 parts=", ".join(parts),
                 idle=scope.name(self._idle),
                 bind=scope.name(lambda: _parts(self._bind())),

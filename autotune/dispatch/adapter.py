@@ -31,6 +31,8 @@ class ArrayAdapter(ABC):
     """
     note_writes: Callable[[tuple[Array, ...]], object] | None = None
     """Is told which of the caller's arrays a kernel has written."""
+    must_keep: Callable[[int], bool] | None = None
+    """Takes a stream other than 0, and says whether `keep` has anything to do there."""
 
     @abstractmethod
     def allocation(self, scope: Scope, tensor: Tensor, ordinal: int) -> str:
@@ -95,8 +97,8 @@ class ArrayAdapter(ABC):
     def assign(self, target: Array, source: Array) -> None:
         target[...] = source
 
-    def release(self, temporaries: list[Array]) -> None:  # noqa: B027
-        """Called once the launches that use `temporaries` are queued."""
+    def keep(self, arrays: list[Array]) -> None:  # noqa: B027
+        """Is given a call's own arrays, once the launches that use them are queued."""
 
     def is_capturing(self, ordinal: int) -> bool:
         """Whether the current stream's work goes into a CUDA graph."""

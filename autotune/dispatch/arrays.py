@@ -62,7 +62,7 @@ class CupyAdapter(ArrayAdapter):
 
         self._cupy = cupy
         self._current_stream = cupy.cuda.get_current_stream
-        self._captured: list[Array] = []
+        self.must_keep = cupy.cuda.runtime.streamIsCapturing
 
     def allocation(self, scope: Scope, tensor: Tensor, ordinal: int) -> str:
         # The two steps of `cupy.ndarray(shape, dtype)`, without its costly handling of subclasses.
@@ -98,11 +98,13 @@ class CupyAdapter(ArrayAdapter):
     def view(self, memory: Array, offset: int, like: Array, strides: tuple[int, ...]) -> Array:
         return self._cupy.ndarray(like.shape, like.dtype, memory.data + offset, strides)
 
-    def release(self, temporaries: list[Array]) -> None:
+    def keep(self, arrays: list[Array]) -> None:
         # CuPy's pool knows nothing of graphs, and would hand out memory that replays still use.
         stream = self._current_stream()
         if stream.ptr and stream.is_capturing():
-            self._captured += temporaries
+            from autotune.backends.cuda.graphs import keep_with_graph
+
+            keep_with_graph(stream.ptr, arrays)
 
     def is_capturing(self, ordinal: int) -> bool:
         stream = self._current_stream(ordinal)

@@ -123,7 +123,8 @@ class TorchAdapter(ArrayAdapter):
         return memory.view(like.dtype).as_strided(like.shape, steps, offset // like.itemsize)
 
     def assign(self, target: Array, source: Array) -> None:
-        target.data.copy_(source)
+        with self._torch.inference_mode(target.is_inference()):
+            target.data.copy_(source)
 
     def is_capturing(self, ordinal: int) -> bool:
         if ordinal == HOST:

@@ -81,9 +81,12 @@ class Runner:
             lines.append(each(adapter.allocation(scope, tensor, self.ordinal), [number]))
             arrays[name] = f"new{number}"
         launched = [*map(_value, paths), *(f"address{n}" for n in range(len(self.new)))]
-        lines.append(self.launch(scope, launched, adapter.stream(scope, self.ordinal)))
-        if scratch := [arrays[name] for name in self.new if name not in self.results]:
-            lines.append(f"{scope.name(adapter.release)}([{', '.join(scratch)}])")
+        lines.append(f"stream = {adapter.stream(scope, self.ordinal)}")
+        lines.append(self.launch(scope, launched))
+        if adapter.must_keep and self.new:
+            must_keep, keep = map(scope.name, (adapter.must_keep, adapter.keep))
+            new = ", ".join(arrays[name] for name in self.new)
+            lines.append(f"if stream and {must_keep}(stream): {keep}([{new}])")
         if adapter.note_writes and self._written:
             written = "".join(f"{arrays[name]}, " for name in self._written)
             lines.append(f"{scope.name(adapter.note_writes)}(({written}))")
@@ -112,7 +115,7 @@ class Runner:
             operand = self.operands[name]
             if operand.is_written or (operand.may_be_written and name not in overlapped):
                 self.adapter.assign(arrays[name], made)
-        self.adapter.release(list(copies.values()))
+        self.adapter.keep(list(copies.values()))
         return results
 
     def _overlapped_inputs(

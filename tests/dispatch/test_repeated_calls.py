@@ -44,7 +44,7 @@ def put(backend, arrays, monkeypatch):
         ndarray = type("ndarray", (HostArray,), {"__module__": "cupy"})
         cuda = SimpleNamespace(
             get_current_stream=lambda ordinal=None: SimpleNamespace(ptr=0),
-            runtime=SimpleNamespace(getDeviceCount=lambda: 1),
+            runtime=SimpleNamespace(getDeviceCount=lambda: 1, streamIsCapturing=bool),
         )
         monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=ndarray, cuda=cuda))
 

@@ -1,5 +1,7 @@
 """Streams, graphs and several devices."""
 
+import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -48,6 +50,30 @@ def test_a_first_call_inside_a_cupy_capture(toy, cupy):
         graph.launch(stream)
         assert (y == 6).all()
         assert all((array == 7).all() for array in bystanders)
+
+
+def test_what_a_captured_call_allocates_lasts_as_long_as_the_graph(toy, cupy):
+    def capture():
+        stream.begin_capture()
+        between = weakref.ref(toy.reverse(x))
+        y = toy.reverse(between())
+        return stream.end_capture(), between, y
+
+    with cupy.cuda.Stream() as stream:
+        x = cupy.ones(SIZE, "float32")
+        graph, between, y = capture()
+        capture()
+        bystanders = [cupy.full(SIZE, 7, "float32") for _ in range(3)]
+        graph.launch(stream)
+        assert (y == 4).all()
+        assert all((array == 7).all() for array in bystanders)
+        assert between() is not None
+        del graph
+        for _ in range(500):  # The driver destroys a graph in its own time.
+            if between() is not None:
+                time.sleep(0.01)
+                capture()
+        assert between() is None
 
 
 def test_a_first_call_inside_a_pytorch_capture(torch, cache_dir):

@@ -20,18 +20,18 @@ __global__ void k(const float* x, float* y, int* tile, int step) {
   *tile = TILE;
 }"""
 UNMARKED = Comparison(unchecked=("tile",))
+DECLARATION = {
+    "args": "x y tile step",
+    "outputs": "y tile",
+    "space": {"TILE": [1, 2, 8]},
+    "block": lambda TILE: TILE,
+    "grid": lambda x, TILE: x.size // TILE,
+    "options": ["-DDRIFT=0"],
+}
 
 
 def make(**changes):
-    declaration = {
-        "args": "x y tile step",
-        "outputs": "y tile",
-        "space": {"TILE": [1, 2, 8]},
-        "block": lambda TILE: TILE,
-        "grid": lambda x, TILE: x.size // TILE,
-        "options": ["-DDRIFT=0"],
-    }
-    return TunableKernel(SOURCE, "k", **declaration | changes)
+    return TunableKernel(SOURCE, "k", **DECLARATION | changes)
 
 
 def operands(put, *shape, step=0):
@@ -219,3 +219,16 @@ def test_the_key_chooses_among_tuned_problems(cpu):
 def test_record_says_that_it_leaves_a_kernel_out(tmp_path):
     with autotune.record(tmp_path / "calls.toml"), pytest.warns(match="k are not recorded"):
         served(make(), operands(np.array, 4))
+
+
+def test_a_reversed_view_is_checked_where_it_lies(arrays, backend):
+    source = SOURCE.replace("x[i]", "x[-i]")
+    k = TunableKernel(source, "k", **DECLARATION | {"strided": "x"})
+    store(k, operands(arrays.put, 16), 8, backend.device)
+    x, *rest = operands(arrays.put, 24)
+    assert served(k, (x[::-1], *rest)) == 8
+
+
+def test_empty_arrays_need_no_launch(put, backend):
+    store(k := make(), operands(put, 16), 8, backend.device)
+    assert served(k, operands(put, 0)) == 0
