@@ -10,7 +10,11 @@ _NAMES = {
     "torch._C": (
         *("_are_functorch_transforms_active", "_cuda_getCurrentRawStream", "_DisableAutocast"),
         *("_dynamo.guards._empty_strided_cpu", "_dynamo.guards._empty_strided_cuda"),
-        *("_dynamo.eval_frame.get_eval_frame_callback", "_increment_version"),
+        *(
+            *("_dynamo.guards.TensorGuards", "_dynamo.guards.assert_size_stride"),
+            "_dynamo.eval_frame.get_eval_frame_callback",
+            "_increment_version",
+        ),
     ),
     "torch._dispatch.python": ("enable_python_dispatcher",),
     "torch._dynamo": ("register_backend",),

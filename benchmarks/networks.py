@@ -2,7 +2,7 @@
 
     python benchmarks/networks.py [SUITE ...] [--networks NAME ...]
 
-The suites `typed` and `typed-training` run `torch.compile(model, backend=...)` with no other
+The three `typed` suites run `torch.compile(model, backend=...)` with no other
 setting, by the wall clock, and `layer` gives the host time of one layer. The `graphs` suites replay
 CUDA graphs, channels-last, with cuDNN in benchmark mode, and frozen weights for inference.
 
@@ -14,6 +14,7 @@ import argparse
 import contextlib
 import copy
 import dataclasses
+import importlib
 import multiprocessing
 import os
 import statistics
@@ -27,7 +28,6 @@ import torch
 import torch._inductor.config
 from zoo import network
 
-import autotune.torch  # noqa: F401 (a bare checkout has no entry point)
 from autotune.backends import open_backend
 from autotune.runtime.gpu_lock import gpu_lock
 
@@ -60,6 +60,7 @@ SUITES = {
         *(Row(name, 64, trains=True) for name in ("mobilenet_v3_large", "unet")),
         Row("resnet50", 64, trains=True, channels_last=True),
     ],
+    "typed-unseen": [Row(f"timm:{x}", 32) for x in ("cspresnet50", "ghostnet_100", "regnety_016")],
     "layer": [Row(f"layers:{n}", 1, channels_last=x) for x in (False, True) for n in (16, 64)],
     "graphs-1": [Row(name, 1, **GRAPH) for name in CLASSIFIERS],
     "graphs-32": [Row(name, 32, **GRAPH) for name in CLASSIFIERS],
@@ -94,6 +95,12 @@ def locked_except_in_compiles():
         yield seconds
         torch.cuda.synchronize()
     torch._dynamo.callback_handler.clear()
+
+
+def compiled(model, backend):
+    if backend == "autotune":
+        importlib.import_module("autotune.torch")  # A bare checkout has no entry point.
+    return torch.compile(model, backend=backend)
 
 
 def stepper(model, x, row):
@@ -184,7 +191,7 @@ def compare(row, options, cache, all_compiled):
             torch.compile(lambda x: x + 1)(torch.ones(2, device=DEVICE))
         for label in reversed(BACKENDS):  # The peer comes last, so it gets any common kernel free.
             with locked_except_in_compiles() as seconds:
-                fast = torch.compile(moved(copy.deepcopy(model)), backend=BACKENDS[label])
+                fast = compiled(moved(copy.deepcopy(model)), BACKENDS[label])
                 steps[label] = stepper(fast, moved(x), row)
                 for _ in range(3):
                     steps[label]()
@@ -225,7 +232,7 @@ def seconds_to_start(row, options, cache, backend):
     model, x = moved(model), moved(x)
     torch.cuda.synchronize()
     start = time.perf_counter()
-    stepper(torch.compile(model, backend=backend), x, row)()
+    stepper(compiled(model, backend), x, row)()
     torch.cuda.synchronize()
     return time.perf_counter() - start
 

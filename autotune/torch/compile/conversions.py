@@ -6,7 +6,7 @@ Inductor would give each a launch of its own, which costs the host more than the
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from torch.fx import Graph, Node
 
 from autotune.torch.compile.builder import Builder
 from autotune.torch.compile.call import Call, Operand
-from autotune.torch.compile.convert import MOST_TAPS, MOST_TENSORS, convert
+from autotune.torch.compile.convert import MOST_TAPS, MOST_TENSORS, Kind, convert, packed_starts
 from autotune.torch.compile.nodes import (
     CAST,
     is_kernel_result,
@@ -33,7 +33,7 @@ from autotune.torch_internals import hint_of
 # A launch is nothing beside the time for this much, and all that it writes is held at once.
 _MOST_BYTES = 32 << 20
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
-_LAYERS = "autotune_layers"
+_COPY = "autotune_copy"
 
 
 @dataclass(frozen=True)
@@ -42,22 +42,35 @@ class _Conversion:
     target: Node
     before: Operand
     after: Operand
+    is_packed: bool = False
 
     @property
     def is_turned(self) -> bool:
         return self.before.channels_last != self.after.channels_last
 
     @property
-    def to_planar(self) -> bool:
-        """A plain cast could go with either kind, and joins the likely one."""
-        return self.before.channels_last if self.is_turned else is_kernel_result(self.source)
+    def is_weight(self) -> bool:
+        return not is_kernel_result(self.source)
+
+    @property
+    def kind(self) -> Kind:
+        return Kind(
+            self.after.dtype,
+            # A plain cast could go with either direction, and joins the likely one.
+            to_planar=self.before.channels_last if self.is_turned else not self.is_weight,
+            is_narrow=self.is_turned and math.prod(self.before.shape[2:]) > MOST_TAPS,
+            is_packed=self.is_packed,
+        )
 
 
 def batch_conversions(graph: Graph) -> None:
     groups: dict[object, list[_Conversion]] = defaultdict(list)
-    for each in filter(None, map(_conversion_to, graph.nodes)):
-        kind = each.before.dtype, each.after.dtype, each.to_planar, is_kernel_result(each.source)
-        groups[value(each.source).device, kind].append(each)
+    found = list(filter(None, map(_conversion_to, graph.nodes)))
+    # A weight that leaves the graph, as one saved for training does, needs memory of its own.
+    packs = all(all(_are_kernels(x.target)) for x in found if x.is_weight)
+    for each in found:
+        each = replace(each, is_packed=packs and each.is_weight)
+        groups[value(each.source).device, each.before.dtype, each.is_weight, each.kind].append(each)
     for group in groups.values():
         for batch in _batches(group):
             _launch_together(batch)
@@ -70,7 +83,7 @@ def _conversion_to(target: Node) -> _Conversion | None:
     source = target.all_input_nodes[0]
     if {source.target, target.target} == {CAST, DENSE} and len(source.users) == 1:
         source = source.all_input_nodes[0]
-    is_weight = source.op in ("placeholder", "get_attr") and _reaches_a_kernel(target)
+    is_weight = source.op in ("placeholder", "get_attr") and any(_are_kernels(target))
     is_gradient = is_kernel_result(source) and all(x.op == "output" for x in target.users)
     if not (is_weight or is_gradient):
         return None
@@ -82,11 +95,13 @@ def _conversion_to(target: Node) -> _Conversion | None:
     if not (before and after and x.device.type in ("cpu", "cuda") and 0 < x.numel() < 2**30):
         return None
     found = _Conversion(source, target, before, after)
-    return None if found.is_turned and math.prod(x.shape[2:]) > MOST_TAPS else found
+    return None if found.kind.is_narrow and x.shape[1] > MOST_TAPS else found
 
 
-def _reaches_a_kernel(node: Node) -> bool:
-    return any(x.target is LAUNCH or (is_view(x) and _reaches_a_kernel(x)) for x in node.users)
+def _are_kernels(node: Node) -> Iterator[bool]:
+    """For each node that reads this one or a view of it, whether that is one of our launches."""
+    for user in node.users:
+        yield from _are_kernels(user) if is_view(user) else [user.target is LAUNCH]
 
 
 def _layout_of(x: torch.Tensor) -> Operand | None:
@@ -107,22 +122,30 @@ def _batches(conversions: list[_Conversion]) -> Iterator[list[_Conversion]]:
 
 def _launch_together(batch: list[_Conversion]) -> None:
     first, targets = batch[0], [each.target for each in batch]
+    kind, afters = first.kind, tuple(each.after for each in batch)
+    *starts, total = packed_starts(x.shape for x in afters)
     call = Call(
         convert,
         (*(each.before for each in batch), *[None] * (MOST_TENSORS - len(batch))),
-        ([each.is_turned for each in batch], first.after.dtype, first.to_planar),
+        ([each.is_turned for each in batch], astuple(kind)),
         {},
-        tuple(each.after for each in batch),
+        (Operand((total,), kind.target_dtype, False),) if kind.is_packed else afters,
     )
-    place = targets[-1] if is_kernel_result(first.source) else targets[0]
+    place = targets[0] if first.is_weight else targets[-1]
     for each in batch:
         if each.source.op == "get_attr" and place < each.source:
             place.prepend(each.source)
-    results = Builder(place).call(call, [each.source for each in batch], name=None)
+    build = Builder(place)
+    results = build.call(call, [each.source for each in batch], name=None)
     (launch,) = results[0].all_input_nodes
-    launch.meta[_LAYERS] = tuple(map(layer_name, targets))
+    nbytes = sum(x.tensor.nbytes for x in afters)
+    launch.meta[_COPY] = Copy(tuple(map(layer_name, targets)), nbytes)
     candidate: Any = Candidate.of(launch)
     candidate.take(compiles=False)
+    if kind.is_packed:
+        parts = zip(map(value, targets), starts, strict=True)
+        view = torch.ops.aten.as_strided.default
+        results = [build(view, results[0], x.shape, x.stride(), start) for x, start in parts]
     for target, result in zip(targets, results, strict=True):
         target.replace_all_uses_with(result)
     prune(targets)
@@ -130,13 +153,9 @@ def _launch_together(batch: list[_Conversion]) -> None:
 
 def remaining_copies(graph: Graph) -> Iterator[Copy]:
     for node in graph.nodes:
-        if _LAYERS in node.meta:
-            yield Copy(node.meta[_LAYERS], sum(map(_nbytes, value(node))))
+        if _COPY in node.meta:
+            yield node.meta[_COPY]
         elif node.target is DENSE:
             (source,) = node.all_input_nodes
             if source.target is CAST or not is_pointwise(source):  # Inductor fuses the others.
-                yield Copy((layer_name(node),), _nbytes(value(node)))
-
-
-def _nbytes(x: torch.Tensor) -> int:
-    return hint_of(x.numel()) * x.itemsize
+                yield Copy((layer_name(node),), hint_of(value(node).numel()) * value(node).itemsize)

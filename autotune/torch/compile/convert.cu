@@ -15,7 +15,7 @@ using namespace autotune;
 struct Job {
   const SOURCE* source;
   TARGET* target;
-  unsigned first_block, pairs, taps;
+  unsigned target_start, first_block, pairs, taps;
   Divisor channels, block_pairs;
 };
 
@@ -67,6 +67,6 @@ __global__ void __launch_bounds__(THREADS) convert(const __grid_constant__ Jobs 
 #pragma unroll
   for (int item = 0; item < ITEMS; ++item) {
     const Place to = locate<TO_PLANAR>(job, first_pair, item * THREADS + threadIdx.x);
-    if (to.exists) job.target[to.tensor] = tile[to.tile];
+    if (to.exists) job.target[job.target_start + to.tensor] = tile[to.tile];
   }
 }

@@ -20,6 +20,8 @@ from autotune.backends.generated import Scope
 from autotune.backends.protocol import Backend
 from autotune.contract import WIDEST_ALIGNMENT, AutotuneError, Config, Kernel, Op
 from autotune.dispatch import Prepared, memo, prepare
+from autotune.dispatch.adapter import HOST
+from autotune.dispatch.pytorch import TorchAdapter
 from autotune.dispatch.recording import named_layer, recorders
 from autotune.torch.compile.call import read
 from autotune.torch.compile.menu import Menu, Sizes, make_menu
@@ -27,78 +29,92 @@ from autotune.torch.compile.menu import Menu, Sizes, make_menu
 _MOST_SIZES = 512
 _WORKSPACE_ALIGNMENT = 256
 
-# Loops and unpacking would add a tenth to a layer's host time.
-_RUN = """
-def run(sizes, {addresses}):
-    key = sizes, ({any_address}) & LOW_BITS, {settings}
-    launch = launches.get(key) or bind(key)
-    if recorders:
-        count(sizes)
-    launch({addresses}, stream())
-"""
+_layers: weakref.WeakValueDictionary[int, "Layer"] = weakref.WeakValueDictionary()
 
-_layers: weakref.WeakSet["Layer"] = weakref.WeakSet()
+Launch = Callable[..., None]
+"""Takes the addresses of a layer's inputs, and then those of its results."""
 
 
-class Layer:
-    """The graph calls `run(sizes, *addresses)`, with those of the inputs and then the results."""
+class NamedLayer(dict[Any, Launch]):
+    """A layer that recordings count, unless it has no name. The graph calls `layer[sizes]()`."""
+
+    def __init__(self, call: str, name: str | None) -> None:
+        self._template, self._name = read(call), name
+
+    def __missing__(self, sizes: Sizes) -> Launch:
+        return partial(self._count, sizes)
+
+    def _count(self, sizes: Sizes) -> None:
+        if recorders and self._name is not None:
+            call = self._template.at(*sizes)
+            with named_layer(self._name):
+                for recorder in list(recorders.values()):
+                    recorder.count(call.op, call.problem)
+
+
+class Layer(NamedLayer):
+    """One that runs on our kernels. The graph calls `layer[sizes](*addresses)`."""
 
     def __init__(self, call: str, name: str | None, menu: str, device: str) -> None:
-        """A layer without a name is never recorded."""
-        self._template, self._name = read(call), name
+        super().__init__(call, name)
         self._device, self._backend = torch.device(device), open_backend(device)
-        self._ordinal = -1 if self._device.index is None else self._device.index
+        self._ordinal = HOST if self._device.index is None else self._device.index
         self._menu = msgspec.json.decode(menu, type=Menu)
-        self._launches: dict[tuple[Any, ...], Callable[..., None]] = {}
         self._start_compiles()
-        _layers.add(self)
+        _layers[id(self)] = self
 
-        first = self._template.at(*self._menu.items[0].sizes)
-        addresses = [f"address{n}" for n in range(len(first.inputs) + len(first.results))]
-        settings = {f"setting{n}": each for n, each in enumerate(self._template.settings)}
-        source = _RUN.format(
-            addresses=", ".join(addresses),
-            any_address=" | ".join(addresses),
-            settings="".join(f"{setting}(), " for setting in settings),
-        )
-        self.run = Scope(
-            LOW_BITS=WIDEST_ALIGNMENT - 1,
-            launches=self._launches,
-            bind=self._bind,
-            recorders=recorders,
-            count=partial(count, call, name),
-            stream=self._stream_getter(),
-            **settings,
-        ).define(source)
+    def __missing__(self, sizes: Sizes) -> Launch:
+        return self._keep(sizes, self._bind(sizes, WIDEST_ALIGNMENT, is_guarded=True))
 
-    def _stream_getter(self) -> Callable[[], int]:
-        if self._device.type == "cpu":
-            return int
-        return partial(torch_internals.cuda_getCurrentRawStream, self._ordinal)
+    def _detour(self, sizes: Sizes, *addresses: int) -> None:
+        """For a call that is recorded, or has unaligned inputs or changed settings."""
+        self._count(sizes)
+        alignment = math.gcd(WIDEST_ALIGNMENT, *addresses)
+        key = sizes, alignment, *(setting() for setting in self._template.settings)
+        launch = self.get(key) or self._keep(key, self._bind(sizes, alignment, is_guarded=False))
+        launch(*addresses)
+
+    def _keep(self, key: object, launch: Launch) -> Launch:
+        if len(self) >= _MOST_SIZES:
+            self.clear()
+        self[key] = launch
+        return launch
+
+    def _bind(self, sizes: Sizes, alignment: int, *, is_guarded: bool) -> Launch:
+        """One straight function, since each nested call would add to the layer's host time."""
+        if not self._menu.is_current(self._template, self._backend.device):
+            self._start_compiles()
+        await_compiles()
+        call, scope = self._template.at(*sizes), Scope()
+        prepared = self._prepared(call.op, call.problem, sizes, alignment)
+        tensors = *call.inputs, *prepared.signature.outputs
+        values = {name: f"address{n}" for n, name in enumerate(tensors)}
+        addresses = ", ".join(values.values())
+        lines = [f"def launch({addresses}):"]
+        if is_guarded:
+            any_input = " | ".join(values[name] for name in call.inputs)
+            changes = (f"{scope.name(x)}() != {scope.name(x())}" for x in self._template.settings)
+            unusual = scope.name(recorders), f"({any_input}) & {WIDEST_ALIGNMENT - 1}", *changes
+            detour = scope.name(partial(self._detour, sizes))
+            lines.append(f"if {' or '.join(unusual)}: return {detour}({addresses})")
+        if workspace := prepared.workspace:
+            # Each call allocates its own, so PyTorch keeps streams and graphs apart.
+            padded = (x.nbytes + -x.nbytes % _WORKSPACE_ALIGNMENT for x in workspace.values())
+            *offsets, total = itertools.accumulate(padded, initial=0)
+            empty = scope.name(getattr(torch_internals, f"empty_strided_{self._device.type}"))
+            lines.append(f"workspace = {empty}(({total},), (1,), {scope.name(torch.uint8)})")
+            lines.append("start = workspace.data_ptr()")
+            values |= {name: f"start + {at}" for name, at in zip(workspace, offsets, strict=True)}
+        values |= {name: scope.name(scalar) for name, scalar in call.scalars.items()}
+        stream = TorchAdapter().stream(scope, self._ordinal)
+        lines.append(prepared.program().inlined([*values])(scope, [*values.values()], stream))
+        return scope.define("\n    ".join(lines))
 
     def _start_compiles(self) -> None:
         template, device = self._template, self._backend.device
         if not self._menu.is_current(template, device):
             self._menu = make_menu(template, self._menu.items[0].sizes, device)
         compile_ahead(self._backend, self._menu.kernels(template, device).values())
-
-    def _bind(self, key: tuple[Any, ...]) -> Callable[..., None]:
-        sizes, offset, *_ = key
-        if not self._menu.is_current(self._template, self._backend.device):
-            self._start_compiles()
-        await_compiles()
-        call = self._template.at(*sizes)
-        prepared = self._prepared(call.op, call.problem, sizes, math.gcd(offset, WIDEST_ALIGNMENT))
-        tensors = *call.inputs, *prepared.signature.outputs
-        launch = prepared.bound([*call.scalars, *prepared.workspace, *tensors])
-        if call.scalars:
-            launch = partial(launch, *call.scalars.values())
-        if prepared.workspace:
-            launch = self._with_workspace(launch, [x.nbytes for x in prepared.workspace.values()])
-        if len(self._launches) >= _MOST_SIZES:
-            self._launches.clear()
-        self._launches[key] = launch
-        return launch
 
     def _prepared(self, op: Op[Any], problem: object, sizes: Sizes, alignment: int) -> Prepared:
         if alignment == WIDEST_ALIGNMENT and (
@@ -109,33 +125,11 @@ class Layer:
                 return _with_config(op, problem, self._ordinal, config)
         return prepare(op, problem, self._ordinal, alignment)
 
-    def _with_workspace(self, launch: Callable[..., None], sizes: list[int]) -> Callable[..., None]:
-        """Each call allocates its own, so PyTorch keeps streams and graphs apart."""
-        padded = (size + -size % _WORKSPACE_ALIGNMENT for size in sizes)
-        *offsets, total = itertools.accumulate(padded, initial=0)
-        empty = getattr(torch_internals, f"empty_strided_{self._device.type}")
-        allocate = partial(empty, (total,), (1,), torch.uint8)
-
-        def launch_with_workspace(*values: int) -> None:
-            workspace = allocate()
-            launch(*map(workspace.data_ptr().__add__, offsets), *values)
-
-        return launch_with_workspace
-
-
-def count(call: str, name: str | None, sizes: Sizes) -> None:
-    """Add one call to the recordings that are open."""
-    if recorders and name is not None:
-        made = read(call).at(*sizes)
-        with named_layer(name):
-            for recorder in list(recorders.values()):
-                recorder.count(made.op, made.problem)
-
 
 @lru_cache(maxsize=memo.LIMIT)  # Like layers share their packed arguments.
 def _with_config(op: Op[Any], problem: object, ordinal: int, config: Config) -> Prepared:
     prepared = Prepared(op, problem, ordinal, WIDEST_ALIGNMENT, config)
-    prepared.workspace  # noqa: B018 (this compiles and loads the kernels)
+    prepared.program()
     return prepared
 
 
@@ -158,8 +152,8 @@ def _compiler() -> tuple[ThreadPoolExecutor, dict[tuple[str, str], Future[Any]]]
 
 
 def _forget() -> None:
-    for layer in list(_layers):
-        layer._launches.clear()
+    for layer in list(_layers.values()):
+        layer.clear()
 
 
 memo.on_forget.append(_forget)

@@ -5,11 +5,12 @@ code is loaded, so a graph from Inductor's cache is bound in the same way.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
-from autotune.torch.compile import layer
+from autotune.torch.compile import inputs, layer
 from autotune.torch.compile.call import Operand, read
 from autotune.torch.compile.operators import DENSE, LAUNCH, NOTE
 from autotune.torch.compile.strides import dense_strides
@@ -22,6 +23,7 @@ from autotune.torch_internals import (
     StorageBox,
     TensorBox,
     V,
+    config,
     convert_shape_to_inductor,
     fallback_handler,
     register_lowering,
@@ -29,13 +31,13 @@ from autotune.torch_internals import (
 
 
 class _Line(ExternKernel):  # type: ignore[misc]
-    """A call of `function`, which is source for something that takes sizes and then addresses."""
+    """A call of a layer, which the source `making` makes."""
 
     def __init__(
-        self, function: str, device: torch.device, sizes: Sequence[Any], inputs: Sequence[Any] = ()
+        self, making: str, device: torch.device, sizes: Sequence[Any], reads: Sequence[Any] = ()
     ) -> None:
-        super().__init__(None, NoneLayout(device=device), self.unwrap_storage(inputs), tuple(sizes))
-        self.function = function
+        super().__init__(None, NoneLayout(device=device), self.unwrap_storage(reads), tuple(sizes))
+        self.making = making
         self.results: list[Any] = []
         V.graph.register_operation(self)
 
@@ -47,14 +49,14 @@ class _Line(ExternKernel):  # type: ignore[misc]
 
     def codegen(self, wrapper: Any) -> None:
         name = f"autotune_layer_{wrapper.next_kernel_suffix()}"
-        wrapper.header.writeline(f"from {layer.__name__} import Layer, count, partial")
-        wrapper.header.writeline(f"{name} = {self.function}")
+        wrapper.header.writeline(f"from {layer.__name__} import Layer, NamedLayer")
+        wrapper.header.writeline(f"{name} = {self.making}")
         # Inductor allocates nothing for a result that nothing reads, but the kernel writes it.
         unread = [x for x in self.results if x.get_name() in V.graph.removed_buffers]
         sizes = wrapper.codegen_python_shape_tuple(self.constant_args)
         addresses = (_address(x, wrapper) for x in (*self.inputs, *self.results))
         wrapper.writelines([wrapper.make_buffer_allocation(x) for x in unread])
-        wrapper.writeline(f"{name}({', '.join([sizes, *addresses])})")
+        wrapper.writeline(f"{name}[{sizes}]({', '.join(addresses)})")
         wrapper.writelines([f"del {x.get_name()}" for x in unread])
 
     def __str__(self) -> str:
@@ -90,6 +92,31 @@ def _address(x: Any, wrapper: Any) -> str:
     return start if offset == 0 else f"{start} + ({wrapper.codegen_sizevar(offset)})"
 
 
+def _start_wrapper(graph: Any, *args: Any, **kwargs: Any) -> None:
+    """Start the graph's code with our check of its inputs, in place of Inductor's."""
+    start = partial(type(graph).init_wrapper_code, graph, *args, **kwargs)
+    if args or kwargs or not config.size_asserts:  # With arguments, it starts only a part.
+        start()
+        return
+    with config.patch(size_asserts=False):
+        start()
+    wrapper, names, expected = graph.wrapper_code, "", []
+    for name, x in graph.graph_inputs.items():
+        if isinstance(x, TensorBox) and name in graph.graph_input_names and x.get_numel() != 0:
+            layout = graph.graph_inputs_original[name].get_layout()
+            sizes = ", ".join(map(wrapper.codegen_python_shape_tuple, (layout.size, layout.stride)))
+            if any(getattr(n, "free_symbols", ()) for n in (*layout.size, *layout.stride)):
+                wrapper.writeline(f"assert_size_stride({name}, {sizes})")
+            else:
+                names += f"{name}, "
+                expected.append(f"({sizes}, {layout.dtype}, {str(layout.device)!r})")
+    if expected:
+        check = f"autotune_check_{wrapper.next_kernel_suffix()}"
+        wrapper.header.writeline(f"from {inputs.__name__} import InputCheck")
+        wrapper.header.writeline(f"{check} = InputCheck({', '.join(expected)})")
+        wrapper.writeline(f"{check}(({names}))")
+
+
 def _writes_python() -> bool:
     return not (V.graph.cpp_wrapper or V.graph.fx_wrapper)
 
@@ -101,15 +128,16 @@ def _in_order(x: Any, order: Sequence[int]) -> Any:
 
 
 @register_lowering(LAUNCH, type_promotion_kind=None)  # type: ignore[untyped-decorator]
-def _launch(inputs: list[Any], sizes: list[Any], call: str, name: str | None, menu: str) -> Any:
+def _launch(given: list[Any], sizes: list[Any], call: str, name: str | None, menu: str) -> Any:
     node = V.graph.current_node
     symbols = (size.meta["val"] if hasattr(size, "meta") else size for size in node.args[1])
     operands: list[Operand] = [*read(call).at(*symbols).inputs.values()]
-    inputs = [_in_order(x, operand.order) for x, operand in zip(inputs, operands, strict=True)]
+    dense = [_in_order(x, operand.order) for x, operand in zip(given, operands, strict=True)]
     if not _writes_python():
-        return fallback_handler(LAUNCH, add_to_fallback_set=False)(inputs, sizes, call, name, menu)
-    device = inputs[0].get_device()
-    line = _Line(f"Layer{(call, name, menu, str(device))}.run", device, sizes, inputs)
+        return fallback_handler(LAUNCH, add_to_fallback_set=False)(dense, sizes, call, name, menu)
+    V.graph.init_wrapper_code = partial(_start_wrapper, V.graph)
+    device = dense[0].get_device()
+    line = _Line(f"Layer{(call, name, menu, str(device))}", device, sizes, dense)
     for result in node.meta["val"]:
         shape, strides = map(convert_shape_to_inductor, (result.shape, result.stride()))
         line.results.append(_Result(line, FixedLayout(device, result.dtype, shape, strides)))
@@ -119,7 +147,7 @@ def _launch(inputs: list[Any], sizes: list[Any], call: str, name: str | None, me
 @register_lowering(NOTE, type_promotion_kind=None)  # type: ignore[untyped-decorator]
 def _note(device: torch.device, sizes: list[Any], call: str, name: str) -> None:
     if _writes_python():
-        _Line(f"partial(count, {call!r}, {name!r})", device, sizes)
+        _Line(f"NamedLayer{(call, name)}", device, sizes)
 
 
 @register_lowering(DENSE, type_promotion_kind=None)  # type: ignore[untyped-decorator]

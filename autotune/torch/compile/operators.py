@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.fx.node import has_side_effect
 
 from autotune.torch.compile.call import read
-from autotune.torch.compile.layer import Layer, count
+from autotune.torch.compile.layer import Layer, NamedLayer
 from autotune.torch.compile.strides import dense_strides
 
 _layer = lru_cache(maxsize=1024)(Layer)
@@ -26,7 +26,7 @@ def _launch(
     results = [result.empty(device) for result in made.results]
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
         addresses = (x.data_ptr() for x in (*operands, *results))
-        _layer(call, name, menu, str(device)).run(tuple(sizes), *addresses)
+        _layer(call, name, menu, str(device))[tuple(sizes)](*addresses)
     return results
 
 
@@ -38,7 +38,7 @@ def _launch_fake(
 
 def _note(device: torch.device, sizes: Sequence[int], call: str, name: str) -> None:
     """Stands beside a layer that stays with PyTorch, so that a recording has it too."""
-    count(call, name, tuple(sizes))
+    NamedLayer(call, name)[tuple(sizes)]()
 
 
 def _dense(x: Tensor, order: Sequence[int]) -> Tensor:

@@ -21,6 +21,12 @@ def device(backend):
         return "cuda" if backend.device.is_gpu else "cpu"
 
 
+@pytest.fixture
+def gpu_with_results(gpu):
+    with shipped_store().update(gpu.device):
+        return gpu
+
+
 @dataclass
 class Rewritten:
     function: object

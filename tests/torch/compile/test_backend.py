@@ -12,7 +12,6 @@ from torch import nn
 from torch.testing import assert_close
 
 import autotune
-from autotune.store import shipped_store
 from autotune.torch import explain
 from examples.pytorch import models
 
@@ -154,9 +153,8 @@ def test_a_mode_that_would_skip_the_kernels_is_refused():
 
 
 @pytest.fixture
-def network(gpu):
-    with shipped_store().update(gpu.device):
-        return models.resnet50(shrink=8, depths=(1,)).cuda()
+def network(gpu_with_results):
+    return models.resnet50(shrink=8, depths=(1,)).cuda()
 
 
 @pytest.mark.parametrize(

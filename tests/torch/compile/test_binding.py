@@ -32,8 +32,8 @@ def no_gradients():
 @pytest.fixture
 def bound(monkeypatch):
     """The plan of each program that is bound from now on."""
-    plans, bind = [], Program.bound
-    monkeypatch.setattr(Program, "bound", lambda x, names: plans.append(x.plan) or bind(x, names))
+    plans, bind = [], Program.inlined
+    monkeypatch.setattr(Program, "inlined", lambda x, names: plans.append(x.plan) or bind(x, names))
     return plans
 
 
@@ -69,12 +69,32 @@ def test_an_unaligned_input_gets_a_kernel_that_takes_it(device):
         assert_close(fast(x), model(x))
 
 
+@pytest.mark.parametrize(
+    ("change", "error"), [(torch.Tensor.double, "is now torch.float64"), (torch.Tensor.t, "stride")]
+)
+def test_a_weight_that_the_guards_miss_is_refused(change, error):
+    """Which changes they miss depends on the version, so here there are none."""
+    weight = nn.Parameter(torch.randn(4, 4))
+    fast = torch.compile(
+        lambda x: nn.functional.conv1d(x, weight[..., None]),
+        backend="autotune",
+        options={"guard_filter_fn": lambda guards: [False] * len(guards)},
+    )
+    x = torch.randn(2, 4, 5)
+    expected = fast(x)
+    weight.requires_grad_(False)
+    assert_close(fast(x), expected)
+    weight.data = change(weight.data)
+    with pytest.raises((TypeError, AssertionError), match=error):
+        fast(x)
+
+
 def test_new_sizes_compile_nothing(device, monkeypatch):
     layers = (
         nn.Conv1d(16, 16, 3, 2),
         nn.BatchNorm1d(16),
         nn.ReLU(),
-        nn.AvgPool1d(3, 2, 1),
+        nn.AvgPool1d(3, 1, 1),
     )
     model = nn.Sequential(*layers).eval().to(device)
     fast = torch.compile(model, backend="autotune", dynamic=True)
@@ -109,7 +129,7 @@ def test_threads_and_streams_share_a_graph(device):
         assert_close([*pool.map(call, inputs)], expected, **CLOSE, check_device=False)
 
 
-def test_a_users_cuda_graph_replays_with_the_weights_of_the_moment(gpu, device):
+def test_a_users_cuda_graph_replays_with_the_weights_of_the_moment(gpu_with_results):
     model, x = block("cuda", 64), torch.randn(2, 64, 9, 9, device="cuda")
     fast, graph = torch.compile(model, backend="autotune"), torch.cuda.CUDAGraph()
     fast(x)
@@ -120,7 +140,7 @@ def test_a_users_cuda_graph_replays_with_the_weights_of_the_moment(gpu, device):
     assert_close(y, model(x), **CLOSE)
 
 
-def test_each_call_follows_the_tf32_setting(gpu, device):
+def test_each_call_follows_the_tf32_setting(gpu_with_results):
     model, x = nn.Conv2d(64, 64, 3).cuda(), torch.randn(8, 64, 30, 30, device="cuda")
     exact = nn.functional.conv2d(x.double(), model.weight.double(), model.bias.double())
     fast, is_rounded = torch.compile(model, backend="autotune"), []

@@ -1,6 +1,7 @@
 """Which small operations share a launch, and that they still give the same values."""
 
 import copy
+from dataclasses import astuple
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from autotune.torch.compile import small_ops
-from autotune.torch.compile.convert import MOST_TENSORS, convert
+from autotune.torch.compile.convert import MOST_TENSORS, Kind, convert, packed_starts
 from examples.pytorch import models
 
 
@@ -65,16 +66,28 @@ def test_the_scales_and_shifts_of_frozen_norms_share_a_launch(batches, rewritten
     assert (fast.fused, batches) == (["scale shift"] * 2, [8])
 
 
-@pytest.mark.parametrize("to_planar", [False, True])
-@pytest.mark.parametrize("dtypes", [("float32", "bfloat16"), ("float64", "float64")], ids=str)
-def test_one_launch_converts_tensors_of_any_shapes(dtypes, to_planar, device):
+@pytest.mark.parametrize(
+    ("dtype", "kind"),
+    [
+        ("float32", Kind("bfloat16", to_planar=False, is_packed=True)),
+        ("bfloat16", Kind("float32", to_planar=True)),
+        ("float16", Kind("float16", to_planar=False, is_narrow=True)),
+        ("float64", Kind("float64", to_planar=True, is_narrow=True)),
+    ],
+)
+def test_one_launch_converts_tensors_of_any_shapes(dtype, kind, device):
     shapes = [(70, 33, 3, 3), (5,), (1, 4100, 2), (3, 2, 128), (9000,), (2, 5, 2, 3, 4)] * 10
-    planar = [torch.randn(shape, device=device).to(getattr(torch, dtypes[0])) for shape in shapes]
+    if kind.is_narrow:
+        shapes = [(2, 3, 50, 70), (1, 128, 129)]
+    planar = [torch.randn(shape, device=device).to(getattr(torch, dtype)) for shape in shapes]
     last = [x.movedim(1, -1).contiguous() if x.dim() > 1 else x for x in planar]
-    sources, expected = (last, planar) if to_planar else (planar, last)
+    sources, expected = (last, planar) if kind.to_planar else (planar, last)
     turned = [x.dim() > 1 for x in planar]
-    found = convert(*sources, *[None] * (MOST_TENSORS - len(shapes)), turned, dtypes[1], to_planar)
-    assert_close(found, [x.to(getattr(torch, dtypes[1])) for x in expected], rtol=0, atol=0)
+    found = convert(*sources, *[None] * (MOST_TENSORS - len(shapes)), turned, astuple(kind))
+    if kind.is_packed:
+        parts = zip(expected, packed_starts(shapes), strict=False)
+        found = [found.as_strided(x.shape, x.stride(), start) for x, start in parts]
+    assert_close(found, [x.to(getattr(torch, kind.target_dtype)) for x in expected], rtol=0, atol=0)
 
 
 def count(a, b):
