@@ -13,3 +13,10 @@ __all__ = ["max", "min", "sum", "topk"]
 def autotune_families() -> list[autotune.Family]:
     catalog = Path(__file__).parents[2] / "catalog" / "reduce.toml"
     return [autotune.Family("reduce", ops.ALL, catalog)]
+
+
+@autotune.hookimpl
+def autotune_torch_patterns() -> object:
+    from autotune.plugins.reduce.torch.patterns import PATTERNS
+
+    return PATTERNS

@@ -13,3 +13,10 @@ __all__ = ["interpolate", "interpolate_backward"]
 def autotune_families() -> list[autotune.Family]:
     catalog = Path(__file__).parents[2] / "catalog" / "resize.toml"
     return [autotune.Family("resize", [ops.FORWARD, ops.BACKWARD], catalog)]
+
+
+@autotune.hookimpl
+def autotune_torch_patterns() -> object:
+    from autotune.plugins.resize.torch.patterns import PATTERNS
+
+    return PATTERNS

@@ -1,11 +1,9 @@
-"""The public functions, and the problem that each call makes."""
+"""The public functions."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from autotune import Array, Tensor, dispatcher, per_axis
-from autotune.plugins.resize import ops
-from autotune.plugins.resize.problems import Resize, ResizeGradient
+from autotune import Array
+from autotune.plugins.resize import calls
 
 
 def interpolate(
@@ -19,7 +17,7 @@ def interpolate(
     out: Array | None = None,
 ) -> Array:
     """A channels-last array at a new `size` or `scale_factor`, by PyTorch's rules."""
-    return _forward(x, size, scale_factor, mode, align_corners, antialias, out=out)
+    return calls.forward(x, size, scale_factor, mode, align_corners, antialias, out=out)
 
 
 def interpolate_backward(
@@ -33,41 +31,4 @@ def interpolate_backward(
     out: Array | None = None,
 ) -> Array:
     """The gradient of `interpolate`'s input. The options are those of the forward call."""
-    return _backward(grad, input_size, scale_factor, mode, align_corners, antialias, out=out)
-
-
-@dispatcher(ops.FORWARD, "x")
-def _forward(x: Tensor, size: Any, scale_factor: Any, *options: Any) -> Resize:
-    if (size is None) == (scale_factor is None):
-        raise ValueError("give either size or scale_factor")
-    fields = _fields("x", x, scale_factor, *options)
-    rank = len(x.shape) - 2
-    wanted = () if size is None else per_axis("size", size, rank)
-    return Resize(size=x.shape[1:-1], output_size=wanted, **fields)
-
-
-@dispatcher(ops.BACKWARD, "grad")
-def _backward(grad: Tensor, input_size: Any, *options: Any) -> ResizeGradient:
-    fields = _fields("grad", grad, *options)
-    size = per_axis("input_size", input_size, len(grad.shape) - 2)
-    return ResizeGradient(size=size, output_size=grad.shape[1:-1], **fields)
-
-
-def _fields(
-    name: str, x: Tensor, scale_factor: Any, mode: str, align_corners: bool | None, antialias: bool
-) -> dict[str, Any]:
-    if not 3 <= len(x.shape) <= 5:
-        wanted = "(batch, *size, channels), with 1 to 3 axes in its size"
-        raise ValueError(f"{name} must have shape {wanted}, not {x.shape}")
-    per_axis(f"{name}'s spatial size", x.shape[1:-1], len(x.shape) - 2)
-    if align_corners is not None and mode in ("nearest", "nearest-exact"):
-        raise ValueError(f"align_corners does not apply to mode {mode!r}")
-    return {
-        "batch": x.shape[0],
-        "channels": x.shape[-1],
-        "dtype": x.dtype,
-        "scale_factor": () if scale_factor is None else scale_factor,
-        "mode": mode,
-        "align_corners": bool(align_corners),
-        "antialias": bool(antialias),
-    }
+    return calls.backward(grad, input_size, scale_factor, mode, align_corners, antialias, out=out)

@@ -1,6 +1,6 @@
 """The same problems in PyTorch, channels-last, eager and compiled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -63,13 +63,24 @@ def _forward(problem: Resize) -> Callable[[Any], object]:
 
 
 def _backward(problem: Resize) -> Callable[[Any], object]:
+    options = problem.scale_factor, problem.mode, problem.align_corners, problem.antialias
+    return lambda grad: pytorch_gradient(grad, problem.size, *options)
+
+
+def pytorch_gradient(
+    grad: Any,
+    size: Sequence[int],
+    factors: Sequence[float],
+    mode: str,
+    corners: bool,
+    antialias: bool,
+) -> Any:
+    """The operator that autograd calls for `interpolate`, on a channels-first gradient."""
     import torch
 
-    name = f"upsample_{problem.mode.replace('-', '_')}{len(problem.size)}d"
-    if problem.antialias or problem.mode == "nearest-exact":
-        name = f"_{name}_aa" if problem.antialias else f"_{name}"
-    op = getattr(torch.ops.aten, f"{name}_backward")
-    corners = () if problem.mode.startswith("nearest") else (problem.align_corners,)
-    shape = problem.batch, problem.channels, *problem.size
-    args = problem.output_size, shape, *corners, *problem.scale_factor
-    return lambda grad: op(grad, *args)
+    name = f"upsample_{mode.replace('-', '_')}{len(size)}d"
+    if antialias or mode == "nearest-exact":
+        name = f"_{name}_aa" if antialias else f"_{name}"
+    options = factors if mode.startswith("nearest") else (corners, *factors)
+    operator = getattr(torch.ops.aten, f"{name}_backward")
+    return operator(grad, grad.shape[2:], (*grad.shape[:2], *size), *options)

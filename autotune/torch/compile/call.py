@@ -161,6 +161,7 @@ _SCOPE = {
     **{kind.__name__: kind for kind in (Call, Operand, Template)},
     "named": pkgutil.resolve_name,
     "math": math,
+    "torch": torch,
     "inf": math.inf,
     "nan": math.nan,
     # Python's own would add a guard for a symbolic size.

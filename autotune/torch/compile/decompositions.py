@@ -18,12 +18,14 @@ class Table(dict[Any, Callable[..., Any]]):
     """Inductor's decompositions, as the plugins want them."""
 
     def __init__(self, plugins: Sequence[Patterns] = ()) -> None:
-        super().__init__(select_decomp_table())
+        super().__init__(inductors := select_decomp_table())
         for patterns in plugins:
             for op, rule in patterns.decompositions.items():
                 self[op] = partial(_either, rule, self.get(op))
         kept = {op for patterns in plugins for op in (*patterns.matchers, *patterns.keep_whole)}
-        self.kept = {op for op in kept if self.pop(op, None)}
+        rules = {op: self.pop(op) for op in kept & self.keys()}
+        self.kept = {op: op if op in inductors else rule for op, rule in rules.items()}
+        """For each operator that is kept whole, a function whose trace breaks it up."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """From 2.13, PyTorch pickles the table for its caches' keys, which its rules would fail.
@@ -42,7 +44,7 @@ def decompose_the_rest(graph: Graph, table: Table) -> None:
     """Break up the operators that were kept whole, but that no kernel has taken."""
     for node in list(graph.nodes):
         if node.target in table.kept:
-            result = Builder(node).inline(node.target, *node.args, **node.kwargs)
+            result = Builder(node).inline(table.kept[node.target], *node.args, **node.kwargs)
             if isinstance(result, Node):
                 node.replace_all_uses_with(result)
             else:

@@ -18,6 +18,7 @@ from autotune.torch.compile.plugins import cache_key, load_patterns
 from autotune.torch.compile.rewrite import Rewriter
 from autotune.torch.compile.rows import Explanation
 from autotune.torch.compile.small_ops import batch_small_ops
+from autotune.torch.compile.substitutes import substitute
 from autotune.torch_internals import (
     CustomGraphPass,
     aot_autograd,
@@ -53,6 +54,7 @@ def compile_graph(
         tunes = config.max_autotune and not is_fixed
         theirs = {hook: tree_leaves(getattr(config, hook)) for hook in (_JOINT, _POST_GRAD)}
         rewriter = Rewriter(plugins, Table(plugins))
+    substitute(module, plugins)
     if tunes:  # A cached graph would not be tuned.
         patches[_JOINT] = _Pass(partial(_tune_first, rewriter, trials), None, theirs[_JOINT])
     else:
@@ -93,6 +95,7 @@ def rewrite_only(module: GraphModule, inputs: Sequence[Any], explanation: Explan
     """The graph as our passes leave it, uncompiled. What they do is added to `explanation`."""
     plugins = load_patterns()
     rewriter = Rewriter(plugins, Table(plugins), compiles=False, rows=explanation)
+    substitute(module, plugins)
 
     def finished(graph: GraphModule) -> GraphModule:
         finish(graph.graph)

@@ -22,7 +22,7 @@ _COPIES = (aten.alias.default, aten.detach.default, aten.clone.default)
 
 def value(node: Node) -> Any:
     """The node's fake tensor, its symbolic size, or a sequence of them."""
-    return node.meta.get("val")
+    return node.meta.get("val", node.meta.get("example_value"))
 
 
 def evaluate(node: Node) -> Any:

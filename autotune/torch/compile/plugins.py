@@ -28,6 +28,10 @@ class Patterns:
     """Other operators that the matchers look for, which Inductor would first break up."""
     decompositions: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
     """Rules that come before Inductor's own, which applies if one returns `NotImplemented`."""
+    substitutes: Mapping[Callable[..., Any], Callable[[Node], Node | None]] = field(
+        default_factory=dict
+    )
+    """For a function in Dynamo's graph, the rule that may put another call in its place."""
     key: str = ""
     """All that the matchers read besides the graph and their own package's code."""
 
