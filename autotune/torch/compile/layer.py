@@ -106,8 +106,8 @@ class Layer(NamedLayer):
             lines.append("start = workspace.data_ptr()")
             values |= {name: f"start + {at}" for name, at in zip(workspace, offsets, strict=True)}
         values |= {name: scope.name(scalar) for name, scalar in call.scalars.items()}
-        stream = TorchAdapter().stream(scope, self._ordinal)
-        lines.append(prepared.program().inlined([*values])(scope, [*values.values()], stream))
+        lines.append(f"stream = {TorchAdapter().stream(scope, self._ordinal)}")
+        lines.append(prepared.program().inlined([*values])(scope, [*values.values()]))
         return scope.define("\n    ".join(lines))
 
     def _start_compiles(self) -> None:
