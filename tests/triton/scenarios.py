@@ -170,7 +170,7 @@ def a_capture_and_the_compiler_get_a_config_without_tuning():
 
     @torch.compile(fullgraph=True)
     def compiled(x, z):
-        kernel[grid](x, z, 64, 1)
+        kernel[grid](x, z, 64, 1, EVEN=False)  # Inductor fills in no default.
 
     compiled(x, z)
     assert torch.equal(z, 2 * x)
