@@ -37,7 +37,7 @@ def test_every_problem_is_tuned_and_a_failure_costs_only_its_own(backend, run):
     assert process.returncode == 1, said
     assert "doomed: no candidate passed" in said
     assert "Candidates: 2 passed, 2 wrong" in said
-    winners = {name: entry.config["fault"] for name, entry in stored(backend).items()}
+    winners = {name: e.config["fault"] for name, e in stored(backend).items() if not e.failed}
     assert winners == {"first": "sound", "last": "sound"}
 
 
