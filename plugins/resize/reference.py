@@ -11,6 +11,7 @@ from autotune.plugins.resize.problems import Resize
 
 Values = np.ndarray[Any, Any]
 
+_ROUNDING = 1e-13
 _BLOCK = 32  # The matrix is made and used in dense blocks of this many outputs.
 
 
@@ -75,4 +76,5 @@ def _filter(problem: Resize, x: Values) -> Values:
         curve = np.where(x < 1, (a + 2) * x**3 - (a + 3) * x**2 + 1, a * (x - 1) * (x - 2) ** 2)
     else:
         curve = np.sinc(x) * np.sinc(x / 3)
-    return np.where(x < problem.radius, curve, 0)
+    # Left at the filter's zeros, rounding errors would be taken for a gradient's true values.
+    return np.where((x < problem.radius) & (np.abs(curve) > _ROUNDING), curve, 0)

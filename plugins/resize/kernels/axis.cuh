@@ -27,35 +27,44 @@ __device__ __forceinline__ double over(double a, double b) { return a / b; }
 // This keeps a distance from zero, and moves no weight by as much as it is rounded.
 constexpr Real least_distance = sizeof(Real) == 4 ? 1e-9 : 1e-18;
 
-__device__ __forceinline__ Real cubic_filter(Real x, bool is_near) {
-  constexpr Real a = NORMALISED ? -0.5 : -0.75;
-  return is_near ? ((a + 2) * x - (a + 3)) * x * x + 1 : (((x - 5) * x + 8) * x - 4) * a;
+// The cubic filter's two pieces, in factors, so that a small weight keeps its precision.
+constexpr Real cubic_slope = NORMALISED ? -0.5 : -0.75;
+
+__device__ __forceinline__ Real inner_cubic(Real x, Real to_one) {
+  return to_one * (1 + x * (1 - (cubic_slope + 2) * x));
+}
+
+__device__ __forceinline__ Real outer_cubic(Real past_one, Real to_two) {
+  return cubic_slope * past_one * to_two * to_two;
 }
 
 __device__ __forceinline__ Real filter(Real x) {
   x = x < 0 ? -x : x;
   if (x >= FILTER) return 0;
   if (FILTER == linear) return 1 - x;
-  if (FILTER == cubic) return cubic_filter(x, x < 1);
+  if (FILTER == cubic) return x < 1 ? inner_cubic(x, 1 - x) : outer_cubic(x - 1, 2 - x);
   constexpr Real pi = 3.14159265358979323846;
   x = fmax(x, least_distance);
   return over(sin_pi(x) * sin_pi(x * Real(1.0 / 3)), x * x * (pi * pi / 3));
 }
 
-// The filter at the pixels around a point that is `fraction` past one of them, up to a common
-// factor if it is NORMALISED. So Lanczos needs two sines where it would need twelve.
+// The filter at the pixels around a point, given its distances to the pixels `before` and `after`.
+// If it is NORMALISED, a common factor is left out. So Lanczos needs two sines, and not twelve.
 template <int count>
-__device__ __forceinline__ void filter_around(Real fraction, Real (&weights)[count]) {
-  const Real before = fmax(fraction, least_distance), after = fmax(1 - fraction, least_distance);
-  const Real a = sin_pi(before * Real(1.0 / 3)), b = sin_pi(after * Real(1.0 / 3));
+__device__ __forceinline__ void filter_around(Real before, Real after, Real (&weights)[count]) {
+  if (FILTER == lanczos) before = fmax(before, least_distance), after = fmax(after, least_distance);
 #pragma unroll
   for (int t = 0; t < count; ++t) {
-    const Real distance = t < count / 2 ? count / 2 - 1 - t + before : t - count / 2 + after;
-    const Real sine = t % 3 == 0 ? b : t % 3 == 1 ? -(a + b) : a;
-    const bool is_near = t == count / 2 - 1 || t == count / 2;
-    if (FILTER == linear) weights[t] = t ? fraction : 1 - fraction;
-    if (FILTER == cubic) weights[t] = cubic_filter(distance, is_near);
-    if (FILTER == lanczos) weights[t] = over(sine, distance * distance);
+    const bool is_before = t < count / 2;
+    const Real near = is_before ? before : after, far = is_before ? after : before;
+    const int skipped = is_before ? count / 2 - 1 - t : t - count / 2;
+    if (FILTER == linear) weights[t] = far;
+    if (FILTER == cubic) weights[t] = skipped ? outer_cubic(near, far) : inner_cubic(near, far);
+    if (FILTER == lanczos) {
+      const Real a = sin_pi(near * Real(1.0 / 3)), b = sin_pi(far * Real(1.0 / 3));
+      const Real sine = skipped == 0 ? a : skipped == 1 ? -(a + b) : b;
+      weights[t] = over(sine, (skipped + near) * (skipped + near));
+    }
   }
 }
 
@@ -92,7 +101,7 @@ struct Axis {
     } else {
       const double below = floor(centre(output));
       Taps<count> taps = {{}, int(below) - (count / 2 - 1)};
-      filter_around(centre(output) - below, taps.weights);
+      filter_around(centre(output) - below, below + 1 - centre(output), taps.weights);
       if constexpr (NORMALISED) {
         Real total = 0;
 #pragma unroll

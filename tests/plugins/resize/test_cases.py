@@ -91,6 +91,12 @@ def test_a_new_batch_or_size_needs_no_new_kernel(algorithm):
     assert op.plan(problem, H100, config).kernels == op.plan(other, H100, config).kernels
 
 
+@pytest.mark.parametrize("factor", [1 / 7, 0.1428572])
+def test_outputs_on_or_near_pixels_leave_the_others_little_gradient(backend, factor):
+    problem = ResizeGradient(**FIELDS | {"size": (50, 31), "mode": "lanczos"}, scale_factor=factor)
+    assert check(backend, ops.BACKWARD, problem, Config("banded")).error < 1e-6
+
+
 def test_a_factor_that_the_sizes_imply_makes_the_same_problem():
     assert Resize(**FIELDS, scale_factor=2) == Resize(**FIELDS, output_size=(26, 22))
     assert ResizeGradient(**FIELDS, scale_factor=1.5).scale_factor == (1.5, 1.5)
