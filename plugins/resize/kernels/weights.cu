@@ -34,7 +34,7 @@ __device__ __forceinline__ Span outputs_of(const Axis& axis, int input) {
 }
 
 __device__ __forceinline__ Real weight_of(const Axis& axis, int output, int input) {
-  if constexpr (NORMALISED) {
+  if (NORMALISED && axis.stretch > 1) {
     const Span span = inputs_of(axis, output);
     const Real start = span.first - axis.centre(output), step = 1 / axis.stretch;
     Real total = 0;
