@@ -35,8 +35,9 @@ _Item = tuple[Argument, int, np.dtype[Any]]
 class ArgumentBlock:
     """The `void**` that a launch takes, checked against the kernel's parameters.
 
-    `slots` lists, for each buffer, a one-element view that takes its address. `scalars` lists the
-    two stores of each run-time scalar. `tensor_maps` lists each map with its bytes in the block.
+    `slots` lists, for each buffer, a one-element view that takes its address. `scalars` lists
+    each run-time scalar's quick store, bytes and careful store. `tensor_maps` lists each map with
+    its bytes in the block.
     """
 
     def __init__(
@@ -55,7 +56,7 @@ class ArgumentBlock:
         self.slots: list[tuple[str, Any]] = []
         self.writable: set[str] = set()
         """The buffers that go to a pointer that is not known to be const."""
-        self.scalars: list[tuple[str, Store, Store]] = []
+        self.scalars: list[tuple[str, Store, memoryview, Store]] = []
         self.tensor_maps: list[tuple[TensorMap, memoryview]] = []
 
         sizes = (parameter.size + -parameter.size % _STRIDE for parameter in parameters)
@@ -154,9 +155,9 @@ class ArgumentBlock:
         place = self._bytes[offset : offset + dtype.itemsize]
         match value:
             case str() if value in self._scalars:
-                quick, careful = stores(value, dtype, place.data)
+                quick, careful = stores(value, dtype)
                 is_complex = self._scalars[value].dtype.kind == "c"  # NumPy would drop a part.
-                self.scalars.append((value, careful if is_complex else quick, careful))
+                self.scalars.append((value, careful if is_complex else quick, place.data, careful))
             case str():  # A memoryview takes an address several times faster than NumPy does.
                 self.slots.append((value, place.data.cast("l")))
             case TensorMap():

@@ -30,8 +30,8 @@ _LAUNCH = """try:
 _ADDRESS = "{0}[0] = {value}"
 _INSIDE = "{0}[0] = {value} + {1}"
 _TENSOR_MAP = "{0}[:] = {1}[{value}]"
-_SCALAR = """try: {0}({value})
-    except REFUSALS: {1}({value})"""
+_SCALAR = """try: {0}({1}, 0, {value})
+    except REFUSALS: {2}({1}, 0, {value})"""
 _STEP = """{1}[0] = stream
     if status := {0}(): {2}(status)"""
 
@@ -126,7 +126,7 @@ class Program:
             steps.append(step)
             self.writable |= block.writable
             stores += [self._store_address(name, slot) for name, slot in block.slots]
-            stores += [(_SCALAR, name, pair) for name, *pair in block.scalars]
+            stores += [(_SCALAR, name, parts) for name, *parts in block.scalars]
             stores += [
                 (_TENSOR_MAP, described.tensor, [place, self._backend.tensor_maps(described)])
                 for described, place in block.tensor_maps

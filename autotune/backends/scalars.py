@@ -4,14 +4,14 @@ import cmath
 import operator
 import struct
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from autotune.contract import DTYPES, UsageError
 
-Store = Callable[[Any], object]
+Store = Callable[[memoryview, int, Any], object]
+"""Writes a value at an offset in some memory, as `struct.pack_into` does."""
 
 REFUSALS = (TypeError, ValueError, OverflowError, struct.error)
 """What a quick store raises for a value that needs `converted`."""
@@ -31,15 +31,14 @@ _FORMATS = {
 }
 
 
-def stores(name: str, dtype: np.dtype[Any], place: memoryview) -> tuple[Store, Store]:
-    """Two functions that write a value at `place`: a quick one, and one for what that refuses."""
-    view = np.frombuffer(place, dtype, 1)
+def stores(name: str, dtype: np.dtype[Any]) -> tuple[Store, Store]:
+    """A quick store, and one for what that refuses."""
 
-    def store(value: Any) -> None:
-        view[0] = converted(name, value, dtype)
+    def store(place: memoryview, offset: int, value: Any) -> None:
+        np.frombuffer(place, dtype, 1, offset)[0] = converted(name, value, dtype)
 
     if code := _FORMATS.get(dtype.name):
-        return partial(struct.Struct(f"<{code}").pack_into, place, 0), store
+        return struct.Struct(f"<{code}").pack_into, store
     return store, store
 
 

@@ -25,9 +25,10 @@ class ArrayAdapter(ABC):
     types: ClassVar[set[type]]
     """The classes that calls have brought."""
     inspection: str
-    """Statements that set `value#` to the address of `arg#`, and `layout#` to its part of a key.
+    """Statements that set `value#` to the address of `arg#`, and its parts of a key.
 
-    Arrays with equal layouts are equally aligned, and get equal answers from the other methods.
+    Those are `layout#` and `kind#`, which starts as its class. Arrays with equal parts are equally
+    aligned, and get equal answers from the other methods.
     """
     note_writes: Callable[[tuple[Array, ...]], object] | None = None
     """Is told which of the caller's arrays a kernel has written."""

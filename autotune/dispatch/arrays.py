@@ -19,7 +19,7 @@ class NumpyAdapter(ArrayAdapter):
     types: ClassVar[set[type]] = set()
     inspection = """
         value# = arg#.ctypes.data
-        layout# = kind, arg#.shape, arg#.strides, arg#.dtype, arg#.flags.writeable, value# & LOW"""
+        layout# = arg#.shape, arg#.strides, arg#.dtype, arg#.flags.writeable, value# % ALIGNMENT"""
 
     def allocation(self, scope: Scope, tensor: Tensor, ordinal: int) -> str:
         empty, shape, dtype = map(scope.name, (np.empty, tensor.shape, numpy_dtype(tensor.dtype)))
@@ -48,14 +48,15 @@ class CupyAdapter(ArrayAdapter):
     name = "CuPy array"
     contiguous_copy = "cupy.ascontiguousarray({})"
     types: ClassVar[set[type]] = set()
+    other_gpus: ClassVar[list[int]] = []
+    """The ordinals past the first."""
     # The usual array has a short key. `flags` costs ten times as much as `_c_contiguous`.
     inspection = """
-        data = arg#.data
-        value# = data.ptr
-        if arg#._c_contiguous and not (data.device_id or value# & LOW):
-            layout# = arg#.shape, arg#.dtype
+        value#, kind# = arg#.data.ptr, arg#.dtype
+        if value# % ALIGNMENT or not arg#._c_contiguous or other_gpus and arg#.data.device_id:
+            layout# = arg#.shape, arg#.strides, arg#.data.device_id, value# % ALIGNMENT
         else:
-            layout# = arg#.shape, arg#.dtype, arg#.strides, data.device_id, value# & LOW"""
+            layout# = arg#.shape"""
 
     def __init__(self) -> None:
         import cupy
@@ -63,6 +64,7 @@ class CupyAdapter(ArrayAdapter):
         self._cupy = cupy
         self._current_stream = cupy.cuda.get_current_stream
         self.must_keep = cupy.cuda.runtime.streamIsCapturing
+        self.other_gpus[:] = range(1, cupy.cuda.runtime.getDeviceCount())
 
     def allocation(self, scope: Scope, tensor: Tensor, ordinal: int) -> str:
         # The two steps of `cupy.ndarray(shape, dtype)`, without its costly handling of subclasses.
@@ -115,7 +117,7 @@ class CupyAdapter(ArrayAdapter):
 
     def on_device(self, ordinal: int, function: Callable[..., Any]) -> Callable[..., Any]:
         cuda = self._cupy.cuda
-        if cuda.runtime.getDeviceCount() == 1:
+        if not self.other_gpus:
             return function
         return switching(ordinal, function, cuda.runtime.getDevice, cuda.Device)
 

@@ -8,7 +8,7 @@ from autotune.backends.generated import each
 from autotune.contract import Array, Op
 from autotune.dispatch import memo
 from autotune.dispatch.call import Call
-from autotune.dispatch.keys import entry_scope, inspection, inspector
+from autotune.dispatch.keys import entry_scope, inspection, inspector, lookup
 from autotune.dispatch.recording import recorders
 from autotune.dispatch.state import inspect_state
 
@@ -21,7 +21,7 @@ dispatched_ops: dict[str, Op[Any]] = {}
 # whose bytes do not depend on objects' identities.
 _ENTRY = """
 def entry({args} *options, out=None, **scalars):
-    if "torch._dynamo" in sys.modules and is_traced():
+    if "torch._dynamo" in modules and is_traced():
         return untraced(entry, {args} *options, out=out, **scalars)
     arg{out} = out{inspections}
     try:
@@ -30,12 +30,7 @@ def entry({args} *options, out=None, **scalars):
         marshalled = None
     names = values = None
     if scalars:
-        names, values = tuple(scalars), tuple(scalars.values())
-    key = describe, marshalled, names, {layouts}
-    call = calls.get(key) or find(key, ({args}), options, out, scalars)
-    if explaining or recorders:
-        report(call)
-    return call.run({pairs} values, values)
+        names, values = tuple(scalars), tuple(scalars.values()){lookup}
 """
 _inspect = inspector(inspect_state)
 
@@ -71,13 +66,13 @@ def dispatcher(
             call = Call(op, describe, given, options, out, scalars, differentiable)
             return memo.remember(memo.calls, key, call)
 
-        with_out = range(len(arrays) + 1)
+        args, with_out = each("arg#, ", range(len(arrays))), len(arrays) + 1
+        found_by = f"({args}), options, out, scalars"
         source = _ENTRY.format(
-            args=each("arg#, ", range(len(arrays))),
+            args=args,
             out=len(arrays),
-            inspections=each(inspection("inspect"), with_out),
-            layouts=each("layout#, ", with_out),
-            pairs=each("arg#, value#, ", with_out),
+            inspections=each(inspection("inspect"), range(with_out)),
+            lookup=lookup(with_out, "describe, marshalled, names", found_by, "values, values"),
         )
         scope = entry_scope(
             describe=describe, find=find, report=_report, inspect=_inspect, dumps=marshal.dumps

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from autotune.dispatch.choice import Choice
 from autotune.dispatch.stored import forget_results
@@ -21,10 +22,20 @@ explaining: list[int] = []
 on_forget: list[Callable[[], object]] = []
 """Each of these drops what its owner has kept of the choices."""
 
+_latest: WeakSet["Latest"] = WeakSet()
 _lock = threading.Lock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
+
+
+class Latest:
+    """The key and the call that one function last found in `calls`."""
+
+    def __init__(self) -> None:
+        self.found: tuple[Hashable, Any] = None, None
+        with _lock:
+            _latest.add(self)
 
 
 class _Explained(BaseException):
@@ -45,6 +56,8 @@ def forget_choices() -> None:
         forget_results()
         calls.clear()
         prepared.clear()
+        for latest in _latest:
+            latest.found = None, None
         for forget in on_forget:
             forget()
 

@@ -40,11 +40,11 @@ class TorchAdapter(ArrayAdapter):
             value#, strides = arg#.data_ptr(), arg#.is_contiguous() or arg#.stride()
         except RuntimeError as error:
             raise TypeError(f"a tensor must be strided and have storage: {error}") from None
-        dtype = arg#.dtype
+        kind# = arg#.dtype
         layout# = (
-            arg#.shape, strides, dtype, value# & LOW,
+            arg#.shape, strides, value# % ALIGNMENT,
             TorchAdapter.has_one_gpu and arg#.is_cuda or arg#.device,
-            arg#.is_neg() or dtype.is_complex and arg#.is_conj(),
+            arg#.is_neg() or kind#.is_complex and arg#.is_conj(),
             arg#.requires_grad and TorchAdapter.is_grad_enabled()
             or DUAL and TorchAdapter.has_tangent(arg#),
         )""".replace("DUAL", f"TorchAdapter.forward_ad.{torch_internals.DUAL_LEVEL} >= 0")

@@ -10,7 +10,7 @@ import numpy as np
 from autotune.backends.generated import each
 from autotune.contract import Config
 from autotune.dispatch import memo
-from autotune.dispatch.keys import entry_scope, inspection, inspector
+from autotune.dispatch.keys import Inspection, entry_scope, inspection, inspector, lookup
 from autotune.dispatch.recording import recorders
 from autotune.kernels.arguments import Arguments, is_value, is_whole
 from autotune.kernels.declaration import Roles
@@ -21,20 +21,11 @@ Entry = Callable[[Sequence[Any], Config | None], Any]
 kernels: WeakValueDictionary[str, Any] = WeakValueDictionary()
 """Each `TunableKernel` by its key, which is all of it that a compiled graph can hold."""
 
-_ENTRY = """
-def entry(args, config):
-    [{args}] = args{inspections}
-    key = owner, config, {layouts}
-    call = calls.get(key) or find(key, args, config)
-    if explaining or recorders:
-        report(call)
-    return call.run({pairs})
-"""
 _NUMBERS = """
-    elif kind is int or kind is bool:
-        value#, layout# = arg#, {integer}
-    elif kind is float:
-        value#, layout# = arg#, {real}"""
+    elif kind# is float:
+        value# = arg#; layout# = {real}
+    elif kind# is int or kind# is bool:
+        value# = arg#; layout# = {integer}"""
 
 
 def entry_for(
@@ -60,14 +51,9 @@ def entry_for(
     for position, name in enumerate(names):
         numbers, inspect = _BY_FIXING[roles.fixes(name)]
         inspections.append(each(inspection(scope.name(inspect), numbers), [position]))
-    positions = range(len(names))
-    source = _ENTRY.format(
-        args=each("arg#, ", positions),
-        inspections="".join(inspections),
-        layouts=each("layout#, ", positions),
-        pairs=each("arg#, value#, ", positions),
-    )
-    return scope.define(source)
+    start = f"def entry(args, config):\n    [{each('arg#, ', range(len(names)))}] = args"
+    end = lookup(len(names), "owner, config", "args, config")
+    return scope.define("".join([start, *inspections, end]))
 
 
 def value_of(argument: object) -> Any:
@@ -90,14 +76,14 @@ def _by_value(value: Any) -> tuple[Any, Hashable]:
 _inspect_fixed, _inspect_run_time = inspector(_by_value), inspector(_by_type)
 
 
-def _inspect_by_default(value: Any) -> tuple[Any, Hashable]:
+def _inspect_by_default(value: Any) -> Inspection:
     is_fixed = isinstance(value, tuple) or is_whole(value)
     return (_inspect_fixed if is_fixed else _inspect_run_time)(value)
 
 
 _BY_FIXING = {
     True: (_NUMBERS.format(integer="arg#", real="repr(arg#)"), _inspect_fixed),
-    None: (_NUMBERS.format(integer="arg#", real="kind"), _inspect_by_default),
-    False: (_NUMBERS.format(integer="kind", real="kind"), _inspect_run_time),
+    None: (_NUMBERS.format(integer="arg#", real="None"), _inspect_by_default),
+    False: (_NUMBERS.format(integer="None", real="None"), _inspect_run_time),
 }
 """For each answer of `Roles.fixes`, how the commonest numbers and all else are inspected."""

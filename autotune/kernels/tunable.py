@@ -126,7 +126,8 @@ class TunableKernel:
             if not (is_in_graph and add_to_graph(self, args, config, constants)):
                 untraced(self._launch, args, config, constants)
         elif config is None and not constants and len(args) == self._count:
-            self._entry(args, None)
+            entry = self._entry  # Python is slow to find an attribute that it takes for a method.
+            entry(args, None)
         else:
             self._launch(args, config, constants)
 

@@ -145,8 +145,8 @@ def test_each_value_lies_where_nvrtc_has_that_member(nvrtc, seed):
     block = ArgumentBlock(launch, binary.parameters, OUT.outputs, case.scalars)
     for _, slot in block.slots:
         slot[0] = 0xABCDEF
-    for name, _, store in block.scalars:
-        store(case.values[name])
+    for name, _, place, store in block.scalars:
+        store(place, 0, case.values[name])
     _, *starts = (ctypes.c_void_p * len(launch.args)).from_address(block.address)
     offsets = np.frombuffer(Elf(binary.image).contents("offsets"), np.uint64).tolist()
     for leaf, offset in zip(case.leaves, offsets[:-1], strict=True):

@@ -104,6 +104,8 @@ def test_a_repeated_call_is_still_explained_recorded_and_forgotten(put, tmp_path
     assert [problem["count"] for problem in tomllib.loads(path.read_text())["problem"]] == [2]
     forget_choices()
     assert not memo.calls
+    pool.max_pool1d(x, 2)
+    assert len(memo.calls) == 1
 
 
 def test_threads_share_a_call(put):
