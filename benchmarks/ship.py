@@ -14,6 +14,7 @@ from autotune.tuning.cases import select_cases
 from autotune.tuning.settings import Settings, busy_jobs
 
 FAMILIES = ["pool", "conv", "norm", "random"]
+WITHOUT_BFLOAT16 = ["resize", "reduce"]
 
 
 def shipped_cases():
@@ -24,7 +25,8 @@ def shipped_cases():
         if dtype == "tf32":
             cases += select_cases(["conv"], None, ["layers"], dtype, None)
         else:
-            cases += select_cases(FAMILIES, None, None, dtype, None)
+            families = FAMILIES + WITHOUT_BFLOAT16 * (dtype != "bfloat16")
+            cases += select_cases(families, None, None, dtype, None)
     return cases
 
 
