@@ -85,12 +85,19 @@ def test_a_transform_keeps_pytorchs_interpolation(rewritten):
     assert not compiled.rows
 
 
-@pytest.mark.gpu
-def test_autocast_widens_as_it_does_in_pytorch(gpu, rewritten):
+@pytest.mark.parametrize("antialias", [False, True])
+def test_autocast_gives_the_dtype_that_any_compiled_graph_has(gpu, rewritten, antialias):
+    """Eager PyTorch widens both, but its tracing widens only with antialiasing."""
+
+    def function(x):
+        return interpolate(x, 9, mode="bilinear", antialias=antialias)
+
     x = torch.randn(2, 4, 5, 7, device="cuda", dtype=torch.float16)
-    compiled = rewritten(lambda x: interpolate(x, 9, mode="bilinear"))
+    compiled = rewritten(function)
     with torch.autocast("cuda"):
-        assert_close(compiled(x), interpolate(x, 9, mode="bilinear"), **CLOSE)
+        y, wide = compiled(x), function(x)
+        assert y.dtype == torch.compile(function, backend="aot_eager")(x).dtype
+    assert_close(y, wide.to(y.dtype), rtol=1e-3, atol=1e-4)
     assert taken(compiled.rows) == ["interpolate"]
 
 
