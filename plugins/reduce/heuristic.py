@@ -64,6 +64,6 @@ def _tiles(problem: TopK) -> Iterator[tuple[str, dict[str, int]]]:
     if problem.inner >= 4 and k <= 8:
         yield "extract", {"lanes": 8, "items": 32}
     one_pass = power_of_two(ceil_div(length, 32))
-    threads = min(max(one_pass if one_pass <= 256 else 128, power_of_two(k) // 2, 32), 512)
+    threads = min(max(one_pass if one_pass <= 512 else 128, power_of_two(k) // 2, 32), 512)
     items = min(max(power_of_two(ceil_div(length, threads)), 8), 32)
     yield "select", {"threads": threads, "items": items}
