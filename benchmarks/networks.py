@@ -170,11 +170,6 @@ def kernel_lines(step):
 def set_up(row, options, cache):
     """The float32 model and its input, and a function that moves either as the row has them."""
     os.environ |= {"TORCHINDUCTOR_CACHE_DIR": cache, "AUTOTUNE_CACHE_DIR": f"{cache}/autotune"}
-    if row.is_graph:
-        torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-        # Dynamo must see this too. As an option of `torch.compile` it would freeze nothing.
-        torch._inductor.config.freezing = not row.trains
-        torch.cuda.set_stream(torch.cuda.Stream(DEVICE))  # The default stream cannot be captured.
     model, shape = network(row.name)
     dtype = torch.float32 if row.trains else getattr(torch, options.dtype)
     layout = torch.channels_last if row.channels_last else torch.contiguous_format
@@ -182,17 +177,39 @@ def set_up(row, options, cache):
     return model.train(row.trains), x, lambda part: part.to(DEVICE, dtype, memory_format=layout)
 
 
-def compare(row, options, cache, all_compiled):
+def contenders(row, options, cache):
+    """Each one's step, not yet compiled, and the float32 model's output.
+
+    This loads all that it can, so that less is left for the time when the GPU is locked.
+    """
+    model, x, moved = set_up(row, options, cache)
+    if row.is_graph:
+        torch.cuda.set_stream(torch.cuda.Stream(DEVICE))  # The default stream cannot be captured.
+    open_backend(DEVICE)
+    torch.compile(lambda x: x + 1)(torch.ones(2, device=DEVICE))  # It starts Inductor for both.
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        expected = copy.deepcopy(model).to(DEVICE)(x.to(DEVICE))
+    if row.is_graph:
+        torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+        # Dynamo must see this too. As an option of `torch.compile` it would freeze nothing.
+        torch._inductor.config.freezing = not row.trains
+    models = {label: compiled(moved(copy.deepcopy(model)), BACKENDS[label]) for label in BACKENDS}
+    steps = {label: stepper(fast, moved(x), row) for label, fast in models.items()}
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+    return steps, expected
+
+
+def compare(row, options, cache, all_loaded, all_compiled):
     """Each contender's time, and the lines to print."""
-    steps, compile_seconds = dict.fromkeys(BACKENDS), {}
+    compile_seconds = {}
     try:
-        model, x, moved = set_up(row, options, cache)
-        with locked_except_in_compiles():  # Inductor's start-up is charged to neither compile.
-            torch.compile(lambda x: x + 1)(torch.ones(2, device=DEVICE))
-        for label in reversed(BACKENDS):  # The peer comes last, so it gets any common kernel free.
+        try:
+            steps, expected = contenders(row, options, cache)
+        finally:
+            all_loaded.wait()
+        for label in reversed(steps):  # The peer comes last, so it gets any kernel in common free.
             with locked_except_in_compiles() as seconds:
-                fast = compiled(moved(copy.deepcopy(model)), BACKENDS[label])
-                steps[label] = stepper(fast, moved(x), row)
                 for _ in range(3):
                     steps[label]()
                 torch.cuda.empty_cache()
@@ -212,17 +229,12 @@ def compare(row, options, cache, all_compiled):
         timer = device_microseconds if row.is_graph else wall_microseconds
         rounds = [[timer(step) for step in steps.values()] for _ in range(ROUNDS)]
         times = [statistics.median(column) for column in zip(*rounds, strict=True)]
-        torch.backends.cudnn.benchmark = torch.backends.cudnn.allow_tf32 = False
-        with torch.no_grad():
-            expected = model.to(DEVICE)(x.to(DEVICE))
         lines = [f"{row}: {times[0] / times[1]:.2f}×"]
         for (label, step), us in zip(steps.items(), times, strict=True):
             error = (step() - expected).norm() / expected.norm()
             costs = f"{peaks[label] / 1e6:,.0f} MB, compiled in {compile_seconds[label]:.1f} s"
             lines.append(f"  {label:14}{us:9.1f} µs, error against float32 {error:.1e}, {costs}")
             lines += kernel_lines(step) if options.kernels else []
-        del steps, step, fast, expected
-        torch.cuda.empty_cache()
     return times, lines
 
 
@@ -261,8 +273,8 @@ def main(options, folder):
         spawn.Manager() as manager,
         ProcessPoolExecutor(len(caches), spawn, max_tasks_per_child=1) as pool,
     ):
-        barrier = manager.Barrier(len(caches))
-        jobs = {row: pool.submit(compare, row, options, caches[row], barrier) for row in caches}
+        barriers = [manager.Barrier(len(caches)) for _ in range(2)]
+        jobs = {row: pool.submit(compare, row, options, caches[row], *barriers) for row in caches}
         for suite, rows in suites.items():
             times = {}
             for row in rows:
