@@ -2,7 +2,11 @@
 // output's dtype.
 #pragma once
 
-#include "activation.cuh"
+#include <autotune/epilogue/activation.cuh>
+
+#include "geometry.cuh"
+
+using activation = Activation<ActivationKind::ACTIVATION, Element>;
 
 template <int count>
 __device__ __forceinline__ void add_to(Vector<Accumulator, count>& acc,
@@ -35,8 +39,10 @@ __device__ __forceinline__ Vector<Element, count> activate_and_round(Vector<Accu
                                                                      Accumulator negative_slope) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (sizeof(Element) == 2 && count % 2 == 0) {
-    constexpr bool relu = Activation::ACTIVATION == Activation::relu;
-    const auto activated = [&](int i) { return relu ? acc[i] : activate(acc[i], negative_slope); };
+    constexpr bool relu = ActivationKind::ACTIVATION == ActivationKind::relu;
+    const auto activated = [&](int i) {
+      return relu ? acc[i] : activation::forward(acc[i], negative_slope);
+    };
     unsigned pairs[count / 2];
 #pragma unroll
     for (int i = 0; i < count; i += 2) {
@@ -48,7 +54,7 @@ __device__ __forceinline__ Vector<Element, count> activate_and_round(Vector<Accu
   }
 #endif
 #pragma unroll
-  for (int i = 0; i < count; ++i) acc[i] = activate(acc[i], negative_slope);
+  for (int i = 0; i < count; ++i) acc[i] = activation::forward(acc[i], negative_slope);
   return convert<Element>(acc);
 }
 
