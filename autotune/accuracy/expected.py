@@ -87,9 +87,10 @@ class Expected:
 
 def blind_spot(inputs: Arrays, truth: Mapping[str, HostArray | Expected]) -> str | None:
     """Why a wrong kernel would pass on this data, if it would."""
-    idle = []
+    idle, is_zero = [], bool(truth)
     for name, each in truth.items():
         values = each.values if isinstance(each, Expected) else each
+        is_zero = is_zero and bool(values.size) and not values.any()
         if values.size and not np.isfinite(values).any():
             return f"the expected {name} has no finite value, so a wrong kernel would match it too"
         if name in inputs and values.size:
@@ -97,6 +98,11 @@ def blind_spot(inputs: Arrays, truth: Mapping[str, HostArray | Expected]) -> str
             idle += [name] * expected.accepts(inputs[name])
     if truth and len(idle) == len(truth):
         return f"{idle[0]} hardly changes, so a kernel that does nothing would pass too"
+    zeros = [name for name, x in inputs.items() if x.size and name not in truth and not x.any()]
+    # Zeros among other data are ordinary, as in a mask or a bias, and so is a seed of zero.
+    data = [name for name, x in inputs.items() if x.dtype.kind not in "biu" and name not in truth]
+    if zeros and (is_zero or (data and set(data) <= set(zeros))):
+        return f"{zeros[0]} is all zeros, so a kernel that misreads it would pass too"
     return None
 
 

@@ -44,6 +44,8 @@ def test_a_value_that_the_output_cannot_hold_is_refused(truth, dtype):
 def test_data_that_shows_nothing_is_refused(x):
     with pytest.raises(AutotuneError, match="y has no finite value"):
         kernel("y[i] = V * sqrtf(x[i]);", [1]).tune(-x, x.copy())
+    with pytest.raises(AutotuneError, match="x is all zeros"):
+        kernel("y[i] = V * x[i] + 1;", [1]).tune(0 * x, x.copy())
     with pytest.raises(AutotuneError, match="does nothing would pass"):
         kernel("y[i] += V * x[i];", [1], "updates").tune(0 * x, x, expected={"y": x})
 
