@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import autotune
+
 SIZE = 2**20
 
 
@@ -74,6 +76,29 @@ def test_what_a_captured_call_allocates_lasts_as_long_as_the_graph(toy, cupy):
                 time.sleep(0.01)
                 capture()
         assert between() is None
+
+
+def test_a_graph_has_its_own_constants_and_leaves_them_to_a_later_one(cupy):
+    from autotune.backends.cuda.launch import _load
+
+    source = "__constant__ float w; __global__ void k(float* y) { *y = w; }"
+    roles = {"args": "y", "outputs": "y", "constants": "w"}
+    kernel = autotune.TunableKernel(source, "k", space={"V": [1]}, grid=1, block=1, **roles)
+
+    def capture(value):
+        y, w = cupy.zeros(1, "float32"), cupy.full(1, value, "float32")
+        stream.begin_capture()
+        kernel(y, w=w)
+        return stream.end_capture(), y, w
+
+    with cupy.cuda.Stream() as stream:
+        kept, modules = capture(-1), _load.cache_info().currsize
+        for value in range(40):
+            for graph, y, w in (capture(value), kept):
+                graph.launch(stream)
+                assert y == w
+            time.sleep(0.01)  # The driver destroys a graph in its own time.
+    assert _load.cache_info().currsize < modules + 20
 
 
 def test_a_first_call_inside_a_pytorch_capture(torch, cache_dir):

@@ -13,6 +13,7 @@ from cuda.bindings import driver
 from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import Binary, Compiler
 from autotune.backends.cuda.driver import call, driver_version, identify, using
+from autotune.backends.cuda.graphs import number_of_graph
 from autotune.backends.cuda.launch import address_of, bind, bind_zeroing
 from autotune.backends.cuda.nvrtc import Nvrtc, nvrtc_version
 from autotune.backends.cuda.tensor_map import TensorMaps
@@ -137,7 +138,7 @@ class CudaBackend:
             return stream
         with using(self._context):
             if call(driver.cuStreamIsCapturing, stream):
-                return GRAPH, int(driver.cuStreamGetCaptureInfo(stream)[2])
+                return GRAPH, number_of_graph(stream)
         return (stream, threading.get_native_id()) if stream == PER_THREAD_STREAM else stream
 
     def timer(

@@ -1,7 +1,8 @@
-"""Keeps memory alive for as long as a captured graph may use it."""
+"""Follows captured graphs, so that what one may use lasts as long as it does, and no longer."""
 
 import ctypes
 import threading
+from typing import NamedTuple
 
 from cuda.bindings import driver
 
@@ -13,20 +14,39 @@ _SEMAPHORE_BYTES = 64
 _libc = ctypes.CDLL(None)
 _libc.malloc.restype = ctypes.c_void_p
 _lock = threading.Lock()
-_kept: dict[int, tuple[ctypes.c_void_p, list[object]]] = {}
-"""By a capture's id: a semaphore that is posted when its graph is gone, and what it holds."""
+
+
+class _Graph(NamedTuple):
+    number: int
+    end: ctypes.c_void_p
+    """A semaphore that is posted when the graph is gone."""
+    owners: list[object]
+
+
+_graphs: dict[int, _Graph] = {}
+"""By the id of its capture."""
 
 
 def keep_with_graph(stream: Stream, owners: list[object]) -> None:
     """Hold `owners` for the graph that `stream` is capturing. A later capture lets go of them."""
+    _captured_by(stream).owners.extend(owners)
+
+
+def number_of_graph(stream: Stream) -> int:
+    """A number that only the graph that `stream` is capturing has, for as long as it lasts."""
+    return _captured_by(stream).number
+
+
+def _captured_by(stream: Stream) -> _Graph:
     status, _, capture, graph, *_ = driver.cuStreamGetCaptureInfo(stream)
     if status:
         raise failure(status)
     with _lock:
-        if int(capture) not in _kept:
-            _drop_those_of_destroyed_graphs()
-            _kept[int(capture)] = _posted_at_the_end_of(graph), []
-        _kept[int(capture)][1].extend(owners)
+        if int(capture) not in _graphs:
+            _drop_destroyed_graphs()
+            free = set(range(len(_graphs) + 1)) - {each.number for each in _graphs.values()}
+            _graphs[int(capture)] = _Graph(min(free), _posted_at_the_end_of(graph), [])
+        return _graphs[int(capture)]
 
 
 def _posted_at_the_end_of(graph: object) -> ctypes.c_void_p:
@@ -41,8 +61,8 @@ def _posted_at_the_end_of(graph: object) -> ctypes.c_void_p:
     return semaphore
 
 
-def _drop_those_of_destroyed_graphs() -> None:
-    for capture, (semaphore, _) in list(_kept.items()):
-        if _libc.sem_trywait(semaphore) == 0:
-            _libc.free(semaphore)
-            del _kept[capture]
+def _drop_destroyed_graphs() -> None:
+    for capture, graph in list(_graphs.items()):
+        if _libc.sem_trywait(graph.end) == 0:
+            _libc.free(graph.end)
+            del _graphs[capture]
