@@ -6,7 +6,6 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -20,6 +19,7 @@ from autotune.kernels.declaration import Declaration
 from autotune.kernels.entry import entry_for, kernels
 from autotune.kernels.launcher import Launcher
 from autotune.kernels.op import kernel_op
+from autotune.store.includes import has_edited_header
 
 if TYPE_CHECKING:
     from autotune.backends.resources import Resources
@@ -138,12 +138,18 @@ class TunableKernel:
         named = None if config is None else kernel.config("config", config)
         self._entry([*kernel.arguments(args, constants).values()], named)
 
+    def _launcher(self, arguments: Arguments, config: Config | None) -> Launcher:
+        if has_edited_header(self._source):  # The old code's winners must not serve the new.
+            self._source = self._source.reread()
+            self._prepare()
+        return Launcher(self._op, arguments, config)
+
     def _prepare(self) -> None:
         """Make what depends on the source."""
         kernel, roles = self._kernel, self._kernel.roles
         self._op = kernel_op(kernel, self._source)
         names = (*kernel.passed, *roles.constants)
-        self._entry = entry_for(kernel.short_name, names, roles, partial(Launcher, self._op))
+        self._entry = entry_for(kernel.short_name, names, roles, self._launcher)
         self._count = None if roles.constants else len(names)
         self._key = f"{self._op.name} {next(_serials)}"
         kernels[self._key] = self

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from autotune.contract import CompileError, Kernel, Source
-from autotune.contract.source import STANDARD_HEADERS
+from autotune.contract.source import CORE_HEADERS, STANDARD_HEADERS
 
 TOKEN = re.compile(
     r"""
@@ -49,6 +49,14 @@ def expansion(kernel: Kernel) -> Expansion:
     if values not in memos:
         memos[values] = _Walk(source, [" ".join(tokens_of(each)) for each in values]).expansion()
     return memos[values]
+
+
+def has_edited_header(source: Source) -> bool:
+    """Whether a compiler would now read other text than the source's fingerprints cover."""
+    core, memos = CORE_HEADERS.resolve(), vars(source).get("expansions", {}).values()
+    read = {path: text for memo in memos for path, text in memo.headers.items()}
+    own = (path for path in read if not path.is_relative_to(core) and path.is_file())
+    return any(_read(path) != read[path] for path in own)
 
 
 @lru_cache(512)

@@ -118,10 +118,10 @@ def test_the_check_is_made_once_and_only_on_data_that_can_tell(cpu, monkeypatch)
     args, copies = operands(np.array, 24), []
     monkeypatch.setattr(NumpyAdapter, "from_host", lambda _, x, like: copies.append(x) or x)
     counts = []
-    for x in (args[0] * np.nan, args[0], args[0]):
+    for x in (args[0] * np.nan, args[0] * 0, args[0], args[0]):
         k(x, *args[1:])
         counts.append(len(copies))
-    assert counts == [6, 12, 12]
+    assert counts == [6, 12, 18, 18]
 
 
 @pytest.mark.parametrize(
@@ -232,3 +232,13 @@ def test_a_reversed_view_is_checked_where_it_lies(arrays, backend):
 def test_empty_arrays_need_no_launch(put, backend):
     store(k := make(), operands(put, 16), 8, backend.device)
     assert served(k, operands(put, 0)) == 0
+
+
+def test_an_edited_header_is_not_compiled_under_the_old_codes_winner(cpu, tmp_path):
+    (header := tmp_path / "drift.cuh").write_text("#define DRIFT 0")
+    declaration = DECLARATION | {"options": [], "include_dirs": [tmp_path]}
+    k = TunableKernel(f'#include "drift.cuh"{SOURCE}', "k", **declaration)
+    store(k, args := operands(np.array, 16), 8, cpu)
+    header.write_text("#define DRIFT (TILE == 8)")
+    k(*args)
+    assert (args[1] == 2 * args[0]).all()
