@@ -24,7 +24,13 @@ from autotune.backends.headers import (
     outermost,
 )
 from autotune.backends.macros import require_no_override, with_macros
-from autotune.backends.parameters import Parameter, read_parameters
+from autotune.backends.parameters import (
+    Parameter,
+    Pointee,
+    describing,
+    read_parameters,
+    read_variables,
+)
 from autotune.contract import CompileError, Kernel
 from autotune.contract.source import CORE_HEADERS, STANDARD_HEADERS
 from autotune.paths import binaries_dir
@@ -32,7 +38,7 @@ from autotune.store.files import StoreError, write_atomically, write_file
 from autotune.store.includes import expansion
 
 _KEY_DIGITS = 40
-_DESCRIPTION = 3  # This goes up whenever a binary says more of its kernel.
+_DESCRIPTION = 4  # This goes up whenever a binary says more of its kernel.
 _UNREADABLE = (OSError, msgspec.DecodeError, UnicodeDecodeError)
 
 
@@ -50,6 +56,8 @@ class Binary(msgspec.Struct, frozen=True):
     """Static shared memory. This and the two before are known only for a GPU."""
     is_cooperative: bool | msgspec.UnsetType = msgspec.UNSET
     """Whether it waits for its whole grid. Unset, it leaves the checksums of older files as is."""
+    variables: tuple[tuple[str, Pointee], ...] | msgspec.UnsetType = msgspec.UNSET
+    """What each of the kernel's `variables` holds."""
 
 
 class Compiler(Protocol):
@@ -102,14 +110,18 @@ def translation_unit(kernel: Kernel, first: Sequence[str]) -> str:
     includes = "".join(f"#include <{path}>\n" for path in ("autotune_pointers.h", *first))
     line = '#line 1 "the name given to Source.kernel"'
     describe = f"__AUTOTUNE_DESCRIBE({kernel.name}) __AUTOTUNE_DESCRIBE_POINTERS({kernel.name})"
-    return f"{includes}{with_macros(kernel)}{line}\n{describe}"
+    # A name that the source lacks is left to a clearer error than the compiler's.
+    known = (x for x in kernel.variables if x.rpartition(":")[2] in expansion(kernel).tokens)
+    variables = "".join(f'\n#line 1 "the names in constants="\n{describing(x)}' for x in known)
+    return f"{includes}{with_macros(kernel)}{line}\n{describe}{variables}"
 
 
 def described(image: bytes, symbol: str, **usage: Any) -> Binary:
     """The binary of an image that was compiled from `translation_unit`."""
     elf = Elf(image)
     constants = [(name, v.size) for name, v in elf.variables.items() if v.is_constant and v.size]
-    return Binary(image, symbol, read_parameters(elf), tuple(constants), **usage)
+    parameters, variables = read_parameters(elf), read_variables(elf)
+    return Binary(image, symbol, parameters, tuple(constants), variables=variables, **usage)
 
 
 def stored_binary(compiler: Compiler, kernel: Kernel) -> Binary | None:
@@ -130,7 +142,7 @@ def build(compiler: Compiler, kernel: Kernel) -> Binary:
     stored = _Stored(binary, {name: contents_digest(name, folders) for name in names}, uses_toolkit)
     # Every kernel reads a header, so an empty list was lost. An edit may follow the read.
     if headers and not changed_since(started, headers):
-        path = _own_path(compiler, _key(compiler, kernel))
+        path = _own_path(compiler, kernel, _key(compiler, kernel))
         with contextlib.suppress(OSError):  # A full or read-only disk costs only a later compile.
             write_atomically(path, _encode(stored), durable=False)
     return binary
@@ -190,7 +202,7 @@ def _find(compiler: Compiler, kernel: Kernel) -> _Stored | None:
     # A machine without a compiler lacks the compiler's headers too.
     if imported and not any(_changed_headers(compiler, kernel, imported)):
         return imported
-    own = _read(_own_path(compiler, key))
+    own = _read(_own_path(compiler, kernel, key))
     return own if own and not _changed_headers(compiler, kernel, own) else None
 
 
@@ -223,8 +235,8 @@ def _key(compiler: Compiler, kernel: Kernel) -> str:
     return _hash(compiler.target, *code, *expansion(kernel).probes_found)
 
 
-def _own_path(compiler: Compiler, key: str) -> Path:
-    return binaries_dir() / _hash(compiler.version, key, _DESCRIPTION)
+def _own_path(compiler: Compiler, kernel: Kernel, key: str) -> Path:
+    return binaries_dir() / _hash(compiler.version, key, _DESCRIPTION, *kernel.variables)
 
 
 def _note_path(compiler: Compiler, label: str) -> Path:

@@ -1,7 +1,8 @@
 """Copies operands into a kernel's `__constant__` variables before each launch.
 
 Those variables belong to the loaded module, so launches that could run at the same time must not
-share one. Each stream and each captured graph gets an instance of the module to itself.
+share one. Each stream and each captured graph gets an instance of the module to itself, and the
+instance of a graph that is gone goes to a later one.
 """
 
 import os
@@ -10,6 +11,7 @@ from collections.abc import Hashable, Mapping
 
 from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import Binary
+from autotune.backends.pointers import UserTensor, require_elements
 from autotune.backends.protocol import GRAPH, Backend, Memory, Step
 from autotune.contract import AutotuneError, Launch, Tensor
 
@@ -88,6 +90,9 @@ def _checked(
         )
     if name not in buffers:
         raise AutotuneError(f"the plan copies {name!r}, which is not in {list(buffers)}")
+    if isinstance(tensor := buffers[name], UserTensor):
+        pointee = dict(binary.variables or ()).get(variable)
+        require_elements(name, tensor.element, pointee, f"__constant__ {variable} holds")
     if (nbytes := buffers[name].nbytes) > sizes[symbol]:
         raise AutotuneError(
             f"{name} has {nbytes:,} bytes, but __constant__ {variable} holds {sizes[symbol]:,}"

@@ -12,6 +12,8 @@ from autotune.contract import numpy_dtype
 
 POINTER = "pointer"
 
+_VARIABLE = "__autotune_variable_"
+
 _SMALL_FLOATS = {"B": "bfloat16", "4": "float8_e4m3fn", "5": "float8_e5m2"}
 
 
@@ -19,11 +21,13 @@ class Pointee(msgspec.Struct, frozen=True):
     """What a pointer points to. See include/autotune_pointers.h."""
 
     size: int
-    """Zero for `void`, for bytes, and for a type whose members are unknown."""
+    """Zero for `void`, for bytes, and for a type that is incomplete or huge."""
     dtype: str | None
     """That of all its members, unless they differ."""
     checksum: int
     is_const: bool
+    alignment: int = 0
+    """Only a type whose members are unknown has it."""
 
 
 class Member(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -56,6 +60,19 @@ def read_parameters(elf: Elf) -> tuple[Parameter, ...]:
     return tuple(parameters)
 
 
+def describing(variable: str) -> str:
+    """Code that makes the compiler say what a variable holds, for `read_variables`."""
+    return f"__AUTOTUNE_DESCRIBE_VARIABLE({_VARIABLE}{variable.encode().hex()}, {variable})"
+
+
+def read_variables(elf: Elf) -> tuple[tuple[str, Pointee], ...]:
+    labels = {x.removeprefix(_VARIABLE): x for x in elf.variables if x.startswith(_VARIABLE)}
+    return tuple(
+        (bytes.fromhex(name).decode(), _pointee(*struct.unpack_from("<Q", elf.contents(label))))
+        for name, label in labels.items()
+    )
+
+
 def checksum_of(dtypes: Iterable[str]) -> int:
     """The checksum of a struct with these members."""
     kinds, checksum = {name: kind for kind, name in _SMALL_FLOATS.items()} | {POINTER: "p"}, 0
@@ -83,9 +100,9 @@ def _members(codes: list[tuple[int, int]], sample: bytes, alignment: int) -> tup
 
 
 def _pointee(word: int) -> Pointee:
-    common, checksum, size, is_const = struct.unpack("<4H", struct.pack("<Q", word))
+    common, checksum, size, rest = struct.unpack("<4H", struct.pack("<Q", word))
     dtype = _dtype(chr(common & 0xFF), common >> 8) if common else None
-    return Pointee(size, dtype, checksum, bool(is_const))
+    return Pointee(size, dtype, checksum, bool(rest & 1), rest >> 1)
 
 
 def _dtype(kind: str, size: int) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.parameters import POINTER, Member, checksum_of
+from autotune.backends.parameters import POINTER, Member, Pointee, checksum_of
 from autotune.contract import DTYPES, Tensor, UsageError
 
 # CuPy has none of these floats, so their bits come as integers. So do addresses.
@@ -43,7 +43,11 @@ def fields_of(dtype: np.dtype[Any], offset: int = 0) -> Iterator[tuple[int, np.d
 def require_pointer_to(name: str, element: np.dtype[Any], member: Member) -> None:
     if member.dtype != POINTER:
         raise UsageError(f"it takes a {member.dtype}, but {name} is an array")
-    if not (pointee := member.pointee) or not pointee.size:
+    require_elements(name, element, member.pointee, "it points to")
+
+
+def require_elements(name: str, element: np.dtype[Any], pointee: Pointee | None, how: str) -> None:
+    if not (pointee and pointee.size):
         return
     given = [part for _, field in fields_of(element) for part in _real_parts(field.name)]
     if pointee.dtype:
@@ -52,6 +56,11 @@ def require_pointer_to(name: str, element: np.dtype[Any], member: Member) -> Non
         # A float* may walk over structs of floats, but a float4* cannot take structs of three.
         is_struct = pointee.size != element.itemsize // len(given)
         fits = fits and not (element.names and is_struct and element.itemsize != pointee.size)
+    elif pointee.alignment:  # Its members are unknown, but none is wider than that.
+        wanted = f"a struct of {pointee.size} bytes"
+        is_whole = element.names or element.kind == "c"
+        widest = pointee.alignment if pointee.alignment > 1 else pointee.size  # It may be packed.
+        fits = element.itemsize == pointee.size if is_whole else element.itemsize <= widest
     else:
         wanted = f"a struct of {pointee.size} bytes"
         addresses = [POINTER if part == "uint64" else part for part in given]
@@ -61,7 +70,7 @@ def require_pointer_to(name: str, element: np.dtype[Any], member: Member) -> Non
         cure = "convert it, or pass a view of the right dtype if its bits are meant"
         if element.names:
             cure = "give it the same fields in the same order, with align=True"
-        raise UsageError(f"it points to {wanted}, but {name} has the dtype {element}: {cure}")
+        raise UsageError(f"{how} {wanted}, but {name} has the dtype {element}: {cure}")
 
 
 def _real_parts(dtype: str) -> list[str]:

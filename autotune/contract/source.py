@@ -109,6 +109,8 @@ class Kernel:
     options: tuple[str, ...] = ()
     compiler: str = "nvrtc"
     """The source's. As a field, it is part of a plan's fingerprint."""
+    variables: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    """The globals whose types the compiler is asked for, which changes no code."""
 
     def with_options(self, *options: str) -> Self:
         """This kernel, compiled with these options as well."""
@@ -124,7 +126,7 @@ class Kernel:
     @property
     def identity(self) -> str:
         """A cheap key, which within one process is equal for kernels that have the same code."""
-        code = self.source.path.parent, self.source._folders, self.source.text
+        code = self.source.path.parent, self.source._folders, self.source.text, self.variables
         return f"{hash(code):x} {self.name} {self.defines} {self.options} {self.compiler}"
 
 

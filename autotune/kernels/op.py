@@ -1,5 +1,6 @@
 """The op that a declared kernel stands for."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -39,8 +40,9 @@ def kernel_op(kernel: Declaration, source: Source) -> Op[KernelProblem]:
         )
         options = [options] if isinstance(options, str) else options
         macros, values = {name: tunables[name] for name in kernel.macros}, problem.fixed | tunables
+        compiled = source.kernel(kernel.name, **macros).with_options(*options)
         launch = Launch(
-            source.kernel(kernel.name, **macros).with_options(*options),
+            dataclasses.replace(compiled, variables=tuple(kernel.roles.constants)),
             _whole("grid", grid),
             _whole("block", block),
             tuple(values.get(name, name) for name in kernel.args),

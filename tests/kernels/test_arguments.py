@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -35,6 +36,7 @@ struct Node { Node* next; int value; };
 struct Opaque;
 struct Abstract { __device__ virtual void f() = 0; };
 struct Odd { const int a : 3; union { int b; float c; }; };
+struct Made { float x, y, z; __device__ Made() {} };
 struct Large { float all[100000]; };
 """
 ANY = (["f8", PARTICLE], [])
@@ -55,8 +57,11 @@ POINTERS = {
         ["f4", "f4, f4, i2", np.dtype("i2, f4, f4", align=True), "f4, f4, i4"],
     ),
     "Node*": ([np.dtype("u8, i4", align=True)], ["u8"]),
+    "Abstract*": (["u8"], [PARTICLE]),
+    "Odd*": (["f4", "i4", "u1", "i4, f4"], ["f8", PARTICLE]),
+    "Made*": (["f4", POINT], ["f8", "i8", "c8", "f8, f8, f8"]),
     **dict.fromkeys(["void*", "const char*", "unsigned char*"], ANY),
-    **dict.fromkeys(["Opaque*", "Abstract*", "Odd*", "Large*", "void (*)(int)"], ANY),
+    **dict.fromkeys(["Opaque*", "Large*", "void (*)(int)"], ANY),
 }
 
 
@@ -135,6 +140,19 @@ def test_overlapping_outputs_are_refused_but_interleaved_ones_are_not(arrays):
     for a, b in [(x, x), (x[::2], x[::2]), (x[0:4:2], x[2::2])]:
         with pytest.raises(ValueError, match="outputs must not overlap, but a and b do"):
             k(a, b)
+
+
+@pytest.mark.parametrize("declared", ["float w[8]", "float2 w[2][2]", "Point w"])
+def test_a_constant_takes_only_arrays_of_its_type(declared, arrays, nvrtc):
+    prelude = f"{STRUCTS} namespace filter {{ __constant__ {declared}; }} __constant__ {declared};"
+    k = kernel("float* y", "*y = *(float*)&w;", "y", prelude, outputs="y", constants="w")
+    k(y := arrays.put(np.zeros(1, "f4")), w=np.float32([3]))
+    assert y.tolist() == [3]
+    for wrong in (np.float64([3]), np.int32([3])):
+        with pytest.raises(UsageError, match=f"w holds float32, but w has the dtype {wrong.dtype}"):
+            k(y, w=wrong)
+    asked = replace(k._source.kernel("k"), variables=("filter::w",))
+    assert dict(build(nvrtc, asked).variables)["filter::w"].dtype == "float32"
 
 
 @pytest.mark.parametrize("start", [0, 1])

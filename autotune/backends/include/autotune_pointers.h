@@ -5,7 +5,8 @@
 //   16 bits: the code that all those scalars have, or 0 if they differ
 //   16 bits: a checksum of their codes in order
 //   16 bits: the size of the type
-// The next bit is set if the type is const. Pointers to void and to bytes have only that.
+// The next bit is set if the type is const. Pointers to void and to bytes have only that. A type
+// whose scalars are unknown has only its size, that bit, and above it its alignment.
 #pragma once
 
 #include <autotune_parameters.h>
@@ -15,18 +16,25 @@ namespace __autotune {
 using Word = unsigned long long;
 
 template <class T, class = int>
-struct Pointee {
+struct Opaque {
   static constexpr Word word() { return 0; }
 };
+template <class T>
+struct Opaque<T, typename If<(sizeof(T) > 1 && sizeof(T) < 32768)>::True> {
+  static constexpr Word word() { return Word(sizeof(T)) << 32 | Word(alignof(T)) << 49; }
+};
+
+template <class T, class = int>
+struct Pointee : Opaque<T> {};
 
 // A larger struct would be slow to describe.
 template <class T>
 struct Pointee<T, typename If<sizeof(T) <= 512>::True> {
   static constexpr Word word() {
     if constexpr (!Scalar<T>::code && !__is_trivially_copyable(T)) {
-      return 0;
+      return Opaque<T>::word();
     } else if constexpr (constexpr int count = count_scalars<T>(); count == 0) {
-      return 0;
+      return Opaque<T>::word();
     } else {
       unsigned codes[count] = {};
       Parameter<T>::sample(codes);
@@ -126,3 +134,7 @@ Pointers<Parameters...> __describe_pointers(void (*kernel)(Parameters...));
 #define __AUTOTUNE_DESCRIBE_POINTERS(...) \
   __device__ auto __autotune_pointees =   \
       decltype(__autotune::__describe_pointers(__VA_ARGS__))::__all();
+
+// The word of a pointer to a variable. The second word keeps it out of the zero-filled section.
+#define __AUTOTUNE_DESCRIBE_VARIABLE(__label, ...) \
+  __device__ __autotune::Word __label[] = {__autotune::Pointer<decltype(&__VA_ARGS__)>::word(), 1};
