@@ -154,8 +154,9 @@ def _tf32(x: Tensor) -> object:
     return allows_tf32 if x.is_cuda and x.dtype == torch.float32 else False
 
 
-def _is_dense(weight: Tensor, groups: int) -> bool:
+def _is_dense(weight: Tensor, groups: int | Node) -> bool:
     """Our depthwise kernels beat cuDNN's on any card. The others need their card's tuning."""
+    groups = value(groups) if isinstance(groups, Node) else groups
     return not are_equal(weight.shape[:2], [groups, 1])
 
 

@@ -207,6 +207,14 @@ def test_one_graph_serves_every_size(rewritten):
     assert fast.fused == ["batch_norm residual relu"]
 
 
+def test_the_number_of_groups_may_vary(rewritten):
+    fast = rewritten(lambda x, w: functional.conv2d(x, w, groups=x.shape[1]), dynamic=True)
+    for channels in (4, 6):
+        x, w = torch.randn(2, channels, 5, 5), torch.randn(channels, 1, 1, 1)
+        assert_close(fast(x, w), x * w.view(-1, 1, 1), **CLOSE)
+    assert fast.fused == [""]
+
+
 @pytest.mark.parametrize(
     "layer",
     [
