@@ -42,6 +42,7 @@ def compile_graph(
     patches = list_mode_options(mode or "default") | {
         name.replace("-", "_"): option for name, option in options.items()
     }
+    patches["cpp_wrapper"] = False  # It would call back into Python for each of our layers.
     trials = patches.pop("autotune.trials", None)
     if trials is not None and (type(trials) is not int or trials < 1):
         raise ValueError(f"autotune.trials must be a whole number above zero, not {trials!r}")

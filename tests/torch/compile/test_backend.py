@@ -63,6 +63,13 @@ def test_changed_weights_take_effect_and_a_users_pass_still_runs():
 
 
 @torch.no_grad()
+def test_the_cpp_wrapper_is_done_without():
+    model, x = block("cpu")
+    fast = torch.compile(model, backend="autotune", options={"cpp_wrapper": True})
+    assert_close(fast(x), model(x), **CLOSE)
+
+
+@torch.no_grad()
 def test_a_long_chain_of_residuals_is_never_spelled_out(monkeypatch):
     """Inductor describes the operands of an operator that it has not met."""
 
