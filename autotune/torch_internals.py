@@ -22,7 +22,8 @@ _NAMES = {
     "torch._functorch._aot_autograd.utils": ("make_boxed_func",),
     "torch._functorch.partitioners": ("min_cut_rematerialization_partition",),
     "torch._guards": ("detect_fake_mode",),
-    "torch._inductor": ("config", "list_mode_options"),
+    "torch._inductor": ("aoti_compile_and_package", "config", "list_mode_options"),
+    "torch._inductor.codegen.cpp_wrapper_cpu": ("CppWrapperCpu",),
     "torch._inductor.compile_fx": ("compile_fx",),
     "torch._inductor.cudagraph_trees": ("reset_cudagraph_trees",),
     "torch._inductor.custom_graph_pass": ("CustomGraphPass",),
@@ -58,6 +59,13 @@ def __getattr__(name: str) -> Any:
     if name not in PATHS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return globals().setdefault(name, pkgutil.resolve_name(PATHS[name]))
+
+
+def decomposing_with(table: dict[Any, Any]) -> Any:
+    """A context in which AOTInductor, which takes no table of decompositions, uses this one."""
+    from unittest import mock
+
+    return mock.patch("torch._inductor.compile_fx.select_decomp_table", lambda: table)
 
 
 def defaults_of(operator: Any) -> dict[str, Any]:

@@ -58,11 +58,14 @@ class ArgumentBlock:
         """The buffers that go to a pointer that is not known to be const."""
         self.scalars: list[tuple[str, Store, memoryview, Store]] = []
         self.tensor_maps: list[tuple[TensorMap, memoryview]] = []
+        self.gaps: list[tuple[str | TensorMap, int, np.dtype[Any]]] = []
+        """All of those three again, each with its offset in `bytes` and its dtype there."""
 
         sizes = (parameter.size + -parameter.size % _STRIDE for parameter in parameters)
         *starts, end = itertools.accumulate(sizes, initial=0)
+        self.starts, self.size = starts, end
         storage = np.zeros(end + _STRIDE, np.uint8)
-        self._bytes = storage[-storage.ctypes.data % _STRIDE :]
+        self.bytes = storage[-storage.ctypes.data % _STRIDE :]
         for index, (arg, parameter) in enumerate(zip(args, parameters, strict=True)):
             try:
                 for value, offset, dtype in self._placed(arg, parameter):
@@ -70,7 +73,7 @@ class ArgumentBlock:
             except UsageError as error:
                 raise AutotuneError(f"argument {index + 1} of {kernel}: {error}") from None
 
-        base = self._bytes.ctypes.data
+        base = self.bytes.ctypes.data
         self._pointers = (ctypes.c_void_p * len(args))(*(base + start for start in starts))
         self.address = ctypes.addressof(self._pointers)
 
@@ -152,7 +155,9 @@ class ArgumentBlock:
         return np.dtype(next(kinds, np.float32))
 
     def _write(self, value: Argument, offset: int, dtype: np.dtype[Any]) -> None:
-        place = self._bytes[offset : offset + dtype.itemsize]
+        place = self.bytes[offset : offset + dtype.itemsize]
+        if isinstance(value, str | TensorMap):
+            self.gaps.append((value, offset, dtype))
         match value:
             case str() if value in self._scalars:
                 quick, careful = stores(value, dtype)

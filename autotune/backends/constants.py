@@ -38,7 +38,7 @@ def bind_with_constants(
 ) -> Step:
     """As `Backend.bind`. It adds a slot to `arguments` for each operand that is copied."""
     copies = [
-        _checked(binary, launch, variable, name, buffers)
+        checked_copy(binary, launch, variable, name, buffers)
         for variable, name in launch.constants.items()
     ]
     sources = [[0] for _ in copies]
@@ -75,7 +75,7 @@ def bind_with_constants(
     return Step(enqueue, stream_slot)
 
 
-def _checked(
+def checked_copy(
     binary: Binary, launch: Launch, variable: str, name: str, buffers: Mapping[str, Tensor]
 ) -> tuple[str, int]:
     """The symbol of `variable`, and the number of bytes that the operand `name` puts in it."""

@@ -12,7 +12,7 @@ from autotune.backends.generated import Scope
 from autotune.backends.pointers import UserTensor
 from autotune.backends.protocol import Backend, Slot, Step, Stream
 from autotune.backends.scalars import REFUSALS
-from autotune.contract import AutotuneError, Plan, Signature
+from autotune.contract import AutotuneError, Launch, Plan, Signature
 
 Bound = Callable[..., None]
 """Takes addresses and run-time scalars by position, then a stream, and launches."""
@@ -57,10 +57,10 @@ class Program:
             )
         if binaries is None:
             binaries = [build(backend.compiler, kernel) for kernel in plan.kernels]
-        self.plan = plan
+        self.plan, self.binaries = plan, binaries
         self._backend, self._scalars, self._zeroed = backend, signature.scalars, plan.zeroed
         self._buffers = {**signature.tensors, **plan.workspace}
-        self._launches = list(zip(plan.launches, binaries, strict=True))
+        self._launches = queued_launches(plan, binaries)
         self.writable: set[str] = set()
         """The buffers that some kernel takes through a pointer that may not be const."""
         self._statements = self._bind()
@@ -115,10 +115,6 @@ class Program:
             stores.append((_ADDRESS, name, [slot]))
             steps.append(step)
         for launch, binary in self._launches:
-            if not all(launch.grid_xyz):
-                continue
-            if launch.constants or 0 < len(self._zeroed) == len(steps):
-                launch = dataclasses.replace(launch, overlap=False)  # No kernel comes just before.
             block = ArgumentBlock(launch, binary.parameters, self._buffers, self._scalars)
             step = self._backend.bind(binary, launch, block)
             if launch.constants:
@@ -137,6 +133,17 @@ class Program:
         tensor = self._buffers[name]
         offset = tensor.offset if isinstance(tensor, UserTensor) else 0
         return (_INSIDE, name, [slot, offset]) if offset else (_ADDRESS, name, [slot])
+
+
+def queued_launches(plan: Plan, binaries: Sequence[Binary]) -> list[tuple[Launch, Binary]]:
+    """The launches that have blocks. One cannot overlap unless a kernel comes just before it."""
+    queued: list[tuple[Launch, Binary]] = []
+    for launch, binary in zip(plan.launches, binaries, strict=True):
+        if launch.constants or (plan.zeroed and not queued):
+            launch = dataclasses.replace(launch, overlap=False)
+        if all(launch.grid_xyz):
+            queued.append((launch, binary))
+    return queued
 
 
 def _parts(statements: Sequence[_Statement]) -> tuple[Any, ...]:

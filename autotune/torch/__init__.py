@@ -10,6 +10,7 @@ from autotune.torch.ops.functional import (
     conv2d,
     max_pool2d,
 )
+from autotune.torch.package.exporting import export
 
 __all__ = [
     "accelerate",
@@ -18,6 +19,7 @@ __all__ = [
     "avg_pool2d",
     "conv2d",
     "explain",
+    "export",
     "max_pool2d",
     "skipped_layers",
 ]

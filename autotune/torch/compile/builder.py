@@ -27,7 +27,7 @@ _INHERITED = (
 def rewriting() -> Iterator[None]:
     """The modes in which a pass can work out fake values."""
     with (
-        torch_internals.detect_fake_mode(),
+        torch_internals.detect_fake_mode() or torch_internals.V.fake_mode,  # as in AOTInductor
         torch_internals.enable_python_dispatcher(),
         torch_internals.DisableAutocast(),
         torch.no_grad(),

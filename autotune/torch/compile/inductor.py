@@ -67,6 +67,15 @@ def compile_graph(
     return compiled
 
 
+def passes_for_export(rewriter: Rewriter, last: Callable[[Graph], object]) -> dict[str, Any]:
+    """The settings that give AOTInductor our passes, and then `last`. It caches no graph."""
+    theirs = {hook: tree_leaves(getattr(config, hook)) for hook in (_JOINT, _POST_GRAD)}
+    return {
+        _JOINT: _Pass(rewriter, None, theirs[_JOINT]),
+        _POST_GRAD: _Pass(finish, None, [*theirs[_POST_GRAD], last]),
+    }
+
+
 def _tune_first(rewriter: Rewriter, trials: int | None, graph: Graph) -> None:
     candidates = rewriter.candidates(graph)
     with unset_fake_temporarily():

@@ -4,7 +4,8 @@ Inductor allocates and reuses the results' memory as it does its own. Each layer
 code is loaded, so a graph from Inductor's cache is bound in the same way.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -30,7 +31,7 @@ from autotune.torch_internals import (
 )
 
 
-class _Line(ExternKernel):  # type: ignore[misc]
+class Line(ExternKernel):  # type: ignore[misc]
     """A call of a layer, which the source `making` makes."""
 
     def __init__(
@@ -66,15 +67,19 @@ class _Line(ExternKernel):  # type: ignore[misc]
     __repr__ = __str__
 
 
+exported_line: ContextVar[Callable[..., Line] | None] = ContextVar("exported_line", default=None)
+"""While a model is exported, this makes each launch's line of C++ from the text of its call."""
+
+
 class _Result(InputsKernel):  # type: ignore[misc]
     """One of a line's results. Inductor takes only a few kinds of buffer to be in memory."""
 
-    def __init__(self, line: _Line, layout: Any) -> None:
+    def __init__(self, line: Line, layout: Any) -> None:
         super().__init__(name=None, layout=layout, inputs=[])
         self.line = line
         self.name = V.graph.register_buffer(self)
 
-    def get_defining_op(self) -> _Line:
+    def get_defining_op(self) -> Line:
         return self.line
 
     def get_operation_name(self) -> str:
@@ -133,11 +138,14 @@ def _launch(given: list[Any], sizes: list[Any], call: str, name: str | None, men
     symbols = (size.meta["val"] if hasattr(size, "meta") else size for size in node.args[1])
     operands: list[Operand] = [*read(call).at(*symbols).inputs.values()]
     dense = [_in_order(x, operand.order) for x, operand in zip(given, operands, strict=True)]
-    if not _writes_python():
-        return fallback_handler(LAUNCH, add_to_fallback_set=False)(dense, sizes, call, name, menu)
-    V.graph.init_wrapper_code = partial(_start_wrapper, V.graph)
     device = dense[0].get_device()
-    line = _Line(f"Layer{(call, name, menu, str(device))}", device, sizes, dense)
+    if _writes_python():
+        V.graph.init_wrapper_code = partial(_start_wrapper, V.graph)
+        line = Line(f"Layer{(call, name, menu, str(device))}", device, sizes, dense)
+    elif make_line := exported_line.get():
+        line = make_line(call, device, sizes, dense)
+    else:
+        return fallback_handler(LAUNCH, add_to_fallback_set=False)(dense, sizes, call, name, menu)
     for result in node.meta["val"]:
         shape, strides = map(convert_shape_to_inductor, (result.shape, result.stride()))
         line.results.append(_Result(line, FixedLayout(device, result.dtype, shape, strides)))
@@ -147,7 +155,7 @@ def _launch(given: list[Any], sizes: list[Any], call: str, name: str | None, men
 @register_lowering(NOTE, type_promotion_kind=None)  # type: ignore[untyped-decorator]
 def _note(device: torch.device, sizes: list[Any], call: str, name: str) -> None:
     if _writes_python():
-        _Line(f"NamedLayer{(call, name)}", device, sizes)
+        Line(f"NamedLayer{(call, name)}", device, sizes)
 
 
 @register_lowering(DENSE, type_promotion_kind=None)  # type: ignore[untyped-decorator]

@@ -1,0 +1,1 @@
+"""Writes plans as C++, for programs that have no Python."""
