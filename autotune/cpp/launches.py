@@ -54,9 +54,9 @@ class LaunchCode:
         extents: str,
     ) -> Iterator[str]:
         """One launch, whose `Geometry` and whose operands' bytes may be expressions too."""
-        for name, _, store in block.scalars:
+        for name, _, place, store in block.scalars:
             if not isinstance(values[name], str):
-                store(values[name])
+                store(place, 0, values[name])
         yield "{"
         yield f"  Arguments<{len(block.starts)}, {block.size}> arguments({braced(block.starts)});"
         for start, parameter in zip(block.starts, binary.parameters, strict=True):
