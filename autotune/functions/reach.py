@@ -7,9 +7,10 @@ import hashlib
 import importlib.util
 import sys
 import sysconfig
+from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -105,7 +106,7 @@ class Reach:
         elif not is_users(sys.modules.get(value.__module__)):
             self._note_library(value.__module__, value.__qualname__)
         elif isinstance(value, type):
-            members = {n: x for n, x in vars(value).items() if callable(x) or n[0] != "_"}
+            members = {n: x for n, x in vars(value).items() if _is_code_or_setting(n, x)}
             self._visit_all([value.__bases__, members])
         else:
             self._visit_function(value)
@@ -113,8 +114,8 @@ class Reach:
     def _visit_instance(self, value: Any) -> None:
         kind = type(value)
         self._visit(kind)
-        if is_users(sys.modules.get(kind.__module__)):
-            self._visit(getattr(value, "__dict__", None))
+        if is_users(sys.modules.get(kind.__module__)) or kind in (SimpleNamespace, Namespace):
+            self._visit(object.__getstate__(value))  # This has its slots too.
         elif hasattr(value, "shape") and hasattr(value, "dtype"):
             self._note(str(value.shape), str(value.dtype))
         elif kind.__name__ == "dtype":
@@ -155,6 +156,12 @@ class Reach:
             self._versions[top.__name__] = str(version)
 
 
+def _is_code_or_setting(name: str, member: object) -> bool:
+    """Python's own members tell where a class stands, and a private container is mostly a memo."""
+    is_memo = name.startswith("_") and isinstance(member, list | dict | set)
+    return callable(member) or not (name.startswith("__") or is_memo)
+
+
 def _codes(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
@@ -165,7 +172,8 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 def _state(steps: list[dis.Instruction], scope: Mapping[str, object]) -> Iterator[str]:
     """The variables that the code changes, such as a log or a memo. They are not part of it."""
     for step, second, third in zip(steps, steps[1:], steps[2:], strict=False):
-        is_changed = second.argval in _MUTATORS or third.opname == "STORE_SUBSCR"
+        is_mutator = second.opname in ("LOAD_ATTR", "LOAD_METHOD") and second.argval in _MUTATORS
+        is_changed = is_mutator or third.opname == "STORE_SUBSCR"
         is_container = step.opname in _LOADS and isinstance(
             scope.get(step.argval), list | dict | set
         )
