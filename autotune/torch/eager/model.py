@@ -1,6 +1,7 @@
 """`accelerate`: a second tree of modules over the same parameters."""
 
 import inspect
+from collections.abc import Iterator
 from types import CodeType
 from typing import TypeVar, cast
 
@@ -8,7 +9,7 @@ import torch
 from torch import nn
 
 from autotune.torch.eager import layers
-from autotune.torch.eager.patches import has_patch
+from autotune.torch.eager.patches import has_patch, is_pytorchs
 from autotune.torch.eager.replicate import replicate
 from autotune.torch_internals import uncompiled
 
@@ -46,9 +47,20 @@ def skipped_layers(model: nn.Module) -> dict[str, str]:
 
 def _tested_names(model: nn.Module) -> set[str]:
     """Includes any class in a test like `type(layer) == nn.Conv2d`, which a subclass would fail."""
-    forwards = {inspect.unwrap(type(module).forward) for module in model.modules()}
-    used = [_names_in(forward.__code__) for forward in forwards if inspect.isfunction(forward)]
+    used = (names for kind in {*map(type, model.modules())} for names in _names_in_forward(kind))
     return {name for names in used if names & {"type", "__class__"} for name in names}
+
+
+def _names_in_forward(kind: type[nn.Module]) -> Iterator[set[str]]:
+    """Those of `forward`, and of each method and global function that it may come to call."""
+    functions = [inspect.unwrap(kind.forward)]
+    for function in filter(inspect.isfunction, functions):
+        yield (names := _names_in(function.__code__))
+        if not is_pytorchs(function):
+            scope = function.__globals__
+            found = (x for name in names for x in (getattr(kind, name, None), scope.get(name)))
+            callees = {inspect.unwrap(x) for x in found if inspect.isfunction(x)}
+            functions += callees.difference(functions)
 
 
 def _names_in(code: CodeType) -> set[str]:

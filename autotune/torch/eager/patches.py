@@ -8,7 +8,7 @@ _METHODS = ("forward", "_conv_forward")
 _POOLS = (nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveMaxPool2d, nn.AdaptiveAvgPool2d)
 
 
-def _is_pytorchs(function: Any) -> bool:
+def is_pytorchs(function: Any) -> bool:
     """A wrapper can copy a function's name and module, but not its globals."""
     if hasattr(function, "__globals__"):
         return str(function.__globals__.get("__name__")).partition(".")[0] == "torch"
@@ -19,7 +19,7 @@ _ORIGINALS: dict[tuple[type, str], Any] = {
     (kind, name): getattr(kind, name)
     for kind in (nn.Conv2d, *_POOLS)
     for name in _METHODS
-    if _is_pytorchs(getattr(kind, name, None))
+    if is_pytorchs(getattr(kind, name, None))
 }
 
 

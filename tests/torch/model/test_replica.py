@@ -137,8 +137,15 @@ class Sorting(nn.Module):
     @torch.no_grad()
     def forward(self, x):
         for step in self.steps:
-            x = step(x) + (type(step) is nn.Sequential) + (step.__class__ == nn.MaxPool2d)
+            x = step(x) + (type(step) is nn.Sequential) + self.bonus(step)
         return x
+
+    def bonus(self, step):
+        return is_pool(step)
+
+
+def is_pool(step):
+    return step.__class__ == nn.MaxPool2d
 
 
 def test_a_layer_keeps_a_type_that_the_model_tests_for(x, ops_run):
