@@ -71,7 +71,8 @@ TRUSTING = {
 def test_a_kernel_that_reads_its_output_unwritten_never_wins(backend):
     results = tune(backend, *(Case(name, op, Row()) for name, op in TRUSTING.items()))
     assert ["wrong: it was right once" in tuned.failure for tuned in results] == [True] * 3
-    assert not stored(backend)
+    (entry,) = stored(backend).values()
+    assert entry.failed
 
 
 def test_the_next_best_wins_in_its_place(backend):
