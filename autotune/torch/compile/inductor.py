@@ -42,7 +42,8 @@ def compile_graph(
     patches = list_mode_options(mode or "default") | {
         name.replace("-", "_"): option for name, option in options.items()
     }
-    patches["cpp_wrapper"] = False  # It would call back into Python for each of our layers.
+    # Only Inductor's Python code can hold bound layers. The others would go through an operator.
+    patches |= {"cpp_wrapper": False, "fx_wrapper": False}
     trials = patches.pop("autotune.trials", None)
     if trials is not None and (type(trials) is not int or trials < 1):
         raise ValueError(f"autotune.trials must be a whole number above zero, not {trials!r}")

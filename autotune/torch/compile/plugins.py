@@ -50,8 +50,10 @@ def cache_key(plugins: Iterable[Patterns]) -> list[str]:
     """Changes with anything in the back end or a plugin that could change a graph."""
     key = [_code_digest("autotune.torch")]
     for patterns in plugins:
-        functions = (getattr(x, "func", x) for x in patterns.matchers.values())
-        key += [patterns.key, *map(_code_digest, sorted({x.__module__ for x in functions}))]
+        rules = *patterns.matchers.values(), *patterns.decompositions.values()
+        modules = {getattr(x, "func", x).__module__ for x in rules}
+        own = sorted(x for x in modules if not x.startswith("torch."))  # Inductor covers those.
+        key += [patterns.key, *map(_code_digest, own)]
     return key
 
 

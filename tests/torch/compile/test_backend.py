@@ -62,10 +62,11 @@ def test_changed_weights_take_effect_and_a_users_pass_still_runs():
     assert ["autotune.launch" in graph for graph in graphs] == [True, True]
 
 
+@pytest.mark.parametrize("wrapper", ["cpp_wrapper", "fx_wrapper"])
 @torch.no_grad()
-def test_the_cpp_wrapper_is_done_without():
+def test_inductors_other_wrappers_are_done_without(wrapper):
     model, x = block("cpu")
-    fast = torch.compile(model, backend="autotune", options={"cpp_wrapper": True})
+    fast = torch.compile(model, backend="autotune", options={wrapper: True})
     assert_close(fast(x), model(x), **CLOSE)
 
 
