@@ -13,7 +13,7 @@ from autotune.cpp.text import braced, literal, namespace, runtime
 from autotune.torch.compile.call import read
 from autotune.torch.compile.lowering import Line, exported_line
 from autotune.torch.package.layers import Layers, device_fields
-from autotune.torch_internals import CppWrapperCpu, ReinterpretView, TensorBox, V
+from autotune.torch_internals import CppWrapperCpu, CppWrapperGpu, ReinterpretView, TensorBox, V
 
 
 class _Package(dict[torch.device, Layers]):
@@ -28,17 +28,21 @@ def writing_launches() -> Iterator[None]:
     def start(wrapper: Any) -> None:
         """AOTInductor writes the start of its function last, so all the layers are known."""
         their_start(wrapper)
-        for device in _devices():
-            if device.type == "cuda" or device in package:
-                wrapper.prefix.writeline(package[device].check())
-        wrapper.prefix.writelines(list(_input_checks()))
+        gpus = [package[torch.device("cuda", n)] for n in V.graph.device_idxs]
+        guard = ["AOTICudaStreamGuard guard(stream, this->device_idx_);"] if gpus else []
+        checks = [layers.check() for layers in package.values()]
+        wrapper.prefix.writelines(["{", *guard, *checks, *_input_checks(), "}"])
         wrapper.header.splice(runtime("package.h"))
         for layers in package.values():
             wrapper.header.splice(layers.source())
 
     token = exported_line.set(partial(_CppLine, package))
     try:
-        with mock.patch.object(CppWrapperCpu, "codegen_inputs", start):
+        with (
+            mock.patch.object(CppWrapperCpu, "codegen_inputs", start),
+            # Its own would copy a misaligned input even if the model changes it.
+            mock.patch.object(CppWrapperGpu, "codegen_inputs", start),
+        ):
             yield
     finally:
         exported_line.reset(token)
@@ -53,13 +57,14 @@ class _CppLine(Line):
         operands: Sequence[Any] = [*self.inputs, *self.results]
         offsets = list(map(_offset, operands))
         addresses = [
-            f"::{namespace()}::start_of({x.get_name()}) + {offset}"
-            for x, offset in zip(operands, offsets, strict=True)
+            f"::{namespace()}::start_of({x.get_name()}) + {start}"
+            for x, start in zip(operands, offsets, strict=True)
         ]
+        offset = math.gcd(*offsets, *map(_start_of_weight, operands))
         # Inductor allocates nothing for a result that nothing reads, but the kernel writes it.
         unread = [x for x in self.results if x.get_name() in V.graph.removed_buffers]
         wrapper.writelines([wrapper.make_buffer_allocation(x) for x in unread])
-        wrapper.writeline(self.layers.call(read(self.making).at(), math.gcd(*offsets), addresses))
+        wrapper.writeline(self.layers.call(read(self.making).at(), offset, addresses))
         wrapper.writelines([wrapper.make_buffer_free(x) for x in unread])
 
 
@@ -67,9 +72,10 @@ def _offset(x: Any) -> int:
     return int(x.layout.offset) * x.get_dtype().itemsize if isinstance(x, ReinterpretView) else 0
 
 
-def _devices() -> list[torch.device]:
-    gpus = (torch.device("cuda", n) for n in V.graph.device_idxs if "cuda" in V.graph.device_types)
-    return [torch.device("cpu"), *gpus]
+def _start_of_weight(x: Any) -> int:
+    """A weight may be a view, whose distance from alignment the package keeps."""
+    weight = V.graph.constants.get(x.get_name())
+    return 0 if weight is None else int(weight.storage_offset() * weight.itemsize)
 
 
 def _input_checks() -> Iterator[str]:

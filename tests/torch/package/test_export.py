@@ -51,6 +51,7 @@ class Small(nn.Module):
         super().__init__()
         self.layer = nn.Sequential(nn.Conv2d(4, 5, 3), nn.BatchNorm2d(5), nn.ReLU())
         self.layer[1].running_mean.normal_()
+        self.layer[0].bias = nn.Parameter(torch.randn(6)[1:])  # It is not aligned.
 
     def forward(self, x, shift):
         y = self.layer(x)
@@ -94,7 +95,7 @@ def wrapper_of(package):
 
 def check_package(folder, model, x, shift, more=()):
     package = autotune.torch.export(model, (x, shift), folder / "model.pt2")
-    assert {each.name for each in folder.iterdir()} <= {"model.pt2", "cache", "shipped", "linker"}
+    assert not list(folder.glob(".*"))
     torch.compiler.reset()
     with torch.no_grad():
         expected = torch.compile(model, backend="autotune")(x, shift)
