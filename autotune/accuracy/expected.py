@@ -35,18 +35,14 @@ class Expected:
         cls, name: str, truth: Any, tensor: Tensor, tolerance: Tolerance, before: HostArray | None
     ) -> Self:
         """`before` is what the array held, if the output is an update."""
-        label, absolute = f"the expected {name}", float(tolerance.absolute or 0)
-        facts = DTYPES[tensor.dtype]
-        relative, floor = facts.bounds or (0, 0)
-        floor = floor if tolerance.absolute is None else 0
-        relative = relative if tolerance.relative is None else tolerance.relative
-        floor = floor if tolerance.floor is None else tolerance.floor
+        label, facts = f"the expected {name}", DTYPES[tensor.dtype]
+        relative, floor, absolute = bounds_of(tensor.dtype, tolerance)
         truth = np.asarray(truth)
         _require_room(label, truth, tensor.dtype, exactly=not absolute)
         if not facts.is_float or relative == floor == absolute == 0:
             return cls(conformed(label, truth, tensor, tensor.dtype), absolute=absolute)
         values = conformed(label, truth, tensor, tensor.dtype if tensor.itemsize > 2 else "float32")
-        limits, flat = _limits(tensor.dtype), parts(values)
+        limits, flat = limits_of(tensor.dtype), parts(values)
         absolute += float(limits.smallest_subnormal)
         bound = absolute + floor * typical_sizes(flat) if floor else absolute
         if before is not None:
@@ -83,6 +79,17 @@ class Expected:
 
     def accepts(self, actual: HostArray) -> bool:
         return not (self.excess(actual) > 1).any()
+
+
+def bounds_of(dtype: str, tolerance: Tolerance) -> tuple[float, float, float]:
+    """The relative bound, the floor and the absolute bound, with the dtype's defaults."""
+    relative, floor = DTYPES[dtype].bounds or (0, 0)
+    floor = floor if tolerance.absolute is None else 0
+    return (
+        relative if tolerance.relative is None else tolerance.relative,
+        floor if tolerance.floor is None else tolerance.floor,
+        float(tolerance.absolute or 0),
+    )
 
 
 def blind_spot(inputs: Arrays, truth: Mapping[str, HostArray | Expected]) -> str | None:
@@ -138,7 +145,7 @@ def _require_room(label: str, truth: HostArray, dtype: str, *, exactly: bool) ->
         raise UsageError(f"{label} has the value {truth[lost].flat[0]}, which {dtype} cannot hold")
 
 
-def _limits(dtype: str) -> Any:
+def limits_of(dtype: str) -> Any:
     kind = numpy_dtype(dtype)
     if np.issubdtype(kind, np.inexact):
         return np.finfo(kind)

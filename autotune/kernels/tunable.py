@@ -19,6 +19,8 @@ from autotune.kernels.declaration import Declaration
 from autotune.kernels.entry import entry_for, kernels
 from autotune.kernels.launcher import Launcher
 from autotune.kernels.op import kernel_op
+from autotune.paths import user_path
+from autotune.store.files import write_atomically, writing
 from autotune.store.includes import has_edited_header
 
 if TYPE_CHECKING:
@@ -116,6 +118,15 @@ class TunableKernel:
         problem = Arguments(kernel.roles, kernel.arguments(args, constants)).problem
         named = None if config is None else kernel.config("config", config)
         return kernel_resources(kernel_op(kernel, self._source.reread()), problem, str(arch), named)
+
+    def export(self, path: PathLike, *, name: str | None = None) -> Path:
+        """Write a C++ header whose function `tuned::NAME` launches the winners of every GPU."""
+        from autotune.kernels.header.writing import header
+
+        text = header(self._kernel, self._op, self._kernel.short_name if name is None else name)
+        with writing(target := user_path(path)):
+            write_atomically(target, text.encode())
+        return target
 
     def __call__(self, /, *args: Any, config: Tunables | None = None, **constants: Any) -> None:
         """Launch the stored winner, or `config`, on the arrays' device and current stream."""
