@@ -33,6 +33,21 @@ __device__ __forceinline__ unsigned round_to_tf32(float value) {
   return bits;
 }
 
+// Rounds `values` to TF32 in place, and leaves the rounding errors in `small`.
+template <int count, int words>
+__device__ __forceinline__ void split_tf32(Vector<unsigned, words> (&values)[count],
+                                           Vector<unsigned, words> (&small)[count]) {
+#pragma unroll
+  for (int i = 0; i < count; ++i) {
+#pragma unroll
+    for (int w = 0; w < words; ++w) {
+      const float value = __uint_as_float(values[i][w]);
+      values[i][w] = round_to_tf32(value);
+      small[i][w] = __float_as_uint(value - __uint_as_float(values[i][w]));
+    }
+  }
+}
+
 #ifdef __CUDA_ARCH__
 
 // Loads four matrices of 8 rows by 16 bytes from shared memory. Lane `8 * i + r` gives the address

@@ -1,5 +1,5 @@
-// The tensor memory accelerator (TMA), the `mbarrier`s that its loads complete on, and a
-// producer-consumer pipeline made of them. They need sm_90 or later.
+// The tensor memory accelerator (TMA), and the `mbarrier`s that its loads complete on. They need
+// sm_90 or later.
 #pragma once
 
 namespace autotune {
@@ -36,7 +36,8 @@ struct Barrier {
                  : "memory");
   }
 
-  // Waits for the end of the latest phase with this parity. At the start, parity 1 has ended.
+  // Waits for the end of the latest phase with this parity. `wait(1)` passes at once on a fresh
+  // barrier.
   __device__ __forceinline__ void wait(unsigned parity) {
     asm volatile(
         "{ .reg .pred ended;\n"
@@ -54,40 +55,6 @@ __device__ __forceinline__ void fence_barrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   __syncthreads();
 }
-
-// A ring of stages that one producer fills and consumer warps empty, in order. Each side keeps a
-// `State`. If the number of stages is known only at run time, pass it to `init` and `advance`.
-template <int stages>
-struct Pipeline {
-  Barrier full[stages], empty[stages];
-
-  struct State {
-    unsigned stage = 0, parity = 0;
-
-    __device__ __forceinline__ void advance(unsigned used = stages) {
-      if (++stage == used) stage = 0, parity ^= 1;
-    }
-  };
-
-  __device__ __forceinline__ void init(unsigned consumer_warps, int used = stages) {
-    for (int stage = 0; stage < used; ++stage) {
-      full[stage].init(1);
-      empty[stage].init(consumer_warps);
-    }
-  }
-
-  __device__ __forceinline__ void producer_acquire(State state) {
-    empty[state.stage].wait(state.parity ^ 1);
-  }
-  __device__ __forceinline__ void consumer_wait(State state) {
-    full[state.stage].wait(state.parity);
-  }
-
-  // Hands a stage back to the producer. Every lane of every consumer warp must call it.
-  __device__ __forceinline__ void consumer_release(unsigned stage) {
-    if (threadIdx.x % 32 == 0) empty[stage].arrive();
-  }
-};
 
 // Loads the box that starts at `at` from a map of 2, 4 or 5 axes. The innermost axis comes first.
 template <int rank>

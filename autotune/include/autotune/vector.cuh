@@ -50,4 +50,11 @@ __device__ __forceinline__ Vector<To, count> convert(const Vector<From, count>& 
   return to;
 }
 
+template <class Element, int count>
+__device__ __forceinline__ void add_to(Vector<Element, count>& total,
+                                       const Vector<Element, count>& more) {
+#pragma unroll
+  for (int i = 0; i < count; ++i) total[i] += more[i];
+}
+
 }  // namespace autotune

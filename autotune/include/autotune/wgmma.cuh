@@ -5,6 +5,7 @@
 #pragma once
 
 #include <autotune/mma.cuh>
+#include <autotune/same_type.cuh>
 
 namespace autotune {
 
@@ -35,11 +36,6 @@ template <int row_bytes>
 __device__ __forceinline__ unsigned swizzled(unsigned shared) {
   return shared ^ shared / 128 % (row_bytes / 16) * 16;
 }
-
-template <class Input>
-constexpr bool is_bfloat16 = false;
-template <>
-constexpr bool is_bfloat16<bfloat16> = true;
 
 // clang-format off
 #define AUTOTUNE_NAMES_8 "%0,%1,%2,%3,%4,%5,%6,%7"
@@ -76,12 +72,13 @@ constexpr bool is_bfloat16<bfloat16> = true;
   __device__ __forceinline__ void wgmma(float (&acc)[count], MatrixDescriptor a,                  \
                                         MatrixDescriptor b, bool accumulate = true) {             \
     static_assert(!(a_mn_major || b_mn_major) || sizeof(Input) == 2);                             \
-    if constexpr (sizeof(Input) == 4) {                                                           \
+    if constexpr (is_same_type<Input, float>) {                                                   \
       AUTOTUNE_WGMMA(columns, count, "k8.f32.tf32.tf32", count, "%" #w ",%" #r, "", "l"(a));      \
-    } else if constexpr (is_bfloat16<Input>) {                                                    \
+    } else if constexpr (is_same_type<Input, bfloat16>) {                                         \
       AUTOTUNE_WGMMA(columns, count, "k16.f32.bf16.bf16", count, "%" #w ",%" #r,                  \
                      ",%" #x ",%" #y, "l"(a), "n"(int(a_mn_major)), "n"(int(b_mn_major)));        \
     } else {                                                                                      \
+      static_assert(is_same_type<Input, float16>, "wgmma takes float16, bfloat16 or float");      \
       AUTOTUNE_WGMMA(columns, count, "k16.f32.f16.f16", count, "%" #w ",%" #r,                    \
                      ",%" #x ",%" #y, "l"(a), "n"(int(a_mn_major)), "n"(int(b_mn_major)));        \
     }                                                                                             \
@@ -89,7 +86,7 @@ constexpr bool is_bfloat16<bfloat16> = true;
   template <class Input>                                                                          \
   __device__ __forceinline__ void wgmma(float (&acc)[count], const FragmentA& a,                  \
                                         MatrixDescriptor b, bool accumulate = true) {             \
-    static_assert(sizeof(Input) == 4);                                                            \
+    static_assert(is_same_type<Input, float>, "wgmma takes A from registers only as float");      \
     AUTOTUNE_WGMMA(columns, count, "k8.f32.tf32.tf32", count,                                     \
                    "{%" #w ",%" #x ",%" #y ",%" #z "},%" #r, "",                                  \
                    "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                   \
@@ -159,27 +156,5 @@ __device__ __forceinline__ void named_barrier_sync(int id, int threads) {
 __device__ __forceinline__ void fence_async_proxy() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
-
-// These are other names for the functions above.
-template <int row_bytes>
-__device__ __forceinline__ MatrixDescriptor swizzled_rows(unsigned shared, unsigned leading = 16) {
-  return matrix_descriptor<row_bytes>(shared, leading);
-}
-template <class Input, bool mn_major = false, int count>
-__device__ __forceinline__ void multiply_add(float (&acc)[count], MatrixDescriptor a,
-                                             MatrixDescriptor b, bool accumulate = true) {
-  wgmma<Input, mn_major>(acc, a, b, accumulate);
-}
-__device__ __forceinline__ void begin_products() { warpgroup_arrive(); }
-__device__ __forceinline__ void commit_products() { warpgroup_commit(); }
-template <int pending>
-__device__ __forceinline__ void await_products() {
-  warpgroup_wait<pending>();
-}
-template <class Registers>
-__device__ __forceinline__ void pin(Registers& registers) {
-  fence_registers(registers);
-}
-__device__ __forceinline__ void publish_stores() { fence_async_proxy(); }
 
 }  // namespace autotune

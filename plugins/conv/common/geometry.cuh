@@ -5,8 +5,10 @@
 // in. Batch and image sizes are arguments, so a new size costs no compile.
 #pragma once
 
+#include <autotune/block.cuh>
 #include <autotune/copy.cuh>
 #include <autotune/divide.cuh>
+#include <autotune/epilogue/columns.cuh>
 #include <autotune/numeric.cuh>
 #include <autotune/overlap.cuh>
 #include <autotune/vector.cuh>
@@ -53,12 +55,6 @@ struct Tiles {
   Index count;  // in the whole batch
 };
 
-// An inference batch norm, with one value for each channel of the result.
-struct BatchNorm {
-  const NORM_DTYPE *mean, *var, *weight, *bias;
-  Accumulator eps;
-};
-
 struct Operands {
   // A and B are x and weight in the forward pass, grad and weight in the data gradient, and grad
   // and x in the weight gradient.
@@ -66,7 +62,7 @@ struct Operands {
   const Element *bias, *residual;
   Element* out;
 #if BATCH_NORM
-  BatchNorm norm;
+  NormTensors<NORM_DTYPE> norm;
 #endif
 #if LEAKY
   Accumulator negative_slope;
@@ -79,9 +75,6 @@ __device__ __forceinline__ bool within(int coordinate, int size) {
   return unsigned(coordinate) < unsigned(size);
 }
 
-// Equals `threadIdx.x / 32`, but the compiler knows that it is the same in all lanes.
-__device__ __forceinline__ int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
-
 // Hides from the compiler how `value` was computed. A constant that is added later then becomes a
 // load's immediate offset, where the compiler would otherwise fold it in and repeat the arithmetic.
 template <class Integer>
@@ -91,12 +84,6 @@ __device__ __forceinline__ Integer opaque(Integer value) {
   if constexpr (sizeof(Integer) == 8) asm volatile("" : "+l"(value));
 #endif
   return value;
-}
-
-template <class Value>
-__device__ __forceinline__ Value* shared_at(unsigned byte) {
-  extern __shared__ uint4 shared[];
-  return reinterpret_cast<Value*>(reinterpret_cast<char*>(shared) + byte);
 }
 
 // Spreads a grid of items over the block's threads. Each thread keeps one column and steps down it.

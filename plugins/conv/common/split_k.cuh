@@ -30,6 +30,6 @@ __device__ __forceinline__ void write_result(const Operands& operands, const Par
   if (partial) {
     store(partials.values + size_t(blockIdx.z) * partials.outputs + offset, acc);
   } else {
-    Epilogue<count>(operands, channel).write(offset, acc);
+    write_output(operands, acc, {channel, offset});
   }
 }

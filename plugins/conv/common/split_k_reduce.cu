@@ -35,5 +35,5 @@ extern "C" __global__ void __launch_bounds__(THREADS_X* THREADS_K)
 #pragma unroll
     for (int row = 1; row < THREADS_K; ++row) add_to(acc, subtotals[row][threadIdx.x]);
   }
-  if (wanted) Epilogue<VECTOR>(operands, offset % channels).write(offset, acc);
+  if (wanted) write_output(operands, acc, {int(offset % channels), offset});
 }

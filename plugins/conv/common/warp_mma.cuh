@@ -11,27 +11,10 @@
 
 constexpr int mma_k = 32 / sizeof(Element);  // the K of one MMA
 
-__device__ __forceinline__ int lane_index() { return threadIdx.x % 32; }
-
 // 3xTF32 turns an infinite input into a NaN, so a result that is not finite must be recomputed.
 // So must a NaN where taps overhang.
 __device__ __forceinline__ bool needs_recompute(float accumulator) {
   return TF32X3 ? !(fabsf(accumulator) < infinity()) : overhangs && accumulator != accumulator;
-}
-
-// Rounds `values` to TF32 in place, and leaves the rounding errors in `small`.
-template <int count, int words>
-__device__ __forceinline__ void split_tf32(Vector<unsigned, words> (&values)[count],
-                                           Vector<unsigned, words> (&small)[count]) {
-#pragma unroll
-  for (int i = 0; i < count; ++i) {
-#pragma unroll
-    for (int w = 0; w < words; ++w) {
-      const float value = __uint_as_float(values[i][w]);
-      values[i][w] = round_to_tf32(value);
-      small[i][w] = __float_as_uint(value - __uint_as_float(values[i][w]));
-    }
-  }
 }
 
 template <int rows, int columns>

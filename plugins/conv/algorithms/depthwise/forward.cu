@@ -185,8 +185,8 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
       if (at_y >= out_size[0] || at_x >= out_size[1]) continue;
       const Index pixel = (image * out_size[0] + at_y) * out_size[1] + at_x;
       const Accumulator sum = sum_within(input, filters, first_row + r, first_column + c, own);
-      Epilogue<1>(operands, first_channel + own)
-          .write(pixel * out_channels + first_channel + own, {sum});
+      write_output<1>(operands, {sum},
+                      {first_channel + own, pixel * out_channels + first_channel + own});
     }
     return;
   }
@@ -200,15 +200,16 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
   const Element* thread_patch =
       patch_at(axis_y.advance(first_row), axis_x.advance(first_column), channel);
   Accumulators acc[ROWS][COLUMNS] = {};
-  const Epilogue<VECTOR> epilogue(operands, first_channel + channel);
+  const auto affine = affine_of(operands).at<VECTOR>(first_channel + channel);
   const Index pixel = (image * out_size[0] + y) * out_size[1] + x;
   const Index corner = opaque<Index>(pixel * out_channels + first_channel + channel);
   const auto write = [&](int r) {
-    const auto row = epilogue.moved(corner + Index(out_size[1]) * out_channels * r * axis_y.gap);
+    const Index row = corner + Index(out_size[1]) * out_channels * r * axis_y.gap;
 #pragma unroll
     for (int c = 0; c < COLUMNS; ++c) {
       const bool inside = y + r * axis_y.gap < out_size[0] & x + c * axis_x.gap < out_size[1];
-      row.write(Index(c) * axis_x.gap * out_channels, acc[r][c], inside);
+      const Index offset = Index(c) * axis_x.gap * out_channels;
+      write_output(operands, affine, acc[r][c], {first_channel + channel, offset, inside, row});
     }
   };
 

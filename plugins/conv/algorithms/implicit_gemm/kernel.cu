@@ -181,10 +181,10 @@ constexpr int threads_n = TILE_N / OUT_VECTOR;
 __device__ __forceinline__ int first_tile_column() { return threadIdx.x % threads_n * OUT_VECTOR; }
 
 // Each block of a cluster writes an equal share of the tile's rows.
+template <class Affine>
 __device__ __forceinline__ void epilogue(const Operands& operands, const Partials& partials,
                                          const Gemm& gemm, Index first_row, Index first_column,
-                                         Range k_range, const float* acc,
-                                         const Affine<OUT_VECTOR>& affine) {
+                                         Range k_range, const float* acc, const Affine& affine) {
   constexpr bool partial = SPLIT_K && CLUSTER == 1;
   constexpr int rows_per_pass = threads / threads_n;
   constexpr int rows = TILE_M / CLUSTER;
@@ -201,7 +201,7 @@ __device__ __forceinline__ void epilogue(const Operands& operands, const Partial
     if (!gemm.locate_row(first_row + tile_row + below, offset)) continue;
     const auto total = reduce_k_splits(acc + (tile_row + below) * acc_pitch + tile_column);
     if (BATCH_NORM && !partial) {
-      Epilogue<OUT_VECTOR>(operands, affine).write(offset + column, total);
+      write_output(operands, affine, total, {channel, offset + column});
     } else {
       write_result<partial>(operands, partials, offset + column, channel, total);
     }
@@ -247,11 +247,9 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
   for (int k_tile = 0; k_tile < STAGES - 1; ++k_tile) load_k_tile(k_tile, k_tile);
 
   // A batch norm is computed here, where its loads overlap those of the first K-tiles.
-  Affine<OUT_VECTOR> affine;
-  if (BATCH_NORM) {
-    const Index first = min(column + first_tile_column(), Gemm::n - OUT_VECTOR);
-    affine = Affine<OUT_VECTOR>::of(operands, gemm.group * Gemm::n + first);
-  }
+  const Index first = min(column + first_tile_column(), Gemm::n - OUT_VECTOR);
+  const auto affine =
+      step_if<BATCH_NORM>(affine_of(operands)).at<OUT_VECTOR>(gemm.group * Gemm::n + first);
 
   const Warp warp;
   Tile tile;

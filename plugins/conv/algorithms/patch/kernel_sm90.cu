@@ -16,12 +16,11 @@
 //   PITCH                    the steps in a row of a patch, padded to avoid bank conflicts
 //   VECTOR, OUT_VECTOR       the elements in one load, and in one store
 //   RESIDENT                 the blocks that must fit on a multiprocessor
-#include <autotune/tma.cuh>
-#include <autotune/wgmma.cuh>
+#include <autotune/gemm/mainloop.cuh>
 
 #include "tile.cuh"
 
-constexpr int threads = 128 * WARPGROUPS, m_blocks = TILE_WIDTH / 8;
+constexpr int threads = 128 * WARPGROUPS, m64_tiles = TILE_WIDTH / 8;
 
 constexpr int step_length = window_x.stride * in_channels;
 constexpr int window_length = window_x.kernel * in_channels;
@@ -121,31 +120,37 @@ struct PatchCopy {
   }
 };
 
-__device__ __forceinline__ void mainloop(float (&acc)[m_blocks][TILE_N / 2], unsigned patch) {
-  constexpr int next_row = 16 * window_y.stride * step_chunks * PITCH;
-  const unsigned base = shared_window_offset(shared_at<char>(0));
-  warpgroup_arrive();
-#pragma unroll
-  for (int k = 0; k < k_chunks; k += 2) {
-    // An odd last chunk is read twice, and meets zeros the second time.
-    const int first = KChunk(k).patch_byte(),
-              second = KChunk(min(k + 1, k_chunks - 1)).patch_byte();
-    const auto a = unswizzled_descriptor(base + patch, second - first, next_row) + first / 16;
-    const auto b = unswizzled_descriptor(base, 16 * TILE_N, 128) + k * TILE_N;
-#pragma unroll
-    for (int block = 0; block < m_blocks; ++block) {
-      wgmma<Element>(acc[block], a + 8 * block, b, k > 0);
-    }
+// A, as the windows that lie in a patch. 64 rows of it are 8 by 8 outputs.
+struct WindowTile {
+  static constexpr bool is_mn_major = false;
+  unsigned address;
+
+  __device__ __forceinline__ auto descriptors() const {
+    return [this](int m, int step) {
+      constexpr int next_row = 16 * window_y.stride * step_chunks * PITCH;
+      // An odd last chunk is read twice, and meets zeros the second time.
+      const int first = KChunk(2 * step).patch_byte();
+      const int second = KChunk(min(2 * step + 1, k_chunks - 1)).patch_byte();
+      return unswizzled_descriptor(address, second - first, next_row) + first / 16 + m / 8;
+    };
   }
-  warpgroup_commit();
-  warpgroup_wait<0>();
-  fence_registers(acc);
-}
+};
+
+struct FilterTile {
+  static constexpr bool is_mn_major = false;
+  unsigned address;
+
+  __device__ __forceinline__ auto descriptors() const {
+    return [this](int n, int step) {
+      return unswizzled_descriptor(address, 16 * TILE_N, 128) + 2 * step * TILE_N + n;
+    };
+  }
+};
 
 extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
     conv_patch_wgmma(Operands operands, Shape shape, Tiles tiles) {
   const int warpgroup = warp_index() / 4;
-  const TileWriter<2 * m_blocks> writer{operands, shape, 0, int(blockIdx.y) * TILE_N};
+  const TileWriter<2 * m64_tiles> writer{operands, shape, 0, int(blockIdx.y) * TILE_N};
   const auto pixel_of = [](int row) {
     return int(threadIdx.x / 32 % 4 * 2 + row % 2) * TILE_WIDTH + row / 2 * 8 +
            threadIdx.x % 32 / 4;
@@ -170,8 +175,10 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
     if (index < tiles.count) copy.load(operands.a, shape, TileOrigin(tiles, index));
     // Past this barrier the patch is whole, and every warp is done with the other one.
     named_barrier_sync(1 + warpgroup, 128);
-    float acc[m_blocks][TILE_N / 2];
-    mainloop(acc, patch);
+    float acc[m64_tiles][TILE_N / 2];
+    const unsigned base = shared_window_offset(shared_at<char>(0));
+    gemm::multiply<gemm::DenseMma<Element, k_steps>>(acc, WindowTile{base + patch},
+                                                     FilterTile{base});
     const float checksum = writer.write(origin, pixel_of, [&](int row, int i) {
       return acc[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2];
     });

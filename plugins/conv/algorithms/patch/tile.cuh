@@ -45,8 +45,9 @@ struct TileWriter {
   const Shape& shape;
   int group, first_channel;
 
-  __device__ __forceinline__ AffineTable<TILE_N> affine() const {
-    return {operands, group * group_outputs + first_channel, (group + 1) * group_outputs};
+  __device__ __forceinline__ auto affine() const {
+    return affine_table<TILE_N>(operands, group * group_outputs + first_channel,
+                                (group + 1) * group_outputs);
   }
 
   __device__ __forceinline__ int channel_of(int accumulator) const {
@@ -64,8 +65,7 @@ struct TileWriter {
     for (int first = 0; first < row_accumulators; first += OUT_VECTOR) {
       const int channel = channel_of(first);
       if (group_outputs % TILE_N != 0 && channel >= group_outputs) continue;
-      const Epilogue<OUT_VECTOR> epilogue(operands,
-                                          affine().template at<OUT_VECTOR>(base + channel));
+      const auto loaded = affine().template at<OUT_VECTOR>(base + channel);
 #pragma unroll
       for (int row = 0; row < rows; ++row) {
         Vector<float, OUT_VECTOR> acc;
@@ -73,7 +73,8 @@ struct TileWriter {
         for (int i = 0; i < OUT_VECTOR; ++i) checksum += acc[i] = accumulator(row, first + i);
         Index pixel;
         const bool inside = origin.locate(shape, pixel_of(row), pixel);
-        epilogue.write(pixel * out_channels + base + channel, acc, inside);
+        write_output(operands, loaded, acc,
+                     {base + channel, pixel * out_channels + base + channel, inside});
       }
     }
     return checksum;
@@ -90,8 +91,8 @@ struct TileWriter {
       if (!origin.locate(shape, pixel_of(item / row_accumulators), pixel)) continue;
       if (channel >= group_outputs) continue;
       const float accumulator = simt_dot(gemm, pixel, channel, {0, gemm.k});
-      Epilogue<1>(operands, base + channel)
-          .write(pixel * out_channels + base + channel, {accumulator});
+      write_output<1>(operands, {accumulator},
+                      {base + channel, pixel * out_channels + base + channel});
     }
   }
 };

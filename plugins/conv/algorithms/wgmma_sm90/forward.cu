@@ -4,15 +4,15 @@
 // Both passes are the stencil of stencil.cuh. M is its steps, N is a group's result channels, and K
 // is taps by a group's source channels. A is the source, which im2col loads unroll, and B is the
 // weights. A K-tile is ROW_BYTES of one tap's channels. A block computes a tile's phases in turn.
+// The pipeline and the mainloop are those of <autotune/gemm/...>, and these files supply the rest:
 //
 //   forward_scheduler.cuh  which tiles, and which part of K, a block takes
-//   forward_pipeline.cuh   the stages of A and B in shared memory, and their barriers
-//   forward_producer.cuh   one warp that loads A, and one that loads B
-//   forward_mainloop.cuh   the consumer warpgroups' MMAs
-//   forward_epilogue.cuh   from their accumulators to the output
+//   forward_loaders.cuh    how one warp loads A and another B, and how they lie in shared memory
+//   forward_consumer.cuh   a consumer warpgroup's MMAs, and the steps of its epilogue
+//   forward_epilogue.cuh   where the results go
 //
 // Channels, consumers and stages are arguments, so that many layers share a kernel. The macros are:
-//   M_BLOCKS    the blocks of 64 rows that each consumer warpgroup accumulates
+//   M64_TILES   the tiles of 64 rows that each consumer warpgroup accumulates
 //   TILE_N      the tile's result channels
 //   ROW_BYTES   the bytes of K in a K-tile, which is also the width of A's swizzle
 //   K_STEPS     the MMAs along K in a K-tile, which leave out the padding of a narrow slab
@@ -26,8 +26,7 @@
 //               images, in which a row's left padding is also the right padding of the row above.
 //               Each tap's A is the same stage a fixed number of rows later, so an input is loaded
 //               once and not once for each tap. Results that fall on padding are dropped.
-//   TF32X3      3xTF32, as in warp_mma.cuh. Consumers split A in registers, and two more producer
-//               warps split B in shared memory.
+//   TF32X3      3xTF32, for which two more producer warps split B
 //   K_SPLITS    the blocks of a cluster that divide one tile's K among them
 //   MAX_THREADS, RESIDENT
 //               the launch bounds, which only cap a thread's registers. RESIDENT need not be the
@@ -37,8 +36,7 @@
 //   LATE_RESIDUAL, HOLD_RESIDUAL
 //               whether the residual is added after the mainloop, as it must be after a batch norm,
 //               and whether it is then loaded early, into spare registers
-#include "forward_epilogue.cuh"
-#include "forward_producer.cuh"
+#include "forward_consumer.cuh"
 
 extern "C" __global__ void __launch_bounds__(MAX_THREADS, RESIDENT)
     conv_wgmma(const __grid_constant__ TensorMap a_map, const __grid_constant__ TensorMap b_map,
@@ -51,42 +49,43 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, RESIDENT)
       b_map.prefetch(), b_pipeline.init(consumer_warps, tiling.b_stages);
     }
     if (TF32X3 && producer == 2) {
-      for (int stage = 0; stage < tiling.b_stages; ++stage)
-        b_is_split[stage].init(tf32_split_warps);
+      for (int stage = 0; stage < tiling.b_stages; ++stage) b_splitter.init(stage);
     }
   }
   fence_barrier_init();
 
+  const Scheduler scheduler{tiling};
   if (producer < 0) {
     if constexpr (CONSUMER_REGISTERS > 0) warpgroup_reg_alloc<CONSUMER_REGISTERS>();
-    Consumer consumer{operands, shape, tiling};
+    Consumer consumer{operands, shape, tiling, a_map, b_map};
     await_operands(operands, shape);
     consumer.affine().fill(32 * consumer_warps);
-    if constexpr (DIAGONAL > 0) load_diagonal_b(operands.b, tiling);
+    if constexpr (DIAGONAL > 0) DiagonalLoader::load(operands.b, tiling);
     if (BATCH_NORM || DIAGONAL) named_barrier_sync(1, 32 * consumer_warps);
-    for_each_tile(tiling, [&](const Tile& tile) {
-      if (tiling.b_is_resident() && tile.phase == 0) consumer.b_state = {};
-      consumer.begin_tile(tile);
-      if constexpr (TF32X3) {
-        consumer.mainloop_tf32x3(tile);
-      } else if (HAS_EMPTY_PHASE && tile.tap_count() == 0) {
-        consumer.clear_accumulators();
+    scheduler.for_each([&](const Tile& tile) {
+      if (tile.phase == 0) consumer.mainloop.rewind();
+      consumer.begin(tile);
+      if (HAS_EMPTY_PHASE && !TF32X3 && tile.tap_count() == 0) {
+        consumer.acc.clear();
       } else {
-        consumer.mainloop(tile);
+        consumer.mainloop.run<sets_accumulators>(consumer.acc.values, tile);
       }
-      if (K_SPLITS > 1) consumer.reduce_k_splits();
-      consumer.epilogue(tile);
+      const unsigned past_stages = consumer.mainloop.a.address(tiling.a_stages);
+      SplitK::reduce(consumer.acc, gemm::shared_pointer<float>(past_stages));
+      consumer.finish(tile);
       __syncwarp();
     });
     if (K_SPLITS > 1) leave_cluster();
   } else {
     if constexpr (PRODUCER_REGISTERS > 0) warpgroup_reg_dealloc<PRODUCER_REGISTERS>();
     if (producer == 0) {
-      produce_a(a_map, tiling);
+      gemm::produce(SourceLoader{{}, a_map, tiling}, scheduler);
     } else if (producer == 1) {
-      if (!DIAGONAL && lane_index() == 0) produce_b(b_map, tiling);
+      if (!DIAGONAL && lane_index() == 0) gemm::produce(WeightLoader{{}, b_map, tiling}, scheduler);
     } else if (TF32X3) {
-      split_b_tf32(tiling);
+      gemm::for_each_stage(WeightLoader{{}, b_map, tiling}, scheduler, [](auto state, auto) {
+        b_splitter.split(b_pipeline, state, b_stage(state.stage));
+      });
     }
   }
 }

@@ -108,7 +108,7 @@ def plan(
         "conv_wgmma",
         FOOTPRINTS=stencil.footprints,
         HAS_EMPTY_PHASE=0 in phase_taps,
-        M_BLOCKS=m_blocks,
+        M64_TILES=m_blocks,
         TILE_N=tile_n,
         ROW_BYTES=row,
         K_STEPS=weights.k_steps,

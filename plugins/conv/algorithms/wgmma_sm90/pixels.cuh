@@ -3,7 +3,6 @@
 #pragma once
 
 #include <autotune/tma.cuh>
-#include <autotune/wgmma.cuh>
 
 #include "stencil.cuh"
 
@@ -43,14 +42,3 @@ struct Pixel {
     tma_load_im2col(shared, map, {channel, left(), top(), image}, dx, dy, done);
   }
 };
-
-// The start of dynamic shared memory, rounded up to the period of the TMA's swizzle.
-__device__ __forceinline__ unsigned stages_base() {
-  constexpr unsigned period = 1024;
-  return (shared_window_offset(shared_at<char>(0)) + period - 1) / period * period;
-}
-
-template <class Value>
-__device__ __forceinline__ Value* shared_pointer(unsigned offset) {
-  return static_cast<Value*>(__cvta_shared_to_generic(offset));
-}

@@ -21,7 +21,8 @@
 //   CLUSTER              blocks along x that divide K, and reduce through shared memory. Clusters
 //                        along z divide K too, for split_k_reduce.cu to add.
 //   MAX_THREADS          the launch bound, which caps a thread's registers
-#include <autotune/cluster.cuh>
+#include <autotune/gemm/mainloop.cuh>
+#include <autotune/gemm/split_k.cuh>
 
 #include "../../common/split_k.cuh"
 #include "pixels.cuh"
@@ -32,8 +33,8 @@ constexpr int a_bytes = TILE_K * A_ROW_BYTES, b_copy_bytes = COPY_PIXELS * ROW_B
 constexpr int b_copy_pitch = ceil_div(b_copy_bytes, 1024) * 1024;
 constexpr int acc_pitch = consumer_n + 8;
 
-using Stages = Pipeline<MAX_STAGES>;
-__shared__ Stages pipeline;
+using SplitK = gemm::InterleavedSplitK<CLUSTER>;
+__shared__ gemm::Pipeline<MAX_STAGES> stage_pipeline;
 
 struct Tiling : PixelGrid {
   int inputs, outputs, slab_inputs, slab_outputs;
@@ -51,7 +52,9 @@ struct NBlock {
 };
 
 // The block's tile. Its rows and channels count from the start of the slab.
-struct Tile {
+struct Tile : gemm::Work {
+  static constexpr bool is_last = true;
+
   const Tiling& tiling;
   int n_tile, m_tile, first_input, first_output, outputs;
 
@@ -63,6 +66,10 @@ struct Tile {
     first_output = slab * tiling.slab_outputs;
     outputs = min(tiling.slab_outputs, tiling.outputs - first_output);
   }
+
+  static __device__ __forceinline__ int k_first() { return SplitK::first(); }
+  static __device__ __forceinline__ int k_stride() { return SplitK::stride(); }
+  __device__ __forceinline__ int k_end() const { return tiling.k_tiles; }
 
   __device__ __forceinline__ int first_row(int consumer_row) const {
     return (m_tile * tiling.consumers_m + consumer_row) * consumer_m;
@@ -76,47 +83,75 @@ struct Tile {
   }
 };
 
-// Calls `visit(k_tile, state)` for each of the block's K-tiles.
-template <class Visit>
-__device__ __forceinline__ void for_each_k_tile(const Tiling& tiling, Visit visit) {
-  Stages::State state;
-#pragma unroll 1
-  for (int k_tile = blockIdx.z * CLUSTER + blockIdx.x; k_tile < tiling.k_tiles;
-       k_tile += gridDim.z * CLUSTER, state.advance(tiling.stages)) {
-    visit(k_tile, state);
-  }
-}
+// The one ring, whose stages hold both operands.
+template <class Derived>
+struct StageLoader : gemm::Loader<Derived> {
+  const Tiling& tiling;
 
-// The producer warp runs this. Each of its first lanes issues one of a stage's TMA loads. What lies
-// wholly past the end of M or N is not loaded, because its products are dropped.
-__device__ __forceinline__ void produce(const TensorMap& a_map, const TensorMap& b_map,
-                                        const Tile& tile) {
-  const Tiling& tiling = tile.tiling;
-  const int lane = threadIdx.x % 32, copy = max(lane - tiling.consumers_m, 0);
-  const NBlock n_block = tile.n_block(copy / b_copies, copy % b_copies);
-  const bool loads_a = lane < tiling.consumers_m && tile.first_row(lane) < tile.outputs;
-  const bool loads_b = lane >= tiling.consumers_m && copy < tiling.consumers_n.value * b_copies &&
-                       n_block.tap < taps;
-  const unsigned bytes = __reduce_add_sync(~0u, loads_a ? a_bytes : loads_b ? b_copy_bytes : 0);
-  const unsigned base =
-      stages_base() + min(lane, tiling.consumers_m) * a_bytes + copy * b_copy_pitch;
-  const int channel =
-      loads_a ? tile.first_output + tile.first_row(lane) : tile.first_input + n_block.channel;
-  await_previous_kernel();
-  for_each_k_tile(tiling, [&](int k_tile, Stages::State state) {
-    const Pixel at(tiling, k_tile * TILE_K);
-    const unsigned to = base + state.stage * tiling.stage_bytes;
-    Barrier& full = pipeline.full[state.stage];
-    pipeline.producer_acquire(state);
-    if (lane == 0) full.arrive_expecting(bytes);
-    __syncwarp();
-    if (loads_a && POINTWISE) tma_load(to, a_map, {channel, at.number}, full);
-    if (loads_a && !POINTWISE)
-      tma_load_im2col(to, a_map, {channel, at.x, at.y, at.image}, 0, 0, full);
-    if (loads_b) at.load_source(to, b_map, channel, n_block.dy(), n_block.dx(), full);
-    __syncwarp();
-  });
-}
+  __device__ __forceinline__ auto& pipeline() const { return stage_pipeline; }
+  __device__ __forceinline__ unsigned stages() const { return tiling.stages; }
+};
+
+// The producer warp. Each of its first lanes issues one of a stage's TMA loads. What lies wholly
+// past the end of M or N is not loaded, because its products are dropped.
+struct Producer : StageLoader<Producer> {
+  static constexpr bool whole_warp = true;
+
+  const TensorMap &a_map, &b_map;
+  NBlock n_block;
+  bool loads_a, loads_b;
+  unsigned bytes, base;
+  int channel;
+
+  __device__ __forceinline__ Producer(const TensorMap& a_map, const TensorMap& b_map,
+                                      const Tile& tile)
+      : StageLoader{{}, tile.tiling}, a_map(a_map), b_map(b_map) {
+    const int lane = lane_index(), copy = max(lane - tiling.consumers_m, 0);
+    n_block = tile.n_block(copy / b_copies, copy % b_copies);
+    loads_a = lane < tiling.consumers_m && tile.first_row(lane) < tile.outputs;
+    loads_b = lane >= tiling.consumers_m && copy < tiling.consumers_n.value * b_copies &&
+              n_block.tap < taps;
+    bytes = __reduce_add_sync(~0u, loads_a ? a_bytes : loads_b ? b_copy_bytes : 0);
+    base = gemm::stages_base() + min(lane, tiling.consumers_m) * a_bytes + copy * b_copy_pitch;
+    channel =
+        loads_a ? tile.first_output + tile.first_row(lane) : tile.first_input + n_block.channel;
+  }
+
+  __device__ __forceinline__ unsigned load_bytes() const { return bytes; }
+
+  template <class Fill>
+  __device__ __forceinline__ void for_each_stage(const Tile& tile, Fill fill) const {
+#pragma unroll 1
+    for (int k_tile = tile.k_first(); k_tile < tile.k_end(); k_tile += tile.k_stride()) {
+      const Pixel at(tiling, k_tile * TILE_K);
+      fill([&](unsigned stage, auto acquire) {
+        const unsigned to = base + stage * tiling.stage_bytes;
+        Barrier& full = acquire();
+        if (loads_a && POINTWISE) tma_load(to, a_map, {channel, at.number}, full);
+        if (loads_a && !POINTWISE)
+          tma_load_im2col(to, a_map, {channel, at.x, at.y, at.image}, 0, 0, full);
+        if (loads_b) at.load_source(to, b_map, channel, n_block.dy(), n_block.dx(), full);
+        __syncwarp();
+      });
+    }
+  }
+};
+
+// A consumer's part of each stage, which starts at `base` in the first.
+template <class OperandTile, bool waits>
+struct StagePart : StageLoader<StagePart<OperandTile, waits>> {
+  static constexpr bool has_pipeline = waits;
+  unsigned base;
+
+  __device__ __forceinline__ OperandTile tile(unsigned stage, const Tile&, Tile::Position) const {
+    return {base + stage * this->tiling.stage_bytes};
+  }
+};
+
+// If a consumer has fewer than 64 output channels, A's descriptor repeats them to fill the MMA.
+using PartA = StagePart<gemm::MnMajorTile<A_ROW_BYTES, 0>, true>;
+constexpr int between_n_blocks = HALO ? window(1).dilation * ROW_BYTES : b_copy_pitch;
+using PartB = StagePart<gemm::MnMajorTile<ROW_BYTES, between_n_blocks>, false>;
 
 struct Consumer {
   const Tile& tile;
@@ -124,31 +159,13 @@ struct Consumer {
   const unsigned index = warp_index() / 4, row = index / tiling.consumers_n;
   const unsigned column = index - row * tiling.consumers_n.value;
 
-  // If a consumer has fewer than 64 output channels, A's descriptor repeats them to fill the MMA.
-  __device__ __forceinline__ void mainloop(float (&acc)[consumer_n / 2]) const {
-    constexpr int between_n_blocks = HALO ? window(1).dilation * ROW_BYTES : b_copy_pitch;
-    const unsigned a_base = stages_base() + row * a_bytes;
-    const unsigned b_base =
-        stages_base() + tiling.consumers_m * a_bytes + column * b_copies * b_copy_pitch;
-    int previous = -1;
+  __device__ __forceinline__ void accumulate(float (&acc)[1][consumer_n / 2]) const {
+    const unsigned base = gemm::stages_base();
+    gemm::Mainloop<gemm::DenseMma<Element, TILE_K / 16>, PartA, PartB> mainloop{
+        {{{}, tiling}, base + row * a_bytes},
+        {{{}, tiling}, base + tiling.consumers_m * a_bytes + column * b_copies * b_copy_pitch}};
     fence_registers(acc);
-    for_each_k_tile(tiling, [&](int, Stages::State state) {
-      const unsigned stage = state.stage * tiling.stage_bytes;
-      const auto a = matrix_descriptor<A_ROW_BYTES>(a_base + stage, 0);
-      const auto b = matrix_descriptor<ROW_BYTES>(b_base + stage, between_n_blocks);
-      pipeline.consumer_wait(state);
-      warpgroup_arrive();
-#pragma unroll
-      for (int step = 0; step < TILE_K / 16; ++step) {
-        wgmma<Element, true>(acc, a + step * A_ROW_BYTES, b + step * ROW_BYTES);
-      }
-      warpgroup_commit();
-      warpgroup_wait<1>();
-      if (previous >= 0) pipeline.consumer_release(previous);
-      previous = state.stage;
-    });
-    warpgroup_wait<0>();
-    fence_registers(acc);
+    mainloop.run<true>(acc, tile);
   }
 
   // The accumulators lie in shared memory as [consumers, consumer_m, acc_pitch].
@@ -223,9 +240,7 @@ struct Consumer {
     };
     bool has_nan = false;
     for_each_float4<true>([&](const float* acc, Index offset, auto...) {
-      auto total = load<4>(CLUSTER > 1 ? in_block(0, acc) : acc);
-#pragma unroll
-      for (int rank = 1; rank < CLUSTER; ++rank) add_to(total, load<4>(in_block(rank, acc)));
+      const auto total = SplitK::sum<4>(acc);
       write(offset, total);
       for (const float sum : total.items) has_nan |= sum != sum;
     });
@@ -250,19 +265,19 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1)
   const Consumer consumer{tile};
   const bool consumes = consumer.index < tiling.consumers;
   if (threadIdx.x == 128 * tiling.consumers) {
-    a_map.prefetch(), b_map.prefetch(), pipeline.init(4 * tiling.consumers, tiling.stages);
+    a_map.prefetch(), b_map.prefetch(), stage_pipeline.init(4 * tiling.consumers, tiling.stages);
   }
   fence_barrier_init();
 
-  float acc[consumer_n / 2] = {};
+  float acc[1][consumer_n / 2] = {};
   if (consumes) {
     await_operands(operands, shape);
-    consumer.mainloop(acc);
+    consumer.accumulate(acc);
   } else {
-    produce(a_map, b_map, tile);
+    gemm::produce(Producer(a_map, b_map, tile), gemm::SingleTileScheduler<Tile>{tile});
   }
   __syncthreads();
-  if (consumes) consumer.store_to_shared(acc);
+  if (consumes) consumer.store_to_shared(acc[0]);
   CLUSTER > 1 ? sync_cluster() : __syncthreads();
   if (consumes) consumer.epilogue(operands, shape, partials);
   if (CLUSTER > 1) leave_cluster();

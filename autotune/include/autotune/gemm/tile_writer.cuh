@@ -1,0 +1,149 @@
+// Runs an epilogue on a consumer thread's accumulators, straight from its registers.
+//
+// `Output` says where the tile lies in a row-major matrix:
+//   Index                    the type of an offset
+//   locate_row(row, found)   finds the matrix's row for one of the tile's, or returns false
+//   first_column(), columns()
+//                            the tile's first column, and how many the matrix has from there on
+//   pitch()                  the elements from one row to the next
+// The last three must be multiples of the accumulators' `vector`.
+#pragma once
+
+#include <autotune/epilogue/epilogue.cuh>
+#include <autotune/gemm/accumulators.cuh>
+#include <autotune/gemm/split_k.cuh>
+
+namespace autotune::gemm {
+
+// The place of one vector, for the steps of an epilogue. All lanes of a quad must take each step.
+template <class Acc, class Output>
+struct TilePlace {
+  using Index = typename Output::Index;
+  using Values = Vector<float, Acc::vector>;
+
+  const Output& output;
+  int row, column;  // as for `Accumulators::at`
+  Index matrix_row;
+  bool has_row;
+  Index row_start;  // the offset of the thread's first vector in the row
+
+  // Finds the matrix's column for one of the tile's. One past the matrix's end gets the tile's
+  // first, and false is returned.
+  static __device__ __forceinline__ bool locate_column(const Output& output, int column,
+                                                       int& found) {
+    const bool exists = column < output.columns();
+    found = output.first_column() + (exists ? column : 0);
+    return exists;
+  }
+
+  // A row or a vector that does not exist reads one that does.
+  template <class Stored>
+  __device__ __forceinline__ Vector<Stored, Acc::vector> load(const Stored* tensor) const {
+    int found;
+    locate_column(output, column + Acc::vector_column(), found);
+    const Index offset = (has_row ? matrix_row : 0) * output.pitch() + found;
+    return Acc::reordered(autotune::load<Acc::vector>(tensor + offset));
+  }
+
+  template <class Stored, class Visit>
+  __device__ __forceinline__ void read(const Stored* tensor, const Values&, Visit visit) const {
+    visit(convert<float>(load(tensor)));
+  }
+
+  template <class Stored>
+  __device__ __forceinline__ void write(Stored* tensor,
+                                        const Vector<Stored, Acc::vector>& values) const {
+    const auto in_memory = Acc::reordered(values);
+    if (has_row & column < output.columns() - Acc::vector_column())
+      store(tensor + row_start + column, in_memory);
+  }
+
+  template <class Step>
+  __device__ __forceinline__ void apply_by_column(const Step& step, Values& values) const {
+#pragma unroll
+    for (int first = 0; first < Acc::vector; first += Acc::run_length) {
+      int found;
+      locate_column(output, column + Acc::column_of(first), found);
+      Vector<float, Acc::run_length> run;
+#pragma unroll
+      for (int i = 0; i < Acc::run_length; ++i) run[i] = values[first + i];
+      step.template at<Acc::run_length>(found)(run, *this);
+#pragma unroll
+      for (int i = 0; i < Acc::run_length; ++i) values[first + i] = run[i];
+    }
+  }
+};
+
+// Writes the vectors that this block owns. Returns the sum of their accumulators, which is not
+// finite if any of them is not.
+template <class SplitK = NoSplitK, class Acc, class Output, class... Steps>
+__device__ __forceinline__ float write_tile(Acc& acc, const Output& output,
+                                            const Epilogue<Steps...>& epilogue) {
+  float checksum = 0;
+#pragma unroll
+  for (int row = 0; row < Acc::rows; ++row) {
+    typename Output::Index matrix_row;
+    const bool has_row = output.locate_row(acc.tile_row(row), matrix_row);
+    if (!has_row && !Acc::transposes) continue;
+    const typename Output::Index start =
+        matrix_row * output.pitch() + output.first_column() + Acc::vector_column();
+#pragma unroll
+    for (int column = 0; column < Acc::columns; column += Acc::quad_columns) {
+      if (!SplitK::template owns<Acc>(row, column)) continue;
+#pragma unroll
+      for (int i = 0; i < Acc::vector; ++i) checksum += acc.at(row, column, i);
+      Vector<float, Acc::vector> values;
+#pragma unroll
+      for (int i = 0; i < Acc::vector; ++i) values[i] = acc.at(row, column, i);
+      epilogue(values, TilePlace<Acc, Output>{output, row, column, matrix_row, has_row, start});
+    }
+  }
+  return checksum;
+}
+
+// Calls `visit(place)` for each of the thread's vectors, to read there.
+template <class Acc, class Output, class Visit>
+__device__ __forceinline__ void for_each_place(const Acc& acc, const Output& output, Visit visit) {
+#pragma unroll
+  for (int row = 0; row < Acc::rows; ++row) {
+    typename Output::Index matrix_row;
+    const bool has_row = output.locate_row(acc.tile_row(row), matrix_row);
+#pragma unroll
+    for (int column = 0; column < Acc::columns; column += Acc::quad_columns) {
+      visit(TilePlace<Acc, Output>{output, row, column, matrix_row, has_row});
+    }
+  }
+}
+
+// A residual can be loaded before the mainloop, where no store or branch separates its loads, so
+// that they overlap. If it would be the first step, the accumulators can start from it.
+template <class SplitK = NoSplitK, class Acc, class Output, class Stored>
+__device__ __forceinline__ void start_from(Acc& acc, const Output& output, const Stored* residual) {
+  for_each_place(acc, output, [&](const auto& place) {
+    Vector<Stored, Acc::vector> values = {};
+    if (SplitK::index() == 0) values = place.load(residual);
+#pragma unroll
+    for (int i = 0; i < Acc::vector; ++i) acc.at(place.row, place.column, i) = float(values[i]);
+  });
+}
+
+// Otherwise spare registers can hold it. This is then the step that adds it.
+template <class Acc, class Stored>
+struct HeldResidual {
+  Vector<Stored, Acc::vector> held[Acc::rows][Acc::columns / Acc::quad_columns];
+
+  template <class Output>
+  __device__ __forceinline__ void load(const Acc& acc, const Output& output,
+                                       const Stored* residual) {
+    for_each_place(acc, output, [&](const auto& place) {
+      held[place.row][place.column / Acc::quad_columns] = place.load(residual);
+    });
+  }
+
+  template <class Values, class Place>
+  __device__ __forceinline__ void operator()(Values& values, const Place& place) const {
+    add_to(values, convert<float>(held[place.row][place.column / Acc::quad_columns]));
+  }
+};
+
+}  // namespace autotune::gemm

@@ -1,0 +1,58 @@
+// A consumer thread of forward.cu: the shared mainloop and epilogue, over convolution's operands.
+#pragma once
+
+#include <autotune/gemm/mainloop.cuh>
+
+#include "forward_epilogue.cuh"
+
+// The accumulators start as the residual, unless it is added late. With 3xTF32 they otherwise start
+// as zeros. In all other cases the first MMA overwrites them.
+constexpr bool starts_as_residual = RESIDUAL && !LATE_RESIDUAL;
+constexpr bool sets_accumulators = starts_as_residual || TF32X3;
+
+#if TF32X3
+using Mainloop = gemm::Mainloop<gemm::Tf32x3Mma<K_STEPS>, SourceLoader, WeightLoader>;
+#elif DIAGONAL
+using Mma = gemm::BlockDiagonalMma<Element, K_STEPS, diagonal_side>;
+using Mainloop = gemm::Mainloop<Mma, SourceLoader, DiagonalLoader>;
+#else
+using Mma = gemm::DenseMma<Element, K_STEPS, CONSUMER_REGISTERS && TILE_N == 256 ? 2 : 1>;
+using Mainloop = gemm::Mainloop<Mma, SourceLoader, WeightLoader>;
+#endif
+
+struct Consumer {
+  const Operands& operands;
+  const Shape& shape;
+  const Tiling& tiling;
+  const TensorMap &a_map, &b_map;
+  const Columns columns{tiling};
+  Acc acc;
+  Mainloop mainloop{{{}, a_map, tiling}, {{}, b_map, tiling}};
+  gemm::HeldResidual<Acc, Element> held_residual;
+
+  __device__ __forceinline__ auto affine() const {
+    return affine_table<TILE_N>(operands, columns.first, columns.first + columns.count);
+  }
+
+  __device__ __forceinline__ void begin(const Tile& tile) {
+    const ResultTile result{shape, tiling, columns, tile};
+    if (HOLD_RESIDUAL) held_residual.load(acc, result, operands.residual);
+    if (starts_as_residual) gemm::start_from<SplitK>(acc, result, operands.residual);
+    if (!starts_as_residual && TF32X3) acc.clear();
+    if (starts_as_residual && !TF32X3) fence_registers(acc.values);
+  }
+
+  __device__ __forceinline__ void finish(const Tile& tile) {
+    const ResultTile result{shape, tiling, columns, tile};
+    const auto residual =
+        Epilogue(step_if<HOLD_RESIDUAL>(held_residual),
+                 step_if < LATE_RESIDUAL && !HOLD_RESIDUAL > (residual_of(operands)));
+    const float checksum =
+        gemm::write_tile<SplitK>(acc, result, epilogue_of(operands, affine(), residual));
+    if (MIXES_GROUPS || (overhangs && !TF32X3)) {
+      if (__any_sync(~0u, checksum != checksum)) result.recompute(acc, operands);
+    } else if (needs_recompute(checksum)) {
+      result.recompute(acc, operands);
+    }
+  }
+};
