@@ -4,6 +4,8 @@
 // channels, and its rows share out that window's taps, TILE loads in flight each. With few outputs,
 // as in a global average, gridDim.y blocks SPLIT each window and leave partial results for
 // `pool_merge`. Rows and splits are always combined in the same order.
+#include <autotune/reduce.cuh>
+
 #include "reduction.cuh"
 
 constexpr int rows = THREADS / LANES;
@@ -15,15 +17,10 @@ __device__ __forceinline__ Index lane_item() {
 
 // Leaves each lane's total in its first row.
 __device__ __forceinline__ void merge_rows(Reduction& result) {
-  if constexpr (rows > 1) {
-    __shared__ Reduction posted[THREADS];
-#pragma unroll
-    for (int half = rows / 2; half > 0; half /= 2) {
-      if (block_row() >= half && block_row() < 2 * half) posted[threadIdx.x] = result;
-      __syncthreads();
-      if (block_row() < half) result.merge(posted[threadIdx.x + half * LANES]);
-    }
-  }
+  column_reduce<rows, LANES>(result, [](Reduction ours, const Reduction& theirs) {
+    ours.merge(theirs);
+    return ours;
+  });
 }
 
 // One output's taps, numbered in row-major order.

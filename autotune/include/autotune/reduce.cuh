@@ -51,4 +51,20 @@ __device__ __forceinline__ Accumulator block_reduce(Accumulator mine, Merge merg
   return warp_reduce(mine, merge, warps);
 }
 
+// The total of each column of a block of `rows`, a power of two, by `lanes` threads. Only the first
+// row gets it. The whole block must call it, and only once.
+template <int rows, int lanes, class Accumulator, class Merge>
+__device__ __forceinline__ void column_reduce(Accumulator& mine, Merge merge) {
+  if constexpr (rows > 1) {
+    __shared__ Accumulator posted[rows * lanes];
+    const int row = threadIdx.x / lanes;
+#pragma unroll
+    for (int half = rows / 2; half > 0; half /= 2) {
+      if (row >= half && row < 2 * half) posted[threadIdx.x] = mine;
+      __syncthreads();
+      if (row < half) mine = merge(mine, posted[threadIdx.x + half * lanes]);
+    }
+  }
+}
+
 }  // namespace autotune
