@@ -33,9 +33,9 @@ __device__ __forceinline__ void multiply_add(float* out, int rounds) {
 template <class Input>
 __device__ __forceinline__ void multiply_matrices(float* out, int rounds) {
   constexpr int rows = 4, columns = CHAINS / rows;
-  autotune::LeftFragment lefts[rows];
-  autotune::RightFragment rights[columns];
-  autotune::SumFragment sums[rows][columns] = {};
+  autotune::FragmentA lefts[rows];
+  autotune::FragmentB rights[columns];
+  autotune::FragmentC sums[rows][columns] = {};
 #pragma unroll
   for (int word = 0; word < 4 * rows; ++word) lefts[word / 4][word % 4] = noise(word);
 #pragma unroll
@@ -55,23 +55,23 @@ __device__ __forceinline__ void multiply_in_warpgroups(float* out, int rounds) {
   constexpr int row_words = 32, steps = 4, words = (64 + 8 * CHAINS) * row_words;
   __shared__ alignas(1024) unsigned factors[words];
   for (int word = threadIdx.x; word < words; word += blockDim.x) factors[word] = noise(word);
-  publish_stores();
+  fence_async_proxy();
   __syncthreads();
-  const auto left = swizzled_rows<4 * row_words>(__cvta_generic_to_shared(factors));
+  const auto left = matrix_descriptor<4 * row_words>(__cvta_generic_to_shared(factors));
   const auto right = left + 64 * row_words / 4;
   float sums[4 * CHAINS] = {};
-  pin(sums);
+  fence_registers(sums);
   for (int round = 0; round < rounds; round += steps) {
-    begin_products();
+    warpgroup_arrive();
 #pragma unroll
     for (int step = 0; step < steps; ++step) {
-      multiply_add<Input>(sums, left + 2 * step, right + 2 * step);
+      wgmma<Input>(sums, left + 2 * step, right + 2 * step);
     }
-    commit_products();
-    await_products<1>();
+    warpgroup_commit();
+    warpgroup_wait<1>();
   }
-  await_products<0>();
-  pin(sums);
+  warpgroup_wait<0>();
+  fence_registers(sums);
   out[blockIdx.x * blockDim.x + threadIdx.x] = sums[0];
 }
 #endif
