@@ -1,18 +1,27 @@
-"""Three ways to launch a batch norm, in either direction: as one kernel, two or three.
+"""Three ways to launch a norm, in either direction: as one kernel, two or three.
 
 Every way makes a first pass for each channel's sums, and a second that uses them. With frozen
-statistics the forward has no first pass, and the backward no second.
+statistics the forward has no first pass, and the backward no second. A group norm's backward
+ends with one more small launch, which sums the parameters' gradients over the samples.
 """
 
-from autotune import Algorithm, Device, Launch, Plan, Tensor, require
-from autotune.plugins.norm.launches import WIDEST_TILE, Tiling, ceil_div, head, kernel, operands
-from autotune.plugins.norm.problems import Backward, Forward, Problem
+from autotune import Algorithm, Device, Divisor, Launch, Plan, Tensor, require
+from autotune.plugins.norm.launches import (
+    WIDEST_TILE,
+    Tiling,
+    ceil_div,
+    has_narrow_groups,
+    head,
+    kernel,
+    operands,
+)
+from autotune.plugins.norm.problems import Backward, Forward, GroupBackward, GroupNorm, Problem
 
 _LONGEST_SUM = 1024  # No thread adds more rows than this, which bounds the rounding error.
 _GRID_LIMIT = 65535
 _FINALIZE_THREADS = 256
 _FINALIZE_CHANNELS = 8
-_COEFFICIENTS = {Forward: 3, Backward: 5}
+_WARP = 32
 
 
 def resident(
@@ -22,29 +31,36 @@ def resident(
     require(norm.training, "frozen statistics need only one pass")
     cumulative = isinstance(norm, Forward) and norm.cumulative
     require(not cumulative, "every block would read the count of batches while one changes it")
-    tiling = Tiling.of(norm, threads, tile_bytes)
+    require(has_narrow_groups(norm), "whole groups do not fit in a tile")
+    tiling = Tiling.of(norm, threads, tile_bytes, whole_groups=True)
     require(
         resident_bytes(norm, threads, tiling, cluster) <= device.shared_bytes,
         "the rows do not fit in the cluster's shared memory",
     )
     # Shared memory is quick, and a short loop starts sooner.
     streams = norm.residual or norm.mask or (isinstance(norm, Backward) and norm.second_grad)
+    workspace = _partials(norm, cluster) if isinstance(norm, GroupBackward) else {}
     launch = Launch(
         kernel("resident", norm, device, threads, loads=8 if streams else 2, evict_first=True),
-        (tiling.tiles, cluster),
+        (tiling.columns(norm), cluster),
         tiling.block,
-        (*operands(norm), tiling.split(norm, cluster), head(norm, device, prefetch_mb)),
+        (
+            *operands(norm, tiling.tiles),
+            tiling.split(norm, cluster),
+            head(norm, device, prefetch_mb),
+            next(iter(workspace), None),
+        ),
         _kept_bytes(norm, threads, tiling, cluster),
         overlap=True,
         cluster=(1, cluster),
     )
-    return Plan([launch])
+    return Plan([launch, *_sum_samples(norm, device, cluster)], workspace)
 
 
 def resident_bytes(norm: Problem, threads: int, tiling: Tiling, cluster: int) -> int:
     """A bound on one block's shared memory: the rows that it keeps, and the tables of merge.cuh."""
     reals = 2 * norm.vector * (threads + 2) + 3 * threads
-    reals += (2 + _COEFFICIENTS[type(norm)]) * WIDEST_TILE
+    reals += ((4 if isinstance(norm, GroupNorm) else 2) + _coefficients(norm)) * WIDEST_TILE
     return _kept_bytes(norm, threads, tiling, cluster) + reals * norm.statistic.itemsize + 64
 
 
@@ -65,7 +81,8 @@ def two_kernel(
 ) -> Plan:
     """A launch for each pass, on one grid. Every block of the second merges its tile's partials."""
     require(norm.training or isinstance(norm, Forward), "there is no second pass to merge in")
-    tiling = Tiling.of(norm, threads, tile_bytes)
+    require(has_narrow_groups(norm), "whole groups do not fit in a tile")
+    tiling = Tiling.of(norm, threads, tile_bytes, whole_groups=True)
     blocks = blocks_per_tile(norm, device, tiling, occupancy // threads)
     first = _first_pass(norm, device, threads, tiling, blocks, loads, evict_first, prefetch_mb)
     split = tiling.split(norm, blocks)
@@ -73,12 +90,12 @@ def two_kernel(
         kernel(
             "apply", norm, device, threads, loads=loads, evict_first=evict_first, finalizes=True
         ),
-        (tiling.tiles, blocks),
+        (tiling.columns(norm), blocks),
         tiling.block,
-        (*operands(norm), split, split, next(iter(first.workspace), None)),
+        (*operands(norm, tiling.tiles), split, split, next(iter(first.workspace), None)),
         overlap=True,
     )
-    return Plan([*first.launches, second], first.workspace)
+    return Plan([*first.launches, second, *_sum_samples(norm, device, blocks)], first.workspace)
 
 
 def three_kernel(
@@ -97,32 +114,28 @@ def three_kernel(
     blocks = blocks_per_tile(norm, device, tiling, occupancy // threads)
     first = _first_pass(norm, device, threads, tiling, blocks, loads, evict_first, prefetch_mb)
     reduced = tiling.split(norm, blocks)
-    narrow = Tiling.of(norm, _FINALIZE_THREADS, _FINALIZE_CHANNELS * norm.data.itemsize)
-    finalize = Launch(
-        kernel("finalize", norm, device, _FINALIZE_THREADS),
-        narrow.tiles,
-        narrow.block,
-        (*operands(norm), reduced, next(iter(first.workspace), None), "table"),
-        overlap=True,
-    )
-    launches = [*first.launches, finalize]
+    launches = [
+        *first.launches,
+        _finalize(norm, device, reduced, next(iter(first.workspace), None)),
+    ]
     if norm.training or isinstance(norm, Forward):
         run = max(steps, ceil_div(tiling.steps(norm), _GRID_LIMIT))
         second = Launch(
             kernel("apply", norm, device, threads, loads=loads, evict_first=evict_first),
-            (tiling.tiles, 1, ceil_div(tiling.steps(norm), run)),
+            (tiling.columns(norm), 1, ceil_div(tiling.steps(norm), run)),
             tiling.block,
-            (*operands(norm), tiling.split(norm, 1, run), reduced, "table"),
+            (*operands(norm, tiling.tiles), tiling.split(norm, 1, run), reduced, "table"),
             overlap=True,
         )
         launches.append(second)
-    table = Tensor((_COEFFICIENTS[type(norm)], norm.channels), norm.statistic.dtype)
+    launches += _sum_samples(norm, device, blocks)
+    table = Tensor((norm.samples * _coefficients(norm), norm.channels), norm.real)
     return Plan(launches, {**first.workspace, "table": table})
 
 
 def blocks_per_tile(norm: Problem, device: Device, tiling: Tiling, per_multiprocessor: int) -> int:
     """As many as run at once, since a few more would run alone afterwards."""
-    at_once = per_multiprocessor * device.multiprocessors // tiling.tiles
+    at_once = per_multiprocessor * device.multiprocessors // max(tiling.columns(norm), 1)
     steps = tiling.steps(norm)
     return min(max(min(at_once, steps), ceil_div(steps, _LONGEST_SUM), 1), _GRID_LIMIT)
 
@@ -142,12 +155,62 @@ def _first_pass(
     evict_first &= isinstance(norm, Backward)  # The forward reads nothing here for the last time.
     launch = Launch(
         kernel("reduce", norm, device, threads, loads=loads, evict_first=evict_first),
-        (tiling.tiles, blocks),
+        (tiling.columns(norm), blocks),
         tiling.block,
-        (*operands(norm), tiling.split(norm, blocks), "partials", head(norm, device, prefetch_mb)),
+        (
+            *operands(norm, tiling.tiles),
+            tiling.split(norm, blocks),
+            "partials",
+            head(norm, device, prefetch_mb),
+        ),
         overlap=True,
     )
-    return Plan([launch], {"partials": Tensor((blocks, norm.channels, 2), norm.statistic.dtype)})
+    return Plan([launch], _partials(norm, blocks))
+
+
+def _finalize(
+    norm: Problem, device: Device, reduced: tuple[int, ...], partials: str | None
+) -> Launch:
+    if isinstance(norm, GroupNorm):
+        name, tiles = "finalize_groups", norm.groups
+        block = _threads_for(reduced[0] * norm.group_width), 1
+    else:
+        narrow = Tiling.of(norm, _FINALIZE_THREADS, _FINALIZE_CHANNELS * norm.data.itemsize)
+        name, tiles, block = "finalize", narrow.tiles, narrow.block
+    return Launch(
+        kernel(name, norm, device, _FINALIZE_THREADS),
+        norm.samples * tiles,
+        block,
+        (*operands(norm, tiles), reduced, partials, "table"),
+        overlap=True,
+    )
+
+
+def _sum_samples(norm: Problem, device: Device, blocks: int) -> list[Launch]:
+    if not isinstance(norm, GroupBackward):
+        return []
+    count = norm.samples * blocks
+    launch = Launch(
+        kernel("sum_samples", norm, device, _FINALIZE_THREADS),
+        norm.channels,
+        _threads_for(count),
+        (*operands(norm, norm.channels), "partials", count, Divisor(blocks)),
+        overlap=True,
+    )
+    return [launch]
+
+
+def _threads_for(partials: int) -> int:
+    """A block that `block_reduce` accepts, with a thread for each partial if it can have."""
+    return min(max(1 << (partials - 1).bit_length(), _WARP), _FINALIZE_THREADS)
+
+
+def _partials(norm: Problem, blocks: int) -> dict[str, Tensor]:
+    return {"partials": Tensor((norm.samples * blocks, norm.channels, 2), norm.real)}
+
+
+def _coefficients(norm: Problem) -> int:
+    return 3 if isinstance(norm, Forward) else 5
 
 
 _THREADS = (256, 512)

@@ -1,6 +1,6 @@
 """The public functions. They take channels-last arrays, and follow PyTorch's rules."""
 
-from numbers import Real
+from numbers import Integral, Real
 
 from autotune import Array
 from autotune.plugins.norm import calls
@@ -70,6 +70,122 @@ def batch_norm_backward(
         out=out,
         **_slope(activation, negative_slope),
     )
+
+
+def group_norm(
+    x: Array,
+    num_groups: int,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+    *,
+    residual: Array | None = None,
+    activation: str | None = None,
+    negative_slope: float = 0.01,
+    return_statistics: bool = False,
+    return_mask: bool = False,
+    out: Array | None = None,
+) -> Array:
+    """As `batch_norm`, with the statistics of each group of neighbouring channels in each sample.
+
+    `mean` and `invstd` have the shape `(batch, num_groups)`.
+    """
+    return calls.group_forward(
+        *(x, weight, bias, residual),
+        *(_groups(num_groups), activation, bool(return_statistics), bool(return_mask)),
+        out=out,
+        eps=_eps(eps),
+        **_slope(activation, negative_slope),
+    )
+
+
+def group_norm_backward(
+    grad: Array,
+    x: Array,
+    mean: Array,
+    invstd: Array,
+    num_groups: int,
+    weight: Array | None,
+    bias: Array | None,
+    *,
+    residual: Array | None = None,
+    activation: str | None = None,
+    negative_slope: float = 0.01,
+    mask: Array | None = None,
+    second_grad: Array | None = None,
+    return_grad_residual: bool = False,
+    out: Array | None = None,
+) -> Array:
+    """The gradients of `group_norm`, as `batch_norm_backward` gives those of `batch_norm`."""
+    return calls.group_backward(
+        *(grad, x, mean, invstd, weight, bias, residual, mask, second_grad),
+        *(_groups(num_groups), activation, bool(return_grad_residual)),
+        out=out,
+        **_slope(activation, negative_slope),
+    )
+
+
+def instance_norm(
+    x: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+    *,
+    residual: Array | None = None,
+    activation: str | None = None,
+    negative_slope: float = 0.01,
+    return_statistics: bool = False,
+    return_mask: bool = False,
+    out: Array | None = None,
+) -> Array:
+    """As `batch_norm`, with the statistics of each channel in each sample.
+
+    `mean` and `invstd` have the shape `(batch, channels)`.
+    """
+    return calls.group_forward(
+        *(x, weight, bias, residual),
+        *(None, activation, bool(return_statistics), bool(return_mask)),
+        out=out,
+        eps=_eps(eps),
+        **_slope(activation, negative_slope),
+    )
+
+
+def instance_norm_backward(
+    grad: Array,
+    x: Array,
+    mean: Array,
+    invstd: Array,
+    weight: Array | None,
+    bias: Array | None,
+    *,
+    residual: Array | None = None,
+    activation: str | None = None,
+    negative_slope: float = 0.01,
+    mask: Array | None = None,
+    second_grad: Array | None = None,
+    return_grad_residual: bool = False,
+    out: Array | None = None,
+) -> Array:
+    """The gradients of `instance_norm`, as `batch_norm_backward` gives those of `batch_norm`."""
+    return calls.group_backward(
+        *(grad, x, mean, invstd, weight, bias, residual, mask, second_grad),
+        *(None, activation, bool(return_grad_residual)),
+        out=out,
+        **_slope(activation, negative_slope),
+    )
+
+
+def _groups(count: object) -> int:
+    if isinstance(count, bool) or not isinstance(count, int | Integral):
+        raise TypeError(f"num_groups must be an int, not {type(count).__name__}")
+    return int(count)
+
+
+def _eps(eps: object) -> float:
+    if not (number := _number("eps", eps)) >= 0:
+        raise ValueError(f"eps must be at least 0, not {eps}")
+    return number
 
 
 def _slope(activation: object, negative_slope: float) -> dict[str, float]:

@@ -4,10 +4,11 @@ from typing import Any
 
 from autotune import FLOATS, Tensor, dispatcher
 from autotune.plugins.norm import ops
-from autotune.plugins.norm.problems import Backward, Forward
+from autotune.plugins.norm.problems import BatchBackward, BatchForward, GroupBackward, GroupForward
 
 _PARAMETERS = "weight", "bias"
 _RUNNING = "running_mean", "running_var"
+_BACKWARD_ARRAYS = "grad", "x", "mean", "invstd", *_PARAMETERS, "residual", "mask", "second_grad"
 
 
 @dispatcher(ops.FORWARD, "x", *_PARAMETERS, *_RUNNING, "num_batches_tracked", "residual")
@@ -24,8 +25,8 @@ def forward(
     cumulative: bool,
     statistics: bool,
     mask: bool,
-) -> Forward:
-    return Forward(
+) -> BatchForward:
+    return BatchForward(
         **_layer(x, weight, bias, running_mean, running_var),
         training=training,
         activation=activation,
@@ -38,9 +39,7 @@ def forward(
     )
 
 
-@dispatcher(
-    ops.BACKWARD, "grad", "x", "mean", "invstd", *_PARAMETERS, "residual", "mask", "second_grad"
-)
+@dispatcher(ops.BACKWARD, *_BACKWARD_ARRAYS)
 def backward(
     grad: Tensor,
     x: Tensor,
@@ -54,8 +53,8 @@ def backward(
     training: bool,
     activation: str | None,
     grad_residual: bool,
-) -> Backward:
-    return Backward(
+) -> BatchBackward:
+    return BatchBackward(
         **_layer(x, weight, bias),
         training=training,
         activation=activation,
@@ -64,6 +63,59 @@ def backward(
         second_grad=second_grad is not None,
         grad_residual=grad_residual,
     )
+
+
+@dispatcher(ops.GROUP_FORWARD, "x", *_PARAMETERS, "residual")
+def group_forward(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    groups: int | None,
+    activation: str | None,
+    statistics: bool,
+    mask: bool,
+) -> GroupForward:
+    return GroupForward(
+        **_grouped_layer(x, weight, bias, groups),
+        activation=activation,
+        residual=residual is not None,
+        mask=mask,
+        statistics=statistics,
+    )
+
+
+@dispatcher(ops.GROUP_BACKWARD, *_BACKWARD_ARRAYS)
+def group_backward(
+    grad: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    invstd: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    mask: Tensor | None,
+    second_grad: Tensor | None,
+    groups: int | None,
+    activation: str | None,
+    grad_residual: bool,
+) -> GroupBackward:
+    return GroupBackward(
+        **_grouped_layer(x, weight, bias, groups),
+        activation=activation,
+        residual=residual is not None,
+        mask=mask is not None,
+        second_grad=second_grad is not None,
+        grad_residual=grad_residual,
+    )
+
+
+def _grouped_layer(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, groups: int | None
+) -> dict[str, Any]:
+    """Without `groups` it is an instance norm."""
+    layer = _layer(x, weight, bias)
+    return layer | {"groups": layer["channels"] if groups is None else groups}
 
 
 def _layer(

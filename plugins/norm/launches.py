@@ -1,19 +1,20 @@
 """What the kernels need to know of a problem: their macros, their arguments and their grids."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from autotune import Device, Kernel, Source, ctype
-from autotune.plugins.norm.problems import Backward, Forward, Problem
+from autotune import Device, Divisor, Kernel, Source, ctype
+from autotune.plugins.norm.problems import Backward, Forward, GroupNorm, Problem
 
 WIDEST_TILE = 256
 """In channels, as in merge.cuh."""
 
 _SOURCES = {
     name: Source(Path(__file__).with_name("kernels") / f"{name}.cu")
-    for name in ("reduce", "finalize", "apply", "resident")
+    for name in ("reduce", "finalize", "finalize_groups", "apply", "resident", "sum_samples")
 }
 _WORDS = {16: "uint4", 8: "uint2", 4: "unsigned", 2: "unsigned short"}
 _SECTOR_BYTES = 32
@@ -43,13 +44,29 @@ class Tiling:
     tiles: int
 
     @classmethod
-    def of(cls, norm: Problem, threads: int, tile_bytes: int) -> "Tiling":
-        """Tiles of about equal width, at most `tile_bytes`, that start on whole sectors."""
+    def of(
+        cls, norm: Problem, threads: int, tile_bytes: int, whole_groups: bool = False
+    ) -> "Tiling":
+        """Tiles of about equal width, at most `tile_bytes`, that start on whole sectors.
+
+        With `whole_groups`, no group is split, even if a tile is then wider or starts elsewhere.
+        """
         vectors, vector_bytes = norm.channels // norm.vector, norm.vector * norm.data.itemsize
-        most = min(tile_bytes // vector_bytes, min(threads, WIDEST_TILE) // norm.vector)
-        unit = min(_SECTOR_BYTES // vector_bytes, most)
-        lanes = min(ceil_div(vectors, ceil_div(vectors, most) * unit) * unit, vectors)
-        return cls(lanes, threads // lanes, ceil_div(vectors, lanes))
+        least = math.lcm(norm.group_width, norm.vector) // norm.vector if whole_groups else 1
+        most = max(min(tile_bytes // vector_bytes, min(threads, WIDEST_TILE) // norm.vector), least)
+        unit = math.lcm(min(_SECTOR_BYTES // vector_bytes, most), least)
+        unit = unit if unit <= most else least
+        lanes = min(
+            ceil_div(vectors, ceil_div(vectors, most // unit * unit) * unit) * unit, vectors
+        )
+        depth = threads // lanes
+        if isinstance(norm, GroupNorm):  # Samples may be many and short.
+            depth = min(depth, max(norm.rows, norm.vector))
+        return cls(lanes, depth, ceil_div(vectors, lanes))
+
+    def columns(self, norm: Problem) -> int:
+        """The tiles of all the samples, which are a grid's first axis."""
+        return norm.samples * self.tiles
 
     @property
     def block(self) -> tuple[int, int]:
@@ -65,7 +82,12 @@ class Tiling:
         return blocks, self.depth, steps, longer, run or self.steps(norm, blocks)
 
 
-def operands(norm: Problem) -> tuple[Any, ...]:
+def has_narrow_groups(norm: Problem) -> bool:
+    """Whether a tile can hold whole groups, and so one block work out their statistics."""
+    return math.lcm(norm.group_width, norm.vector) <= WIDEST_TILE
+
+
+def operands(norm: Problem, tiles: int) -> tuple[Any, ...]:
     """The first two arguments of every kernel: its `Operands` and its `Shape`."""
     signature = norm.tensors()
     is_forward = isinstance(norm, Forward)
@@ -75,7 +97,10 @@ def operands(norm: Problem) -> tuple[Any, ...]:
     members += [name if name in signature.scalars else 0.0 for name in scalars]
     if isinstance(norm, Forward):
         members.append(int(norm.cumulative))
-    return tuple(members), (norm.rows, norm.channels)
+    shape: tuple[object, ...] = norm.rows, norm.channels
+    if isinstance(norm, GroupNorm):
+        shape += norm.groups, Divisor(norm.group_width), Divisor(tiles)
+    return tuple(members), shape
 
 
 def head(norm: Problem, device: Device, prefetch_mb: int) -> int:
@@ -108,6 +133,7 @@ def kernel(
         INDEX=ctype("int32" if norm.mask_bytes.size < _NARROW_LIMIT else "int64"),
         ALIGNED=device.alignment >= 16,
         BACKWARD=bool(backward),
+        GROUPED=isinstance(norm, GroupNorm),
         TRAINING=norm.training,
         ACTIVATION=norm.activation or "none",
         RESIDUAL=norm.residual,
@@ -125,9 +151,12 @@ def kernel(
 def _without_what_is_unused(name: str, norm: Problem) -> Problem:
     """Layers that differ only in what a kernel ignores share one compile of it."""
     plain: dict[str, Any] = {"activation": None, "residual": False, "mask": False}
+    reads_only_partials = name in ("finalize", "finalize_groups", "sum_samples")
     if isinstance(norm, Forward):
-        return dataclasses.replace(norm, **plain) if name in ("reduce", "finalize") else norm
-    if name == "finalize" or (name == "apply" and norm.rereads_grad_residual):
+        return (
+            dataclasses.replace(norm, **plain) if name == "reduce" or reads_only_partials else norm
+        )
+    if reads_only_partials or (name == "apply" and norm.rereads_grad_residual):
         rereads = name == "apply"
         return dataclasses.replace(norm, **plain, second_grad=False, grad_residual=rereads)
     return norm

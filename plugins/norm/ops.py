@@ -1,42 +1,64 @@
-"""The family's two ops, which share their algorithms."""
+"""The family's ops, which share their algorithms."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from autotune import Device, Op, Plan
 from autotune.plugins.norm import heuristic, peers, reference, samples
 from autotune.plugins.norm.algorithms import ALGORITHMS
-from autotune.plugins.norm.problems import Backward, Forward, Problem
+from autotune.plugins.norm.problems import (
+    Backward,
+    BatchBackward,
+    BatchForward,
+    Forward,
+    GroupBackward,
+    GroupForward,
+    Problem,
+)
 
 
 def _resembles_default(norm: Problem, device: Device, plan: Plan) -> bool:
-    op: Op[Any] = FORWARD if isinstance(norm, Forward) else BACKWARD
+    op = BY_PROBLEM[type(norm)]
     default = op.plan(norm, device, op.default_config(norm, device))
     return heuristic.resembles(norm, device, plan, default)
 
 
-FORWARD: Op[Forward] = Op(
-    "batch_norm",
-    Forward,
-    Forward.tensors,
-    reference.forward,
-    ALGORITHMS,
-    default=heuristic.default,
-    borrows=_resembles_default,
-    inputs=reference.forward_inputs,
-    samples=samples.FORWARD,
-    peers=peers.forward_peers,
-    rereads=lambda norm: ["x"] if norm.training else [],
-)
-BACKWARD: Op[Backward] = Op(
-    "batch_norm_backward",
-    Backward,
-    Backward.tensors,
-    reference.backward,
-    ALGORITHMS,
-    default=heuristic.default,
-    borrows=_resembles_default,
-    inputs=reference.backward_inputs,
-    samples=samples.BACKWARD,
-    peers=peers.backward_peers,
-    rereads=lambda norm: ["x", "grad"] if norm.training else [],
-)
+def _forward(name: str, problem: type[Forward], examples: Sequence[Forward]) -> Op[Forward]:
+    return Op(
+        name,
+        problem,
+        Forward.tensors,
+        reference.forward,
+        ALGORITHMS,
+        default=heuristic.default,
+        borrows=_resembles_default,
+        inputs=reference.forward_inputs,
+        samples=examples,
+        peers=peers.forward_peers,
+        rereads=lambda norm: ["x"] if norm.training else [],
+    )
+
+
+def _backward(name: str, problem: type[Backward], examples: Sequence[Backward]) -> Op[Backward]:
+    return Op(
+        name,
+        problem,
+        Backward.tensors,
+        reference.backward,
+        ALGORITHMS,
+        default=heuristic.default,
+        borrows=_resembles_default,
+        inputs=reference.backward_inputs,
+        samples=examples,
+        peers=peers.backward_peers,
+        rereads=lambda norm: ["x", "grad"] if norm.training else [],
+    )
+
+
+FORWARD = _forward("batch_norm", BatchForward, samples.FORWARD)
+BACKWARD = _backward("batch_norm_backward", BatchBackward, samples.BACKWARD)
+GROUP_FORWARD = _forward("group_norm", GroupForward, samples.GROUP_FORWARD)
+GROUP_BACKWARD = _backward("group_norm_backward", GroupBackward, samples.GROUP_BACKWARD)
+BY_PROBLEM: dict[type, Op[Any]] = {
+    op.problem: op for op in (FORWARD, BACKWARD, GROUP_FORWARD, GROUP_BACKWARD)
+}

@@ -1,7 +1,7 @@
 """The same problems in PyTorch, channels-last, eager and compiled.
 
-On a GPU, eager PyTorch calls cuDNN, except in the cases that it keeps for its own kernels, such as
-bfloat16. A backward peer is what autograd runs for the forward one.
+On a GPU, eager PyTorch's batch norm calls cuDNN, except in the cases that it keeps for its own
+kernels, such as bfloat16. A backward peer is what autograd runs for the forward one.
 """
 
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from autotune import Peer
-from autotune.plugins.norm.problems import Backward, Forward, Norm
+from autotune.plugins.norm.problems import Backward, Forward, GroupNorm, Norm
 
 Function = Callable[..., Any]
 
@@ -40,7 +40,15 @@ def _functions(norm: Norm) -> dict[str, Function]:
         bias: Any = None,
         residual: Any = None,
     ) -> Any:
-        y = functional.batch_norm(x, running_mean, running_var, weight, bias, training)
+        if not isinstance(norm, GroupNorm):
+            y = functional.batch_norm(x, running_mean, running_var, weight, bias, training)
+        elif norm.group_width == 1:
+            y = functional.instance_norm(x, weight=weight, bias=bias)
+        else:
+            # PyTorch's needs a weight beside a bias, and on a GPU both in the dtype of x.
+            weight = torch.ones_like(bias) if weight is None and bias is not None else weight
+            weight, bias = (each if each is None else each.to(x.dtype) for each in (weight, bias))
+            y = functional.group_norm(x, norm.groups, weight, bias)
         if residual is not None:
             y += residual
         y = activation(y) if activation else y
@@ -89,6 +97,10 @@ def _residual_for(norm: Backward, mask: Any, mean: Any, invstd: Any, **inputs: A
 
     x = inputs["x"]
     bits = mask[..., None] >> torch.arange(norm.vector, device=x.device, dtype=torch.uint8) & 1
+    shape = norm.samples, *[1] * len(norm.size), norm.channels
+    mean, invstd = (
+        each.repeat_interleave(norm.group_width, -1).view(shape) for each in (mean, invstd)
+    )
     z = (x - mean) * invstd * inputs.get("weight", 1) + inputs.get("bias", 0)
     return (torch.where(bits.view(x.shape) == 1, 3, -3) - z).to(x.dtype)
 

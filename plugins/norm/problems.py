@@ -1,4 +1,4 @@
-"""The two problems, and the tensors of each."""
+"""The problems of batch norm and of group norm, in each direction, and their tensors."""
 
 import math
 from dataclasses import dataclass
@@ -11,18 +11,17 @@ MASKABLE = ("relu", "relu6", "leaky_relu")
 """The activations whose derivative takes two values, and so fits in a bit."""
 ACTIVATIONS = (*MASKABLE, "hardswish", "sigmoid", "silu", "gelu", "mish")
 
-_MOST_ROWS = 2**31 - 2**24  # This leaves room for a step that runs past the end.
+_MOST_VALUES = 2**31 - 2**24  # This leaves room for a step that runs past the end.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Norm:
-    """A batch norm of an input `(batch, *size, channels)`."""
+    """A norm of an input `(batch, *size, channels)`."""
 
     batch: int = 1
     size: tuple[int, ...] = ()
     channels: int
     dtype: str = "float32"
-    training: bool = True
     weight: bool = True
     bias: bool = True
     narrow_parameters: bool = False
@@ -30,6 +29,8 @@ class Norm:
     activation: str | None = None
     residual: bool = False
     mask: bool = False
+
+    training = True  # Only a batch norm makes this a field.
 
     def __post_init__(self) -> None:
         if self.dtype not in FLOATS:
@@ -45,32 +46,41 @@ class Norm:
             raise ValueError(f"activation must be None or one of {known}, not {self.activation!r}")
         if self.mask and self.activation not in MASKABLE:
             raise ValueError(f"a mask is for {', '.join(MASKABLE)}, not {self.activation}")
-        if self.training and self.rows == 1:
-            raise ValueError(
-                f"training needs more than one value for each channel, but x has {self.data}"
-            )
-        if self.rows > _MOST_ROWS:
-            raise ValueError(f"a channel can have {_MOST_ROWS:,} values, not {self.rows:,}")
 
     def _set(self, field: str, value: object) -> None:
         """Equal problems must have equal fields, which are their key in the cache."""
         object.__setattr__(self, field, value)
 
     @property
+    def samples(self) -> int:
+        """How many matrices of `rows` by `channels` there are, each with its own statistics."""
+        return 1
+
+    @property
     def rows(self) -> int:
         return self.batch * math.prod(self.size)
+
+    @property
+    def group_width(self) -> int:
+        """The neighbouring channels that share their statistics."""
+        return 1
 
     @property
     def data(self) -> Tensor:
         return Tensor((self.batch, *self.size, self.channels), self.dtype)
 
     @property
+    def real(self) -> str:
+        """The dtype of the arithmetic."""
+        return "float64" if self.dtype == "float64" else "float32"
+
+    @property
     def statistic(self) -> Tensor:
-        return Tensor((self.channels,), "float64" if self.dtype == "float64" else "float32")
+        return Tensor((self.channels,), self.real)
 
     @property
     def parameter(self) -> Tensor:
-        return Tensor((self.channels,), self.dtype) if self.narrow_parameters else self.statistic
+        return Tensor((self.channels,), self.dtype if self.narrow_parameters else self.real)
 
     @property
     def vector(self) -> int:
@@ -83,29 +93,16 @@ class Norm:
 
     def _scalars(self, **values: float | None) -> dict[str, np.generic]:
         values["negative_slope"] = 0.01 if self.activation == "leaky_relu" else None
-        real = numpy_dtype(self.statistic.dtype).type
+        real = numpy_dtype(self.real).type
         return {name: real(value) for name, value in values.items() if value is not None}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Forward(Norm):
-    running: bool = True
-    """Whether there are running statistics."""
-    counted: bool = False
-    """Whether to add one to `num_batches_tracked`."""
-    cumulative: bool = False
-    """Whether the momentum is one over that count."""
     statistics: bool = True
     """Whether to write the mean and the inverse deviation."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not (self.training or self.running):
-            raise ValueError("running_mean and running_var must be arrays, unless in training")
-        self._set("counted", self.counted and self.training)
-        self._set("cumulative", self.cumulative and self.updates)
-        if self.cumulative and not self.counted:
-            raise ValueError("momentum=None needs num_batches_tracked")
+    running = counted = cumulative = False  # Only a batch norm makes these fields.
 
     @property
     def updates(self) -> bool:
@@ -157,6 +154,94 @@ class Backward(Norm):
         outputs = {"grad_x": self.data, "grad_weight": self.parameter, "grad_bias": self.parameter}
         outputs |= _present(self.data, grad_residual=self.grad_residual)
         return Signature(inputs, outputs, self._scalars())
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchNorm(Norm):
+    """Each channel has its own statistics, over the whole batch."""
+
+    training: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.training and self.rows == 1:
+            raise ValueError(
+                f"training needs more than one value for each channel, but x has {self.data}"
+            )
+        if self.rows > _MOST_VALUES:
+            raise ValueError(f"a channel can have {_MOST_VALUES:,} values, not {self.rows:,}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchForward(Forward, BatchNorm):
+    running: bool = True
+    """Whether there are running statistics."""
+    counted: bool = False
+    """Whether to add one to `num_batches_tracked`."""
+    cumulative: bool = False
+    """Whether the momentum is one over that count."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.training or self.running):
+            raise ValueError("running_mean and running_var must be arrays, unless in training")
+        self._set("counted", self.counted and self.training)
+        self._set("cumulative", self.cumulative and self.updates)
+        if self.cumulative and not self.counted:
+            raise ValueError("momentum=None needs num_batches_tracked")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchBackward(Backward, BatchNorm):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupNorm(Norm):
+    """Each group of each sample has its own statistics. An instance norm's groups are channels."""
+
+    groups: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("groups", *per_axis("groups", self.groups, 1))
+        if self.channels % self.groups:
+            raise ValueError(
+                f"{self.groups} groups do not divide the {self.channels} channels on the last axis "
+                f"of x, which has {self.data}"
+            )
+        if (values := self.rows * self.group_width) == 1:
+            raise ValueError(f"each mean needs more than one value, but x has {self.data}")
+        if values > _MOST_VALUES:
+            raise ValueError(f"a group can have {_MOST_VALUES:,} values, not {values:,}")
+        if (columns := self.batch * self.channels) > _MOST_VALUES:
+            raise ValueError(f"batch times channels can be {_MOST_VALUES:,}, not {columns:,}")
+
+    @property
+    def samples(self) -> int:
+        return self.batch
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.size)
+
+    @property
+    def group_width(self) -> int:
+        return self.channels // self.groups
+
+    @property
+    def statistic(self) -> Tensor:
+        return Tensor((self.batch, self.groups), self.real)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupForward(Forward, GroupNorm):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupBackward(Backward, GroupNorm):
+    pass
 
 
 Problem = Forward | Backward

@@ -1,4 +1,7 @@
-"""Batch norm and its gradients in float64, and inputs on which that answer is the only one."""
+"""The norms and their gradients in float64, and inputs on which that answer is the only one.
+
+Here data is `(samples, rows, channels)`, and a statistic is `(samples, 1, channels)`.
+"""
 
 import math
 from collections.abc import Callable
@@ -12,6 +15,7 @@ from autotune.plugins.norm.problems import Backward, Forward, Norm
 
 Values = NDArray[Any]
 
+_LIKE_X = "x", "grad", "residual"
 _KINKS = {"relu": (0,), "relu6": (0, 6), "leaky_relu": (0,), "hardswish": (-3, 3)}
 _MARGIN = 1e-3  # A float32 kernel and the reference agree on the side of a kink this far from it.
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
@@ -58,13 +62,16 @@ _ACTIVATIONS: dict[str | None, tuple[Callable[..., Any], Callable[..., Any]]] = 
 def forward(norm: Forward, **given: Any) -> tuple[Values, ...]:
     wide = _widened(norm, given)
     if norm.training:
-        mean, var = _moments(wide["x"])
+        mean, var = _moments(norm, wide["x"])
     else:
         mean, var = wide["running_mean"], wide["running_var"]
     invstd = 1 / np.sqrt(var + wide["eps"])
     z = _preactivation((wide.pop("x") - mean) * invstd, wide)
     function, derivative = _ACTIVATIONS[norm.activation]
-    results = {"y": function(z, wide.get("negative_slope")), "mean": mean, "invstd": invstd}
+    results = {
+        "y": function(z, wide.get("negative_slope")),
+    }
+    results |= {"mean": _per_group(norm, mean), "invstd": _per_group(norm, invstd)}
     if norm.mask:
         bits = (derivative(z, 0) == 1).reshape(-1, norm.vector)
         results["mask"] = np.packbits(bits, axis=1, bitorder="little")
@@ -83,17 +90,17 @@ def backward(norm: Backward, **given: Any) -> tuple[Values, ...]:
         given["grad"] = given["grad"] + given.pop("second_grad")  # The sum is rounded to its dtype.
     wide = _widened(norm, given)
     g, slope = wide["grad"], wide.get("negative_slope", 0)
-    normalised = (wide.pop("x") - wide["mean"]) * wide["invstd"]
+    mean, invstd = (_per_channel(norm, wide[name]) for name in ("mean", "invstd"))
+    normalised = (wide.pop("x") - mean) * invstd
     if norm.mask:
         bits = np.unpackbits(given["mask"][..., None], -1, norm.vector, "little")
         g *= np.where(bits.reshape(g.shape), 1, slope)
     else:
         g *= _ACTIVATIONS[norm.activation][1](_preactivation(normalised, wide), slope)
-    grad_weight, grad_bias = _column_sums(g * normalised), _column_sums(g)
-    through_statistics = (normalised * grad_weight + grad_bias) / max(norm.rows, 1)
-    grad_x = (g - through_statistics if norm.training else g) * (
-        wide["invstd"] * wide.get("weight", 1)
-    )
+    products, sums, weight = _column_sums(g * normalised), _column_sums(g), wide.get("weight", 1)
+    slope, offset = (_group_means(norm, weight * x) / max(norm.rows, 1) for x in (products, sums))
+    grad_x = (g * weight - (normalised * slope + offset if norm.training else 0)) * invstd
+    grad_weight, grad_bias = products.sum(axis=(0, 1)), sums.sum(axis=(0, 1))
     results = grad_x.reshape(norm.data.shape), grad_weight, grad_bias, g.reshape(norm.data.shape)
     return results[: len(norm.tensors().outputs)]
 
@@ -101,38 +108,42 @@ def backward(norm: Backward, **given: Any) -> tuple[Values, ...]:
 def forward_inputs(norm: Forward, rng: np.random.Generator) -> dict[str, Values]:
     inputs = _inputs(norm, rng)
     if norm.running:
-        inputs["running_mean"] = _stored(norm.parameter.dtype, _moments(inputs["x"])[0] + 0.5)
+        mean, _ = _moments(norm, inputs["x"])
+        inputs["running_mean"] = _stored(norm.parameter.dtype, mean.ravel() + 0.5)
         inputs["running_var"] = _stored(norm.parameter.dtype, rng.uniform(1, 2, norm.channels))
     if norm.mask:
         # Moving an element moves the batch's statistics too, which may put another on a kink.
         moved = True
         while moved:
             running = (inputs[name].astype(np.float64) for name in ("running_mean", "running_var"))
-            mean, var = _moments(inputs["x"]) if norm.training else running
+            mean, var = _moments(norm, inputs["x"]) if norm.training else running
             moved = _leave_kinks(norm, inputs, mean, 1 / np.sqrt(var + 1e-5))
     return _shaped(norm, inputs)
 
 
 def backward_inputs(norm: Backward, rng: np.random.Generator) -> dict[str, Values]:
     inputs = _inputs(norm, rng)
-    mean, var = _moments(inputs["x"])
-    inputs["mean"] = _stored(norm.statistic.dtype, mean)
-    inputs["invstd"] = _stored(norm.statistic.dtype, 1 / np.sqrt(var + 1e-5))
+    mean, var = _moments(norm, inputs["x"])
+    mean, invstd = _stored(norm.real, mean), _stored(norm.real, 1 / np.sqrt(var + 1e-5))
     if norm.mask:
         inputs["mask"] = rng.integers(0, 1 << norm.vector, norm.mask_bytes.shape, np.uint8)
     else:
-        _leave_kinks(norm, inputs, inputs["mean"], inputs["invstd"])
+        _leave_kinks(norm, inputs, mean, invstd)
+    inputs |= {"mean": _per_group(norm, mean), "invstd": _per_group(norm, invstd)}
     return _shaped(norm, inputs)
 
 
 def _inputs(norm: Norm, rng: np.random.Generator) -> dict[str, Values]:
-    """Channels whose means are far enough from zero that a plain sum of squares would fail."""
+    """Groups whose means are far enough from zero that a plain sum of squares would fail."""
 
     def noise() -> Values:
-        return 4 * rng.random((norm.rows, norm.channels), np.float32) - 2
+        return 4 * rng.random((norm.samples, norm.rows, norm.channels), np.float32) - 2
 
-    means = rng.uniform(-1, 1, norm.channels) * (4 if norm.data.itemsize == 2 else 50)
-    inputs = {"x": _stored(norm.dtype, noise() + _stored(norm.statistic.dtype, means))}
+    means = _per_channel(norm, rng.uniform(-1, 1, norm.statistic.shape))
+    means *= 4 if norm.data.itemsize == 2 else 50
+    if norm.group_width > 1:
+        means += rng.uniform(-1, 1, means.shape)
+    inputs = {"x": _stored(norm.dtype, noise() + _stored(norm.real, means))}
     if norm.residual:
         inputs["residual"] = _stored(norm.dtype, noise())
     if norm.weight:
@@ -151,12 +162,12 @@ def _leave_kinks(norm: Norm, inputs: dict[str, Values], mean: Values, invstd: Va
     kinks, any_moved = _KINKS[norm.activation], False
 
     def near_a_kink(values: dict[str, Values]) -> Values:
-        wide = _widened(norm, values)
+        wide = {name: x.astype(np.float64) for name, x in values.items()}
         z = _preactivation((wide["x"] - mean) * invstd, wide)
         return np.asarray(np.logical_or.reduce([abs(z - kink) < _MARGIN for kink in kinks]))
 
     for rows in _runs(norm.rows):
-        run = {name: x[rows] if x.ndim > 1 else x for name, x in inputs.items()}
+        run = {name: x[:, rows] if x.ndim > 1 else x for name, x in inputs.items()}
         moved = run["residual" if norm.residual else "x"]
         while (near := near_a_kink(run)).any():
             moved[near] = moved[near].astype(np.float64) + 0.25
@@ -171,16 +182,29 @@ def _preactivation(normalised: Values, wide: dict[str, Values]) -> Values:
     return z
 
 
-def _moments(x: Values) -> tuple[Values, Values]:
-    """Each column's mean and biased variance, which are zero if there are no rows."""
-    runs, rows = _runs(len(x)), max(len(x), 1)
-    mean = np.sum([x[run].astype(np.float64).sum(axis=0) for run in runs], axis=0) / rows
-    squares = [np.square(x[run].astype(np.float64) - mean).sum(axis=0) for run in runs]
-    return mean, np.sum(squares, axis=0) / rows
+def _moments(norm: Norm, x: Values) -> tuple[Values, Values]:
+    """Each group's mean and biased variance, which are zero if there are no rows."""
+    rows = max(norm.rows, 1)
+    mean = _group_means(norm, _column_sums(x)) / rows
+    squares = _column_sums(x, lambda run: np.square(run - mean))
+    return mean, _group_means(norm, squares) / rows
 
 
-def _column_sums(matrix: Values) -> Values:
-    return np.asarray(np.sum([matrix[run].sum(axis=0) for run in _runs(len(matrix))], axis=0))
+def _column_sums(x: Values, term: Callable[[Values], Values] = np.asarray) -> Values:
+    terms = (term(np.asarray(x[:, run], np.float64)) for run in _runs(x.shape[1]))
+    return np.asarray(np.sum([run.sum(axis=1, keepdims=True) for run in terms], axis=0))
+
+
+def _group_means(norm: Norm, columns: Values) -> Values:
+    return _per_channel(norm, columns.reshape(-1, norm.group_width).mean(axis=1))
+
+
+def _per_channel(norm: Norm, statistic: Values) -> Values:
+    return statistic.repeat(norm.group_width).reshape(norm.samples, 1, norm.channels)
+
+
+def _per_group(norm: Norm, statistic: Values) -> Values:
+    return statistic[..., :: norm.group_width]
 
 
 def _runs(rows: int) -> list[slice]:
@@ -190,9 +214,10 @@ def _runs(rows: int) -> list[slice]:
 
 
 def _widened(norm: Norm, given: dict[str, Any]) -> dict[str, Values]:
-    """Float64 copies, with each tensor of x's shape as a matrix."""
+    """Float64 copies, with each tensor of x's shape as a matrix for each sample."""
     wide = {name: np.array(x, np.float64) for name, x in given.items() if name != "mask"}
-    return {name: x.reshape(-1, norm.channels) if x.ndim > 1 else x for name, x in wide.items()}
+    shape = norm.samples, norm.rows, norm.channels
+    return {name: x.reshape(shape) if name in _LIKE_X else x for name, x in wide.items()}
 
 
 def _stored(dtype: str, values: Values) -> Values:

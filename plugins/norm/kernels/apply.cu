@@ -19,14 +19,13 @@ norm_apply(Operands operands, Shape shape, Split split, Split reduced, const Rea
   Reals of[coefficients];
   if constexpr (FINALIZES) {
     const Column column(shape);
-    const Channel channel(operands, column.channel, column.writes());
+    const Channel channel(operands, shape, column.channel, column.writes());
     const Partial total = column.merge_blocks(workspace, shape, reduced);
-    column.broadcast(channel.finalize(operands, column.channel, column.writes(), total, shape.rows),
-                     of);
+    column.broadcast(column.finalize(operands, shape, channel, total), of);
   } else {
 #pragma unroll
     for (int k = 0; k < coefficients; ++k) {
-      of[k] = read_vector(workspace + size_t(k) * shape.channels + tile.channel);
+      of[k] = read_vector(workspace + table_row(shape, k) + tile.channel);
     }
   }
   steps.for_each(

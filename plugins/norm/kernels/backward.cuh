@@ -27,6 +27,11 @@ constexpr bool rereads_g = TRAINING && activation::only_selects && (GRAD_RESIDUA
 // What the first pass finds in some rows of one channel.
 struct alignas(2 * sizeof(Real)) Partial {
   Real sum, products;
+
+  // What this adds to its group's partial.
+  __device__ __forceinline__ Partial in_group(Real weight) const {
+    return {sum * weight, products * weight};
+  }
 };
 
 struct Total {
@@ -38,6 +43,7 @@ struct Total {
   __device__ __forceinline__ void add(Partial partial, Real) {
     sums.sum += partial.sum, sums.products += partial.products;
   }
+  __device__ __forceinline__ void add_other_threads() { sum_over_block(sums.sum, sums.products); }
   __device__ __forceinline__ Partial result(Real) const { return sums; }
 };
 
@@ -96,9 +102,10 @@ struct FirstPass {
     return Inputs::fetch(operands, tile, step, !TRAINING);
   }
 
-  __device__ __forceinline__ FirstPass(const Operands& operands, const Tile& tile, const Inputs&) {
-    of[mean] = read_vector(operands.mean + tile.channel);
-    of[scale] = read_vector(operands.invstd + tile.channel);
+  __device__ __forceinline__ FirstPass(const Operands& operands, const Shape& shape,
+                                       const Tile& tile, const Inputs&) {
+    of[mean] = shape.read_statistics(operands.mean, tile.channel);
+    of[scale] = shape.read_statistics(operands.invstd, tile.channel);
     of[bias] = operands.bias ? convert<Real>(read_vector(operands.bias + tile.channel)) : Reals{};
     if (!operands.weight) return;
     const Reals weight = convert<Real>(read_vector(operands.weight + tile.channel));
@@ -125,18 +132,19 @@ struct FirstPass {
 struct Channel {
   Real weight, bias, mean, invstd;
 
-  __device__ __forceinline__ Channel(const Operands& operands, int channel, bool)
+  __device__ __forceinline__ Channel(const Operands& operands, Shape shape, int channel, bool)
       : weight(value_or(operands.weight, channel, 1)),
         bias(value_or(operands.bias, channel, 0)),
-        mean(operands.mean[channel]),
-        invstd(operands.invstd[channel]) {}
+        mean(operands.mean[shape.statistic(channel)]),
+        invstd(operands.invstd[shape.statistic(channel)]) {}
 
-  __device__ __forceinline__ Coefficients finalize(const Operands& operands, int channel,
-                                                   bool writes, Partial total, int rows) const {
+  // A group's total has the weights in it already. `norm_sum_samples` writes their gradients.
+  __device__ __forceinline__ Coefficients finalize(const Operands& operands, Shape shape,
+                                                   int channel, bool writes, Partial total) const {
     const Real grad_weight = total.products * invstd, scale = weight * invstd;
-    if (writes)
+    if (writes && !GROUPED)
       operands.grad_weight[channel] = grad_weight, operands.grad_bias[channel] = total.sum;
-    const Real share = -scale * per_row(rows);
+    const Real share = -(GROUPED ? invstd : scale) * per_row(shape.values());
     return {mean, scale, bias, share * grad_weight * invstd, share * total.sum};
   }
 };

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <autotune/numeric.cuh>
+#include <autotune/reduce.cuh>
 #include <autotune/vector.cuh>
 
 using namespace autotune;
@@ -110,6 +111,14 @@ __device__ __forceinline__ Packed narrow(const Reals& values) {
 // The reciprocal of a count of rows, or 1 if there are none. It needs no exact division.
 __device__ __forceinline__ Real per_row(Real rows) {
   return sizeof(Real) == 4 ? __fdividef(1, fmaxf(rows, 1)) : 1 / fmax(rows, Real(1));
+}
+
+// Sums two values over a one-dimensional block.
+__device__ __forceinline__ void sum_over_block(Real& first, Real& second) {
+  using Pair = Vector<Real, 2>;
+  const auto add = [](Pair a, Pair b) { return Pair{a[0] + b[0], a[1] + b[1]}; };
+  const Pair sums = block_reduce(Pair{first, second}, add);
+  first = sums[0], second = sums[1];
 }
 
 // One channel of a parameter that may be absent.

@@ -23,6 +23,9 @@ struct Operands {
 // What the first pass finds in some rows of one channel.
 struct alignas(2 * sizeof(Real)) Partial {
   Real mean, squares;  // The second is the sum of the squared deviations from the first.
+
+  // What this adds to its group's partial.
+  __device__ __forceinline__ Partial in_group(Real) const { return *this; }
 };
 
 // Merges partials. Sums are taken about the first one's mean, so what they lose to cancellation
@@ -43,6 +46,9 @@ struct Total {
     sum += rows * deviation, squares += fma(rows * deviation, deviation, partial.squares);
   }
 
+  // All the threads of the block must have one pivot.
+  __device__ __forceinline__ void add_other_threads() { sum_over_block(sum, squares); }
+
   __device__ __forceinline__ Partial result(Real rows) const {
     const Real offset = sum * per_row(rows), centred = fma(-offset, sum, squares);
     return {pivot + offset, centred < 0 ? 0 : centred};
@@ -62,7 +68,8 @@ struct FirstPass {
     return tile.read_kept(kept_x, operands.x, step, false);
   }
 
-  __device__ __forceinline__ FirstPass(const Operands& operands, const Tile&, Packed first) {
+  __device__ __forceinline__ FirstPass(const Operands& operands, const Shape&, const Tile&,
+                                       Packed first) {
     const bool is_first_thread = blockIdx.x + blockIdx.y + thread_rank() == 0;
     if (operands.num_batches_tracked && is_first_thread)
       atomicAdd(operands.num_batches_tracked, 1ull);
@@ -88,7 +95,7 @@ struct Coefficients {
 struct Channel {
   Real weight, bias, running_mean, running_var, momentum;
 
-  __device__ __forceinline__ Channel(const Operands& operands, int channel, bool writes)
+  __device__ __forceinline__ Channel(const Operands& operands, Shape, int channel, bool writes)
       : weight(value_or(operands.weight, channel, 1)),
         bias(value_or(operands.bias, channel, 0)),
         momentum(operands.momentum) {
@@ -98,12 +105,13 @@ struct Channel {
     if (operands.is_cumulative) momentum = per_row(*operands.num_batches_tracked);
   }
 
-  __device__ __forceinline__ Coefficients finalize(const Operands& operands, int channel,
-                                                   bool writes, Partial total, int rows) const {
+  __device__ __forceinline__ Coefficients finalize(const Operands& operands, Shape shape,
+                                                   int channel, bool writes, Partial total) const {
+    const int rows = shape.values(), place = shape.statistic(channel);
     const Real mean = TRAINING ? total.mean : running_mean;
     const Real invstd =
         rsqrt((TRAINING ? total.squares * per_row(rows) : running_var) + operands.eps);
-    if (writes && operands.mean) operands.mean[channel] = mean, operands.invstd[channel] = invstd;
+    if (writes && operands.mean) operands.mean[place] = mean, operands.invstd[place] = invstd;
     if (TRAINING && writes && operands.running_mean && rows > 0) {
       const Real unbiased = total.squares * per_row(rows - 1);
       operands.running_mean[channel] = (1 - momentum) * running_mean + momentum * mean;

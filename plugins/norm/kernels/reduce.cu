@@ -1,5 +1,4 @@
-// The first pass. Each block leaves a partial for each of its channels, in a workspace whose shape
-// is [gridDim.y, channels, 2].
+// The first pass. Each block leaves a partial for each of its channels.
 //
 // UNROLL  the steps that a thread has in flight
 #include "merge.cuh"
@@ -11,13 +10,9 @@ KERNEL norm_reduce(Operands operands, Shape shape, Split split, Real* partials, 
 
   auto steps = in_batches<UNROLL>(tile.steps,
                                   [&](int step) { return FirstPass::fetch(operands, tile, step); });
-  FirstPass pass(operands, tile, steps.items[0]);
+  FirstPass pass(operands, shape, tile, steps.items[0]);
   steps.for_each([&](const auto& inputs, int step) { pass.add(operands, tile, inputs, step); });
 
   const Column column(shape);
-  const auto [first, second] = column.merge_threads(pass, tile.steps, split);
-  if (column.exists && column.leads()) {
-    Real* pair = partials + (size_t(blockIdx.y) * shape.channels + column.channel) * 2;
-    pair[0] = first, pair[1] = second;
-  }
+  column.write_partial(partials, shape, split, column.merge_threads(pass, tile.steps, split));
 }

@@ -1,5 +1,6 @@
 // Both passes in one launch. The gridDim.y blocks of a cluster hold every row of a tile of channels
 // in their shared memory, and read each other's partials there. No cluster waits for another.
+// Only a group norm's backward leaves `partials`, for `norm_sum_samples`.
 //
 // UNROLL  the steps that a thread has in flight, of the tensors that are not kept
 #include <autotune/cluster.cuh>
@@ -8,7 +9,7 @@
 
 constexpr int copies_ahead = 12;  // in steps
 
-KERNEL norm_resident(Operands operands, Shape shape, Split split, unsigned head) {
+KERNEL norm_resident(Operands operands, Shape shape, Split split, unsigned head, Real* partials) {
   prefetch_start(operands.x, head);
   const Tile tile(shape, split, Order::ascending);
   const Column column(shape);
@@ -20,13 +21,13 @@ KERNEL norm_resident(Operands operands, Shape shape, Split split, unsigned head)
   };
 #pragma unroll 4
   for (int step = 0; step < copies_ahead; ++step) start_copies(step);
-  const Channel channel(operands, column.channel, column.writes());
+  const Channel channel(operands, shape, column.channel, column.writes());
   auto first_steps = in_batches<UNROLL>(tile.steps, [&](int step) {
     start_copies(step + copies_ahead);
     await_copies<copies_ahead>();
     return FirstPass::fetch(operands, tile, step);
   });
-  FirstPass pass(operands, tile, first_steps.items[0]);
+  FirstPass pass(operands, shape, tile, first_steps.items[0]);
   first_steps.for_each(
       [&](const auto& inputs, int step) { pass.add(operands, tile, inputs, step); });
 
@@ -34,6 +35,7 @@ KERNEL norm_resident(Operands operands, Shape shape, Split split, unsigned head)
   const Partial own = column.merge_threads(pass, tile.steps, split);
   if (column.leads()) posted[column.index] = own;
   sync_cluster();
+  if (GROUPED && BACKWARD) column.write_partial(partials, shape, split, own);
   auto second_steps = in_batches<UNROLL>(
       tile.steps, [&](int step) { return SecondPass::fetch(operands, tile, step); });
   const Counted total = merge_serially<8>(
@@ -42,8 +44,7 @@ KERNEL norm_resident(Operands operands, Shape shape, Split split, unsigned head)
       [&](int block) { return split.rows_of_block(block); });
 
   Reals of[coefficients];
-  column.broadcast(
-      channel.finalize(operands, column.channel, column.writes(), total.partial, shape.rows), of);
+  column.broadcast(column.finalize(operands, shape, channel, total.partial), of);
   second_steps.for_each(
       [&](const auto& inputs, int step) { SecondPass::apply(operands, tile, of, inputs, step); });
   leave_cluster();

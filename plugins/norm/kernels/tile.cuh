@@ -1,4 +1,4 @@
-// Which elements a thread has. A tensor is a row-major matrix, with a column for each channel.
+// Which elements a thread has. A tensor is the row-major matrices of shape.cuh.
 //
 // blockIdx.x picks a tile of blockDim.x vectors of channels, and a thread stays in one of them. The
 // blockDim.y * gridDim.y threads in a column take its rows in turn, one in each step, so the grid
@@ -13,7 +13,7 @@
 #include <autotune/copy.cuh>
 #include <autotune/overlap.cuh>
 
-#include "elements.cuh"
+#include "shape.cuh"
 
 // Bounds the registers so that a multiprocessor holds that many threads. Plans count on 512.
 #define KERNEL_WITH_OCCUPANCY(threads) \
@@ -36,10 +36,6 @@ struct Split {
 
 using Index = INDEX;
 
-struct Shape {
-  int rows, channels;
-};
-
 enum class Order { ascending, descending };
 
 // The tensors that both passes read.
@@ -54,7 +50,7 @@ struct Tile {
   Index first, stride;  // in vectors
 
   __device__ __forceinline__ Tile(Shape shape, Split split, Order order) {
-    const int vectors = shape.channels / VECTOR, vector = blockIdx.x * blockDim.x + threadIdx.x;
+    const int vectors = shape.channels / VECTOR, vector = shape.tile() * blockDim.x + threadIdx.x;
     const int skipped = blockIdx.z * split.run, threads = split.blocks * split.depth;
     const Index row = Index(skipped) * threads + blockIdx.y * split.depth + threadIdx.y;
     const bool ascends = order == Order::ascending;
@@ -62,6 +58,7 @@ struct Tile {
     steps = min(split.rows_of_thread(blockIdx.y, threadIdx.y) - skipped, split.run);
     if (vector >= vectors) steps = 0;
     first = (ascends ? row : shape.rows - 1 - row) * vectors + vector;
+    if (GROUPED) first += Index(shape.sample()) * shape.rows * vectors;
     stride = Index(ascends ? threads : -threads) * vectors;
   }
 

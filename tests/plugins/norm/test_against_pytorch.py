@@ -11,7 +11,14 @@ from numpy.testing import assert_allclose
 from autotune.measure.fixture import make_inputs
 from autotune.plugins import norm
 from autotune.plugins.norm import ops, peers
-from autotune.plugins.norm.problems import ACTIVATIONS, MASKABLE, Backward, Forward, Norm
+from autotune.plugins.norm.problems import (
+    ACTIVATIONS,
+    MASKABLE,
+    BatchBackward,
+    BatchForward,
+    BatchNorm,
+)
+from tests.plugins.norm.harness import assert_all_close, reference
 
 torch = pytest.importorskip("torch")
 
@@ -19,7 +26,7 @@ torch = pytest.importorskip("torch")
 @st.composite
 def layers(draw):
     activation = draw(st.sampled_from([None, *ACTIVATIONS]))
-    return Forward(
+    return BatchForward(
         batch=draw(st.integers(2, 4)),
         size=tuple(draw(st.lists(st.integers(1, 5), max_size=3))),
         channels=draw(st.sampled_from([8, 1, 3, 6])),
@@ -31,8 +38,8 @@ def layers(draw):
 
 
 def backward_of(layer, **changes):
-    shared = {field.name: getattr(layer, field.name) for field in dataclasses.fields(Norm)}
-    return Backward(**shared, grad_residual=layer.residual, **changes)
+    shared = {field.name: getattr(layer, field.name) for field in dataclasses.fields(BatchNorm)}
+    return BatchBackward(**shared, grad_residual=layer.residual, **changes)
 
 
 def in_pytorch(layer, inputs, grad):
@@ -56,18 +63,6 @@ def operands(layer):
     return make_inputs(ops.FORWARD, layer, seed=0), grad
 
 
-def reference(op, problem, values):
-    signature = op.tensors(problem)
-    inputs = {name: values[name].copy() for name in signature.inputs}
-    results = op.reference(problem, **inputs, **signature.scalars)
-    return dict(zip(signature.outputs, results, strict=True))
-
-
-def assert_all_close(ours, expected, bound):
-    for name, values in expected.items():
-        assert_allclose(ours[name], values, bound, bound, equal_nan=False, err_msg=name)
-
-
 @settings(max_examples=100)
 @given(layers())
 def test_references(layer):
@@ -81,12 +76,14 @@ def test_references(layer):
 @pytest.mark.parametrize(
     "layer",
     [
-        Forward(batch=3, size=(5, 4), channels=8, activation="leaky_relu", residual=True),
-        Forward(batch=9, channels=5, activation="gelu", weight=False, bias=False, dtype="float64"),
-        Forward(batch=2, size=(3, 2, 4), channels=6, activation="mish", bias=False),
-        Forward(batch=4, size=(7,), channels=4, activation="relu6", residual=True, mask=True),
-        Forward(channels=3, activation="silu", training=False),
-        Forward(batch=6, channels=4, activation="sigmoid", residual=True, training=False),
+        BatchForward(batch=3, size=(5, 4), channels=8, activation="leaky_relu", residual=True),
+        BatchForward(
+            batch=9, channels=5, activation="gelu", weight=False, bias=False, dtype="float64"
+        ),
+        BatchForward(batch=2, size=(3, 2, 4), channels=6, activation="mish", bias=False),
+        BatchForward(batch=4, size=(7,), channels=4, activation="relu6", residual=True, mask=True),
+        BatchForward(channels=3, activation="silu", training=False),
+        BatchForward(batch=6, channels=4, activation="sigmoid", residual=True, training=False),
     ],
     ids=lambda layer: layer.activation,
 )

@@ -8,29 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from autotune import FLOATS, Config, Device, Tolerance, numpy_dtype
+from autotune import FLOATS, Config, Tolerance, numpy_dtype
 from autotune.backends.binaries import build
-from autotune.backends.program import Program
 from autotune.catalogue import read_catalogue
-from autotune.measure.checker import Checker
-from autotune.measure.compare import Comparer
-from autotune.measure.fixture import make_fixture
 from autotune.plugins import norm
 from autotune.plugins.norm import algorithms, autotune_families, launches, ops
-from autotune.plugins.norm.problems import Backward, Forward
+from autotune.plugins.norm.problems import BatchBackward, BatchForward
+from tests.plugins.norm.harness import CONFIGS, H100, check, each_algorithm
 
-H100 = Device("H100", "sm_90", 132, 90, 227 * 1024, 50 << 20)
-OPS = {Forward: ops.FORWARD, Backward: ops.BACKWARD}
-CONFIGS = [Config(name) for name in algorithms.ALGORITHMS]
-each_algorithm = pytest.mark.parametrize("config", CONFIGS, ids=lambda config: config.algorithm)
-
-
-def check(backend, problem, config, **changes):
-    op = dataclasses.replace(OPS[type(problem)], **changes)
-    fixture = make_fixture(op, problem, seed=0)
-    plan = op.plan(problem, backend.device, config)
-    program = Program(backend, plan, fixture.signature)
-    return Checker(backend, Comparer(backend), fixture).check(program, plan)
+OPS = {BatchForward: ops.FORWARD, BatchBackward: ops.BACKWARD}
 
 
 @each_algorithm
@@ -47,7 +33,7 @@ def test_statistics_are_accurate_where_the_mean_is_1000_deviations(backend, conf
         return np.allclose(outputs["y"], (x - x.mean(0)) / x.std(0), atol=2e-4)
 
     rows = 1000 if config.algorithm == "resident" else 100_000
-    problem = Forward(batch=rows, channels=8, weight=False, bias=False, running=False)
+    problem = BatchForward(batch=rows, channels=8, weight=False, bias=False, running=False)
     changes = {"inputs": far_from_zero, "reference": statistics_only, "verify": is_normalised}
     check(backend, problem, config, check=lambda _: Tolerance(relative=1e-5, floor=0), **changes)
 
@@ -59,7 +45,7 @@ def test_a_nan_stays_in_its_own_channel(backend, config):
         x[0, 1], x[-1, 2], x[:, 3] = np.nan, np.nan, 7
         return {"x": x}
 
-    problem = Forward(batch=300, channels=8, weight=False, bias=False, running=False)
+    problem = BatchForward(batch=300, channels=8, weight=False, bias=False, running=False)
     assert check(backend, problem, config, inputs=spoiled).error < 1e-6
 
 
@@ -114,7 +100,7 @@ def test_the_bound_on_shared_memory_covers_what_the_compiler_uses(nvrtc, op):
 
 @pytest.mark.parametrize("activation", ["silu", "gelu", "mish"])
 def test_a_smooth_activation_leaves_room_for_1024_threads_of_the_second_pass(nvrtc, activation):
-    problem = Forward(batch=10**6, channels=96, dtype="bfloat16", activation=activation)
+    problem = BatchForward(batch=10**6, channels=96, dtype="bfloat16", activation=activation)
     plan = ops.FORWARD.plan(problem, H100, ops.FORWARD.default_config(problem, H100))
     binary = build(nvrtc, plan.launches[-1].kernel)
     assert binary.registers <= 64
@@ -128,22 +114,25 @@ def test_a_smooth_activation_leaves_room_for_1024_threads_of_the_second_pass(nvr
 def test_what_wins_only_within_the_l2_is_not_borrowed_beyond_it(change, suits_large):
     config = Config("three_kernel", **{"evict_first": False} | change)
     for batch, expected in [(30_000, True), (300_000, suits_large)]:
-        problem = Backward(batch=batch, channels=512, dtype="bfloat16")
+        problem = BatchBackward(batch=batch, channels=512, dtype="bfloat16")
         plan = ops.BACKWARD.plan(problem, H100, config)
         assert ops.BACKWARD.borrows(problem, H100, plan) == expected
 
 
 def test_a_new_batch_or_width_needs_no_new_kernel():
-    small, large = Forward(batch=9, channels=8), Forward(batch=64, size=(56, 56), channels=256)
+    small, large = (
+        BatchForward(batch=9, channels=8),
+        BatchForward(batch=64, size=(56, 56), channels=256),
+    )
     plans = [ops.FORWARD.plan(problem, H100, Config("three_kernel")) for problem in (small, large)]
     assert plans[0].kernels == plans[1].kernels
 
 
-def test_the_catalogue_has_both_directions_on_both_sides_of_the_l2():
+def test_the_catalogue_has_every_op_on_both_sides_of_the_l2():
     (family,) = autotune_families()
     cases = read_catalogue(family.catalog, {op.name: op for op in family.ops})
     kinds = {(case.op, case.problem.data.nbytes > H100.l2_bytes) for case in cases}
-    assert len(kinds) == 4
+    assert len(kinds) == 8
 
 
 @pytest.mark.parametrize("op", OPS.values(), ids=lambda op: op.name)

@@ -52,3 +52,30 @@ def test_forward(change, message):
 def test_backward(change, message):
     with pytest.raises((TypeError, ValueError), match=message):
         norm.batch_norm_backward(**BACKWARD | change, weight=None, bias=None)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"num_groups": 3}, "3 groups do not divide the 4 channels on the last axis"),
+        ({"num_groups": 0}, "groups must be"),
+        *(({"num_groups": n}, "num_groups must be an int") for n in (None, 2.0, True, CHANNEL)),
+        ({"x": X[:, :1, :1], "num_groups": 4}, "more than one value"),
+        ({"x": X.transpose(0, 3, 1, 2).copy()}, "move axis 1 of x to the end"),
+        ({"weight": CHANNEL[:2]}, "weight"),
+        ({"eps": -1}, "eps must be at least 0"),
+        ({"eps": float("nan")}, "eps must be at least 0"),
+        ({"residual": X[:1]}, "residual"),
+    ],
+)
+def test_group_norm(change, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        norm.group_norm(**{"x": X, "num_groups": 2, "weight": CHANNEL} | change)
+
+
+def test_the_statistics_of_another_kind_of_norm_are_refused():
+    of_groups = np.ones((2, 2), np.float32)
+    with pytest.raises(ValueError, match="mean"):
+        norm.instance_norm_backward(X, X, of_groups, of_groups, None, None)
+    with pytest.raises(ValueError, match="mean"):
+        norm.group_norm_backward(X, X, CHANNEL, CHANNEL, 2, None, None)
