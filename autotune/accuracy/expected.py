@@ -1,7 +1,7 @@
 """An output's true values, and the bound on each element's error."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -92,8 +92,10 @@ def bounds_of(dtype: str, tolerance: Tolerance) -> tuple[float, float, float]:
     )
 
 
-def blind_spot(inputs: Arrays, truth: Mapping[str, HostArray | Expected]) -> str | None:
-    """Why a wrong kernel would pass on this data, if it would."""
+def blind_spot(
+    inputs: Arrays, truth: Mapping[str, HostArray | Expected], written: Collection[str] = ()
+) -> str | None:
+    """Why a wrong kernel would pass on this data, if it would. Some `written` may lack a truth."""
     idle, is_zero = [], bool(truth)
     for name, each in truth.items():
         values = each.values if isinstance(each, Expected) else each
@@ -105,9 +107,10 @@ def blind_spot(inputs: Arrays, truth: Mapping[str, HostArray | Expected]) -> str
             idle += [name] * expected.accepts(inputs[name])
     if truth and len(idle) == len(truth):
         return f"{idle[0]} hardly changes, so a kernel that does nothing would pass too"
-    zeros = [name for name, x in inputs.items() if x.size and name not in truth and not x.any()]
+    read = {name: x for name, x in inputs.items() if x.size and name not in (*truth, *written)}
+    zeros = [name for name, x in read.items() if not x.any()]
     # Zeros among other data are ordinary, as in a mask or a bias, and so is a seed of zero.
-    data = [name for name, x in inputs.items() if x.dtype.kind not in "biu" and name not in truth]
+    data = [name for name, x in read.items() if x.dtype.kind not in "biu"]
     if zeros and (is_zero or (data and set(data) <= set(zeros))):
         return f"{zeros[0]} is all zeros, so a kernel that misreads it would pass too"
     return None

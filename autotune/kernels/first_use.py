@@ -49,7 +49,7 @@ def compare_configs(
     complaint = disagreement(lambda jittered: run(config, jittered), inputs, truth, tolerance)
     if overrun:
         complaint = f"it writes outside {overrun[0]}"
-    return complaint, not blind_spot(inputs, truth)
+    return complaint, not blind_spot(inputs, truth, unchecked)
 
 
 class _GuardedCopy:

@@ -59,7 +59,7 @@ class Fixture:
             for name, answer in answers.items()
             if answer is not None or not self.verifier
         }
-        if why := blind_spot(inputs, expected):
+        if why := blind_spot(inputs, expected, outputs):
             raise UsageError(f"{why}; tune on other data")
         self.expected.update(expected)
 

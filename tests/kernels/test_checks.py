@@ -5,7 +5,7 @@ import pytest
 
 import autotune
 from autotune import AutotuneError, Config
-from autotune.accuracy import Expected
+from autotune.accuracy import Expected, blind_spot
 from autotune.contract import Tensor, Tolerance
 from autotune.kernels.result import KernelResult
 from autotune.search.trial import Outcome, Timing, Trial
@@ -89,3 +89,9 @@ def test_configs_that_compile_to_the_same_code_are_timed_once(x):
     result = kernel("y[i] = x[i]; if (V > 2) y[i] *= x[0];", [1, 2, 3]).tune(x, x.copy())
     times = {trial["V"]: trial["time_us"] for trial in result.trials}
     assert times[1] == times[2] != times[3]
+
+
+def test_a_sum_that_starts_at_zero_is_no_blind_input():
+    inputs = {"counts": np.arange(4), "total": np.zeros(1)}
+    assert "total is all zeros" in blind_spot(inputs, {})
+    assert blind_spot(inputs, {}, written=["total"]) is None
