@@ -51,10 +51,7 @@ CUresult cuStreamGetId(CUstream stream, unsigned long long* id) {
 }
 CUresult cuMemFree(CUdeviceptr memory) { return free((void*)memory), CUDA_SUCCESS; }
 
-// A test changes CONTEXT when it changes the card.
-CUresult cuCtxGetId(CUcontext, unsigned long long* id) {
-  return give(id, 0ull + setting("CONTEXT", 1));
-}
+CUresult cuCtxGetId(CUcontext, unsigned long long* id) { return give(id, 1ull); }
 
 CUresult cuDeviceGetName(char* name, int, CUdevice) {
   strcpy(name, getenv("CARD") ? getenv("CARD") : "Mock");

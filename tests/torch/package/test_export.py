@@ -14,7 +14,13 @@ from torch.nn import functional
 
 import autotune
 import autotune.torch
-from autotune.store import shipped_store
+from autotune.backends import open_backend
+from autotune.backends.binaries import build
+from autotune.cpp.text import long_literal
+from autotune.dispatch import dispatched_ops, forget_choices
+from autotune.dispatch.choice import first_accepted
+from autotune.plugins import pool
+from autotune.store import Entry, Store, problem_fields, shipped_store
 
 SERVER = """
 import sys, threading
@@ -176,6 +182,38 @@ def test_a_model_that_needs_python_is_refused_and_the_old_file_stays(tmp_path):
     with pytest.raises(autotune.AutotuneError, match="only autotune can run"):
         autotune.torch.export(model, {"x": torch.ones(4)}, path)
     assert path.read_text() == "old"
+
+
+def test_a_package_has_the_pinned_config(tmp_path, monkeypatch):
+    cpu, x = open_backend("cpu"), torch.ones(1, 8, 8, 4)
+    usual = autotune.explain(pool.max_pool2d, x, 2)
+    op, problem = dispatched_ops[usual.op], usual.problem
+
+    def kernels(config):
+        return op.plan(problem, cpu.device, config).kernels
+
+    def is_another(config):
+        return kernels(config) != kernels(usual.config)
+
+    pinned = first_accepted(op, problem, cpu.device, is_another, None)
+    entry = Entry(
+        id="pinned",
+        op=op.name,
+        problem=problem_fields(problem),
+        config=pinned.as_dict(),
+        time_us=1,
+        spread_us=0,
+        default_time_us=None,
+        error=0,
+        source="",
+        versions={},
+    )
+    with (store := Store(tmp_path / "pin")).update(cpu.device) as results:
+        results.put(entry)
+    monkeypatch.setenv("AUTOTUNE_PIN", str(store.path(cpu.device)))
+    forget_choices()
+    package = autotune.torch.export(nn.MaxPool2d(2), x.permute(0, 3, 1, 2), tmp_path / "a.pt2")
+    assert long_literal(build(cpu.compiler, kernels(pinned)[0]).image) in wrapper_of(package)
 
 
 def test_a_missing_pin_is_an_error(tmp_path, monkeypatch):
