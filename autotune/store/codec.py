@@ -10,6 +10,7 @@ import msgspec
 
 from autotune.contract import Device
 from autotune.store.files import DamagedFile, StoreError, read_limited, write_file
+from autotune.store.migrations import renamed_entry
 from autotune.store.records import UNKNOWN_KEYS, Entry, Peaks, builtin
 from autotune.store.results import Results
 
@@ -52,7 +53,8 @@ def decode_results(content: bytes, path: Path) -> Results:
         }
         require_format(document, FORMAT, path)
         file = msgspec.convert(document, _File)
-        results = Results(device=file.device, peaks=file.peaks, entries=_entries(file.entries))
+        entries = list(map(renamed_entry, _entries(file.entries)))
+        results = Results(device=file.device, peaks=file.peaks, entries=entries)
     inner = {part: _rest(document.get(part) or {}, keys) for part, keys in _PART_KEYS.items()}
     results.unknown = _rest(document, frozenset(_File.__struct_fields__))
     results.unknown |= {part: rest for part, rest in inner.items() if rest}

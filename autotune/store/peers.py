@@ -9,6 +9,7 @@ import msgspec
 from autotune.contract import Device, Value
 from autotune.store import files
 from autotune.store.codec import Document, decoding, formatted, require_format
+from autotune.store.migrations import renamed_config
 from autotune.store.records import Fields, Microseconds, Peaks, builtin
 from autotune.store.results import describes
 from autotune.store.store import Store
@@ -94,4 +95,6 @@ def _read(path: Path) -> Document:
         document = msgspec.json.decode(files.read_limited(path).decode("utf-8-sig"), type=Document)
         require_format(document, FORMAT, path)
         msgspec.convert(document, PeersFile)
+    for row in document.get("races", []):
+        row["config"] = renamed_config(row["op"], row["config"])
     return document

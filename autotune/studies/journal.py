@@ -13,12 +13,13 @@ from optuna.storages.journal import BaseJournalBackend, JournalFileBackend, Jour
 from optuna.trial import FrozenTrial
 
 from autotune.backends.resources import Resources
-from autotune.contract import Device
+from autotune.contract import Config, Device
 from autotune.search.loop import frozen_trial, quiet_optuna
 from autotune.search.space import Space, from_params
 from autotune.search.trial import Outcome, Timing, Trial
 from autotune.store import Fields, Store, StoreError, writing
 from autotune.store.files import DamagedFile, set_aside, warn_unreadable, write_atomically
+from autotune.store.migrations import renamed_config
 
 
 class StudyInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -84,7 +85,8 @@ def latest_study(path: Path) -> StoredStudy | None:
             return None
         study = optuna.load_study(study_name=whole[-1].study_name, storage=storage)
         info = msgspec.structs.asdict(msgspec.convert(study.user_attrs, StudyInfo))
-        trials = [_trial(t) for t in study.get_trials(deepcopy=False) if "outcome" in t.user_attrs]
+        ended = (each for each in study.get_trials(deepcopy=False) if "outcome" in each.user_attrs)
+        trials = [_trial(info["op"], each) for each in ended]
     except Exception as error:  # Optuna raises whatever a garbled record happens to cause.
         raise DamagedFile(f"the study {path} is damaged: {error}") from error
     latest = list({trial.config: trial for trial in trials}.values())
@@ -184,11 +186,11 @@ def _whole_lines(content: bytes) -> list[bytes]:
     return [line.strip() for line in lines if line.strip()]
 
 
-def _trial(frozen: FrozenTrial) -> Trial:
+def _trial(op: str, frozen: FrozenTrial) -> Trial:
     attributes = frozen.user_attrs
     timing = None if frozen.value is None else Timing(frozen.value, float(attributes["spread_us"]))
     return Trial(
-        from_params(frozen.params),
+        Config.from_dict(renamed_config(op, from_params(frozen.params).as_dict())),
         Outcome(attributes["outcome"]),
         timing,
         float(attributes["error"]),

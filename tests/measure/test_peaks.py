@@ -2,8 +2,9 @@ import dataclasses
 
 import pytest
 
-from autotune import Device, Work
-from autotune.measure.peaks import limit_us, measure_peaks
+from autotune import Device, Work, ctype
+from autotune.backends.binaries import build
+from autotune.measure.peaks import _ARITHMETIC, limit_us, measure_peaks
 from autotune.plugins.conv import ops
 from autotune.plugins.conv.problems import DTYPES, Forward
 from autotune.store import Peaks
@@ -38,3 +39,10 @@ def test_every_unit_of_convolution_has_a_peak(backend):
     tflops = measure_peaks(backend).tflops
     for dtype in DTYPES:
         assert tflops[ops.FORWARD.work(dataclasses.replace(PROBLEM, dtype=dtype)).unit] > 0
+
+
+@pytest.mark.parametrize("warpgroups", [False, True])
+def test_the_kernels_for_tensor_cores_compile(nvrtc, warpgroups):
+    macros = {"TYPE": ctype("float16"), "CHAINS": 16, "TENSOR_CORES": True}
+    kernel = _ARITHMETIC.kernel("arithmetic_peak", WARPGROUPS=warpgroups, **macros)
+    assert build(nvrtc, kernel).registers >= 64  # It has that many accumulators.

@@ -17,11 +17,6 @@ using FragmentA = Vector<unsigned, 4>;
 using FragmentB = Vector<unsigned, 2>;
 using FragmentC = Vector<float, 4>;
 
-// These are other public names for the three fragments.
-using LeftFragment = FragmentA;
-using RightFragment = FragmentB;
-using SumFragment = FragmentC;
-
 // The bits of the nearest TF32. Left to themselves, tensor cores drop a float's last 13 bits.
 __device__ __forceinline__ unsigned round_to_tf32(float value) {
   unsigned bits = __float_as_uint(value);

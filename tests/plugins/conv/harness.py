@@ -18,7 +18,7 @@ WINDOW = {"batch": 2, "size": (11, 9), "kernel_size": 3, "stride": 2, "padding":
 DENSE = {**WINDOW, "in_channels": 24, "out_channels": 20}
 FUSED = {"bias": True, "residual": True, "activation": "gelu"}
 DEPTHWISE = Forward(**WINDOW, in_channels=8, out_channels=8, groups=8)
-NARROW = {"tile_m": 16, "tile_n": 16, "teams": 4, "steps": 2}
+NARROW = {"tile_m": 16, "tile_n": 16, "warps_k": 4, "k_steps": 2}
 
 
 def check(backend, problem, config, device=None):

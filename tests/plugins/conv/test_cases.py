@@ -13,8 +13,8 @@ from autotune.plugins.conv.problems import DataGradient, Forward
 from autotune.plugins.conv.transposed import Transposed
 
 DIRECT = Config("direct")
-GEMM = Config("gemm", tile_m=16, tile_n=16, teams=4, steps=2)
-SPLIT = Config("gemm", tile_m=16, tile_n=16, teams=4, steps=2, split=2)
+GEMM = Config("gemm", tile_m=16, tile_n=16, warps_k=4, k_steps=2)
+SPLIT = Config("gemm", tile_m=16, tile_n=16, warps_k=4, k_steps=2, split=2)
 PATCH = Config("patch", tile_n=16, pixels=16)
 
 

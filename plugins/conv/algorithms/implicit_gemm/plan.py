@@ -58,15 +58,15 @@ def plan(
     tile_m: int,
     tile_n: int,
     warps: int,
-    teams: int,
-    steps: int,
+    warps_k: int,
+    k_steps: int,
     stages: int,
     split: int,
     vector: int,
 ) -> Plan:
     require_tensor_cores(conv, device)
     geometry = geometry_of(conv)
-    warps_k, tf32x3 = teams, conv.dtype == "float32"
+    tf32x3 = conv.dtype == "float32"
     warps_m, warps_n = _warp_grid(tile_m, tile_n, warps // warps_k)
     accumulators = tile_m * tile_n * warps_k // (32 * warps)
     require(warps_m, "the warps do not divide the tile")
@@ -75,11 +75,11 @@ def plan(
     require(tile_n == 16 or tile_n < 2 * geometry.n, "the tile is wider than the GEMM")
     require(geometry.k < INDEX32_LIMIT, "K is too long")
 
-    tile_k = warps_k * steps * _MMA_K_BYTES // geometry.itemsize
+    tile_k = warps_k * k_steps * _MMA_K_BYTES // geometry.itemsize
     k_tiles = ceil_div(geometry.k, tile_k * split)
     tiles = _tiles(geometry, tile_m, tile_n)
     blocks = tiles * geometry.gemms
-    shortest = steps == 2 and (warps_k == 1 or accumulators == 8)
+    shortest = k_steps == 2 and (warps_k == 1 or accumulators == 8)
     require(tile_k < 2 * geometry.k or shortest, "a K-tile is longer than K")
     require((split - 1) * k_tiles * tile_k < max(geometry.k, 1), "a K-split would be empty")
     require(split == 1 or blocks * split <= _room(device, 4), "the device is full without split-K")
@@ -111,7 +111,7 @@ def plan(
         WARPS_M=warps_m,
         WARPS_N=warps_n,
         WARPS_K=warps_k,
-        K_STEPS=steps,
+        K_STEPS=k_steps,
         STAGES=stages,
         SPLIT_K=split > 1,
         CLUSTER=cluster,
@@ -149,15 +149,17 @@ def likely(conv: Conv, device: Device) -> Iterator[Config]:
     geometry = geometry_of(conv)
     splits = _LONG_SPLITS if isinstance(conv, WeightGradient) else _SPLITS
     narrow = geometry.vector(math.gcd(conv.group_inputs, conv.group_outputs), device) < 4
-    for (tile_m, tile_n, teams), split in itertools.product(_LIKELY_SHAPES + _SMALL_SHAPES, splits):
-        short_k = geometry.k * geometry.itemsize < 128 * teams * split
+    for (tile_m, tile_n, warps_k), split in itertools.product(
+        _LIKELY_SHAPES + _SMALL_SHAPES, splits
+    ):
+        short_k = geometry.k * geometry.itemsize < 128 * warps_k * split
         yield Config(
             "gemm",
             tile_m=tile_m,
             tile_n=tile_n,
-            teams=teams,
-            steps=2 if narrow or short_k or teams == 4 else 4,
-            stages=6 if teams == 4 else 4 if tile_m + tile_n <= 96 else 3,
+            warps_k=warps_k,
+            k_steps=2 if narrow or short_k or warps_k == 4 else 4,
+            stages=6 if warps_k == 4 else 4 if tile_m + tile_n <= 96 else 3,
             split=split,
         )
 
@@ -201,8 +203,8 @@ def algorithm(long_reduction: bool = False) -> Algorithm:
         "tile_m": _TILES_M[:-1] if long_reduction else _TILES_M,
         "tile_n": _TILES_N,
         "warps": (4, 8),
-        "teams": (1, 2, 4) if long_reduction else (1, 2, 4, 8),
-        "steps": (4, 2),
+        "warps_k": (1, 2, 4) if long_reduction else (1, 2, 4, 8),
+        "k_steps": (4, 2),
         "stages": (3, 4) if long_reduction else (3, 4, 6),
         "split": _LONG_SPLITS if long_reduction else _SPLITS,
         "vector": (16, 8),

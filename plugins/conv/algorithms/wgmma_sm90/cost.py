@@ -11,7 +11,7 @@ class ForwardTiling(NamedTuple):
     """A config of forward.cu, as it is resolved for one problem."""
 
     consumers: int
-    m_blocks: int
+    m64_tiles: int
     tile_n: int
     row_bytes: int
     a_stages: int
@@ -24,18 +24,18 @@ class ForwardTiling(NamedTuple):
 
     def costs(self, conv: Conv, occupancy: Occupancy) -> Costs:
         tf32x3 = conv.dtype == "float32"
-        n, row, m_blocks = self.tile_n, self.row_bytes, self.m_blocks
+        n, row, m64_tiles = self.tile_n, self.row_bytes, self.m64_tiles
         tiles, k_tiles, b_resident = (
             self.tiles_per_block,
             self.k_tiles,
             self.b_stages == self.k_tiles,
         )
-        mma = m_blocks * row * (0.028 * max(n, 35) if tf32x3 else 0.008 * max(n, 34 + n / 2))
-        pause = m_blocks * 180 if tf32x3 else 31
+        mma = m64_tiles * row * (0.028 * max(n, 35) if tf32x3 else 0.008 * max(n, 34 + n / 2))
+        pause = m64_tiles * 180 if tf32x3 else 31
         round_trips = max(
             self.a_loads / self.a_stages, 0 if b_resident else k_tiles / self.b_stages
         )
-        epilogue = m_blocks * n * geometry_of(conv).itemsize * 0.22
+        epilogue = m64_tiles * n * geometry_of(conv).itemsize * 0.22
         a_bytes = tiles * self.a_loads * self.a_stage_bytes * (1 + 180 / row)
         b_bytes = k_tiles * n * row * (1 if b_resident else tiles)
         return Costs(
@@ -44,7 +44,7 @@ class ForwardTiling(NamedTuple):
             occupancy.waves
             * tiles
             * (max(k_tiles * (0.61 * mma + pause), 620 * round_trips) + epilogue),
-            1200 + (self.k_splits > 1) * (400 + 7.5 * self.consumers * m_blocks * n),
+            1200 + (self.k_splits > 1) * (400 + 7.5 * self.consumers * m64_tiles * n),
         )
 
 

@@ -44,17 +44,16 @@ _weights_of = lru_cache(maxsize=64)(Weights.of)
 def plan(
     conv: Conv,
     device: Device,
-    teams: int,
-    bands: int,
+    consumer_warpgroups: int,
+    m64_tiles: int,
     tile_n: int,
     stages: int,
     resident: int,
     halo: bool,
     split: int,
 ) -> CostedPlan:
-    """Stored configs fix the parameters' names. `stages` are those of A, and `resident` is the
-    blocks on a multiprocessor."""
-    consumers, m_blocks = teams, bands
+    """`stages` are those of A, and `resident` is the blocks on a multiprocessor."""
+    consumers = consumer_warpgroups
     require_wgmma(conv, device)
     geometry, stencil, weights = geometry_of(conv), stencil_of(conv), _weights_of(conv)
     tf32x3, row, phase_taps = conv.dtype == "float32", weights.row_bytes, stencil.phase_taps
@@ -63,9 +62,9 @@ def plan(
     require(whole_slab or not weights.diagonal, "narrow groups take one slab to a tile")
     overlapping = 1 < max(phase_taps) <= _MAX_HALO_TAPS
     require(overlapping or not halo, "a halo is for a few taps that overlap")
-    threads, registers = _registers(conv, consumers, m_blocks, tile_n, resident, row)
+    threads, registers = _registers(conv, consumers, m64_tiles, tile_n, resident, row)
 
-    pixel_grid, tile_m = PixelGrid.over(conv, halo, halo), 64 * consumers * m_blocks
+    pixel_grid, tile_m = PixelGrid.over(conv, halo, halo), 64 * consumers * m64_tiles
     slab_n_tiles = ceil_div(weights.slab_results, tile_n)
     n_tiles = slab_n_tiles * ceil_div(weights.results, weights.slab_results)
     m_tiles, room = ceil_div(pixel_grid.pixels, tile_m), resident * device.multiprocessors
@@ -108,7 +107,7 @@ def plan(
         "conv_wgmma",
         FOOTPRINTS=stencil.footprints,
         HAS_EMPTY_PHASE=0 in phase_taps,
-        M64_TILES=m_blocks,
+        M64_TILES=m64_tiles,
         TILE_N=tile_n,
         ROW_BYTES=row,
         K_STEPS=weights.k_steps,
@@ -148,7 +147,7 @@ def plan(
     )
     resolved = ForwardTiling(
         consumers,
-        m_blocks,
+        m64_tiles,
         tile_n,
         row,
         stages,
@@ -166,7 +165,7 @@ def plan(
 
 
 def _registers(
-    conv: Conv, consumers: int, m_blocks: int, tile_n: int, resident: int, row_bytes: int
+    conv: Conv, consumers: int, m64_tiles: int, tile_n: int, resident: int, row_bytes: int
 ) -> tuple[int, dict[str, int]]:
     """The block's threads, and the macros that say how many registers each has and for what.
 
@@ -175,9 +174,9 @@ def _registers(
     geometry, tf32x3 = geometry_of(conv), conv.dtype == "float32"
     warps = 4 * consumers + (4 if tf32x3 else 2)
     split_operands = tile_n // 2 + row_bytes // 4 if tf32x3 else 0
-    needed = m_blocks * tile_n // 2 + split_operands + _OTHER_REGISTERS
+    needed = m64_tiles * tile_n // 2 + split_operands + _OTHER_REGISTERS
     late_residual = geometry.residual and (geometry.batch_norm or geometry.phases > 1)
-    residual = late_residual * (m_blocks * tile_n * geometry.itemsize // 8 + 8)
+    residual = late_residual * (m64_tiles * tile_n * geometry.itemsize // 8 + 8)
     # Configs that leave a thread all the registers it can use get one bound, and so one kernel.
     roomy_warps = min(max_warps(needed + residual + _SPARE_REGISTERS), _BLOCK_WARPS)
     bound_warps = max(warps * resident, roomy_warps, _LEAST_BOUND_WARPS)
@@ -202,8 +201,8 @@ def _registers(
 ALGORITHM = Algorithm(
     plan,
     {
-        "teams": (2, 1, 3, 4),
-        "bands": (1, 2),
+        "consumer_warpgroups": (2, 1, 3, 4),
+        "m64_tiles": (1, 2),
         "tile_n": (64, 128, 32, 96, 160, 192, 256),
         "stages": (3, 2, 4, 6, 8),
         "resident": (1, 2, 3),
@@ -215,15 +214,18 @@ ALGORITHM = Algorithm(
 
 def _likely() -> Iterator[Config]:
     widths = (32, 64, 96, 128, 160, 192, 256)
-    tiles = [(teams, 1, n) for teams in (1, 2, 3, 4) for n in widths if teams * n <= 576]
+    tiles = [
+        (consumers, 1, n) for consumers in (1, 2, 3, 4) for n in widths if consumers * n <= 576
+    ]
     tiles += [(2, 2, 32), (4, 2, 32), (2, 2, 64), (3, 2, 64), (2, 2, 128)]
-    for teams, bands, tile_n in tiles:
-        tiled = partial(Config, "hopper", teams=teams, bands=bands, tile_n=tile_n)
-        stage_kib = 8 * teams * bands + tile_n // 8
+    for consumers, m64_tiles, tile_n in tiles:
+        tiled = partial(
+            Config, "hopper", consumer_warpgroups=consumers, m64_tiles=m64_tiles, tile_n=tile_n
+        )
+        stage_kib = 8 * consumers * m64_tiles + tile_n // 8
         deepest = max(stages for stages in (3, 4, 6, 8) if stages * stage_kib <= 220)
-        shared = (
-            teams * bands * tile_n <= 256 and teams < 4
-        )  # two such blocks have registers enough
+        # Two such blocks have registers enough.
+        shared = consumers * m64_tiles * tile_n <= 256 and consumers < 4
         yield tiled(stages=deepest)
         if deepest > 4:
             yield tiled(stages=deepest // 2)
@@ -231,8 +233,8 @@ def _likely() -> Iterator[Config]:
             yield tiled(stages=4 if stage_kib <= 26 else 3, resident=2)
         if tile_n in (32, 64, 96, 128, 256):
             yield tiled(halo=True, stages=2, resident=1 + shared)
-            yield tiled(halo=True, stages=3 + (teams * bands <= 2))
-        if teams <= 2 and bands == 1 and tile_n in (32, 64, 128):
+            yield tiled(halo=True, stages=3 + (consumers * m64_tiles <= 2))
+        if consumers <= 2 and m64_tiles == 1 and tile_n in (32, 64, 128):
             for split in (2, 4, 8):
                 yield tiled(stages=4, split=split)
                 yield tiled(halo=True, stages=3, split=split)

@@ -34,12 +34,12 @@ CASES = {
     "halo": ({}, {"halo": True}),
     "fused": (
         {"bias": True, "residual": True, "activation": "gelu", "dtype": "bfloat16"},
-        {"halo": True, "bands": 2, "tile_n": 128},
+        {"halo": True, "m64_tiles": 2, "tile_n": 128},
     ),
     "norm": ({**NORM, "activation": "leaky_relu"}, {"halo": True}),
     "norm_held_residual": ({**NORM, "residual": True, "bias": True}, {"tile_n": 128}),
-    "norm_reallocated": ({**NORM, "residual": True}, {"tile_n": 128, "teams": 3}),
-    "norm_late_residual": ({**NORM, "residual": True}, {"tile_n": 128, "teams": 4}),
+    "norm_reallocated": ({**NORM, "residual": True}, {"tile_n": 128, "consumer_warpgroups": 3}),
+    "norm_late_residual": ({**NORM, "residual": True}, {"tile_n": 128, "consumer_warpgroups": 4}),
     "norm_3xtf32": ({**NORM, "residual": True, "dtype": "float32"}, {}),
     "streamed_weights": (
         {"in_channels": 192, "dtype": "tf32"},
@@ -47,10 +47,16 @@ CASES = {
     ),
     "dilated": (
         {"kernel_size": (3, 2), "dilation": (2, 3), "padding": (2, 1), "end_padding": (0, 1)},
-        {"halo": True, "teams": 3},
+        {"halo": True, "consumer_warpgroups": 3},
     ),
-    "unpadded": ({"in_channels": 16, "padding": 0}, {"halo": True, "teams": 1, "tile_n": 32}),
-    "several_copies": ({"size": (5, 200), "in_channels": 32}, {"halo": True, "teams": 4}),
+    "unpadded": (
+        {"in_channels": 16, "padding": 0},
+        {"halo": True, "consumer_warpgroups": 1, "tile_n": 32},
+    ),
+    "several_copies": (
+        {"size": (5, 200), "in_channels": 32},
+        {"halo": True, "consumer_warpgroups": 4},
+    ),
     "one_axis": (
         {
             "size": (301,),
@@ -62,19 +68,25 @@ CASES = {
         },
         {"halo": True},
     ),
-    "strided": ({"stride": (3, 2), "padding": (2, 0), "in_channels": 48}, {"teams": 1}),
+    "strided": (
+        {"stride": (3, 2), "padding": (2, 0), "in_channels": 48},
+        {"consumer_warpgroups": 1},
+    ),
     "widely_padded": ({"kernel_size": 1, "padding": 2}, {"stages": 6}),
-    "3xtf32": ({"dtype": "float32"}, {"halo": True, "teams": 3, "stages": 2}),
+    "3xtf32": ({"dtype": "float32"}, {"halo": True, "consumer_warpgroups": 3, "stages": 2}),
     "3xtf32_fused": (
         {"dtype": "float32", "bias": True, "residual": True, "activation": "relu", "stride": 2},
-        {"bands": 2, "teams": 1},
+        {"m64_tiles": 2, "consumer_warpgroups": 1},
     ),
     "3xtf32_of_16_channels": (
         {"dtype": "float32", "in_channels": 16, "out_channels": 48},
         {"halo": True, "tile_n": 32},
     ),
-    "3xtf32_of_8_channels": ({"dtype": "float32", "in_channels": 8}, {"teams": 1}),
-    "one_pixel": ({"batch": 1, "size": (1, 1), "out_channels": 32}, {"teams": 1, "tile_n": 32}),
+    "3xtf32_of_8_channels": ({"dtype": "float32", "in_channels": 8}, {"consumer_warpgroups": 1}),
+    "one_pixel": (
+        {"batch": 1, "size": (1, 1), "out_channels": 32},
+        {"consumer_warpgroups": 1, "tile_n": 32},
+    ),
 }
 
 WEIGHTS_OP = dataclasses.replace(
@@ -90,19 +102,22 @@ WEIGHTS_BASE = WeightGradient(
     dtype="float16",
 )
 WEIGHTS_CASES = {
-    "halo": ({}, {"halo": True, "across": 3}),
-    "no_halo": ({"dtype": "bfloat16"}, {"down": 2, "cluster": 1}),
+    "halo": ({}, {"halo": True, "consumers_n": 3}),
+    "no_halo": ({"dtype": "bfloat16"}, {"consumers_m": 2, "cluster": 1}),
     "dilated": (
         {"kernel_size": (2, 3), "stride": (2, 1), "dilation": (1, 2), "end_padding": (0, 1)},
-        {"halo": True, "pixels": 128, "cluster": 1},
+        {"halo": True, "tile_k": 128, "cluster": 1},
     ),
     "strided": (
         {"stride": (3, 2), "padding": (2, 0), "in_channels": 128},
-        {"pieces": 2, "cluster": 1},
+        {"n_blocks": 2, "cluster": 1},
     ),
-    "narrow": ({"in_channels": 16, "out_channels": 96}, {"halo": True, "across": 3}),
+    "narrow": ({"in_channels": 16, "out_channels": 96}, {"halo": True, "consumers_n": 3}),
     "narrower": ({"in_channels": 32, "out_channels": 48}, {"cluster": 1}),
-    "pointwise": ({"kernel_size": 1, "padding": 0, "out_channels": 256}, {"pieces": 1, "down": 4}),
+    "pointwise": (
+        {"kernel_size": 1, "padding": 0, "out_channels": 256},
+        {"n_blocks": 1, "consumers_m": 4},
+    ),
     "one_pixel": ({"batch": 1, "size": (1, 1)}, {"halo": True, "cluster": 1}),
 }
 
@@ -226,10 +241,10 @@ def test_an_infinity_reaches_only_the_weights_that_meet_it(gpu, sm_90, force, ha
 @pytest.mark.parametrize(
     ("dtype", "params"),
     [
-        ("float32", {"split": 3, "teams": 3}),
-        ("float32", {"split": 4, "halo": True, "bands": 2, "tile_n": 32}),
+        ("float32", {"split": 3, "consumer_warpgroups": 3}),
+        ("float32", {"split": 4, "halo": True, "m64_tiles": 2, "tile_n": 32}),
         ("float16", {"split": 2, "halo": True, "tile_n": 128}),
-        ("tf32", {"split": 4, "teams": 1}),
+        ("tf32", {"split": 4, "consumer_warpgroups": 1}),
     ],
 )
 def test_a_cluster_splits_k(gpu, sm_90, dtype, params):

@@ -35,7 +35,7 @@ def test_a_long_float32_sum_stays_accurate_and_repeatable(backend, config):
 @pytest.mark.parametrize(("dtype", "rounding"), [("float16", 2**-11), ("bfloat16", 2**-8)])
 @pytest.mark.parametrize("batch", [31, 100])
 @pytest.mark.parametrize(
-    "config", [Config("gemm"), Config("hopper", pieces=1, cluster=1)], ids=name
+    "config", [Config("gemm"), Config("hopper", n_blocks=1, cluster=1)], ids=name
 )
 def test_a_long_16_bit_sum_on_a_full_device_does_not_drift(gpu, config, batch, dtype, rounding):
     if config.algorithm == "hopper" and gpu.device.capability != 90:
@@ -57,7 +57,7 @@ def test_no_likely_weight_gradient_sums_a_long_run_on_tensor_cores(case, batch, 
     assert configs
     for config in configs:
         launch = ops.WEIGHT_GRADIENT.plan(problem, H100, config).launches[0]
-        within = config.params["teams" if config.algorithm == "gemm" else "cluster"]
+        within = config.params["warps_k" if config.algorithm == "gemm" else "cluster"]
         assert batch * math.prod(problem.out_size) <= 2**14 * within * launch.grid_xyz[2]
 
 
@@ -92,5 +92,5 @@ def test_no_likely_config_sums_a_long_run_of_channels(kind, batch):
         launches = op.plan(problem, H100, config).launches
         main = next(launch for launch in launches if "flip" not in launch.kernel.name)
         gemm = config.algorithm == "gemm"
-        splits = config.params["teams"] * main.grid_xyz[2] if gemm else main.grid_xyz[1]
+        splits = config.params["warps_k"] * main.grid_xyz[2] if gemm else main.grid_xyz[1]
         assert splits * 2**14 >= 73728
