@@ -36,10 +36,15 @@ class Algorithm:
     _: KW_ONLY
     where: Sequence[Callable[..., object]] = ()
     """Constraints. Each takes, by name, some of the parameters, `problem` and `device`."""
+    estimate: Callable[[Any, Device, Plan], float] | None = None
+    """`estimate(problem, device, plan)` is the expected time, in a unit that the op's algorithms
+    share, or infinity if that is unknown."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "space", declarations.checked_space(self.space))
         declarations.require_plan(self.plan, self.space)
+        if self.estimate is not None:
+            declarations.require_functions(self, "estimate")
         self._constraints  # noqa: B018 (a mistake must be raised at the author's line)
 
     @cached_property
@@ -124,7 +129,10 @@ class Op(Generic[Problem]):
     default: Callable[[Problem, Device], Iterable[Config]] | None = None
     """Configs for an untuned problem, best first. Parameters left out take their first value."""
     borrows: Callable[[Problem, Device, Plan], bool] | None = None
-    """Whether an untuned problem should take this plan, whose config was tuned at other sizes."""
+    """Whether an untuned problem should take this plan, whose config was tuned at other sizes.
+
+    It is for an op whose algorithms have no `estimate`, and overrules any that they have.
+    """
     inputs: Callable[[Problem, np.random.Generator], Mapping[str, Any]] | None = None
     """Values for the inputs that cannot be random noise, such as indices."""
     check: Callable[[Problem], Tolerance] | None = None

@@ -17,6 +17,7 @@ from autotune.contract import (
     Rejected,
     ResourceError,
 )
+from autotune.dispatch.borrowing import should_borrow
 from autotune.dispatch.stored import Distance, Origin, Stored, stored_entries
 from autotune.store import Entry, problem_fields
 from autotune.store.nearest import has_same_sizes
@@ -77,13 +78,13 @@ def choose(
             continue
         try:
             config = op.complete(Config.from_dict(entry.config))
-            plan = op.plan(problem, device, config)
+            op.plan(problem, device, config)
         except Rejected as rejection:
             if origin != "nearest":
                 passed_over += f"The {origin} entry cannot serve this call: {rejection}. "
             continue
         doubtful = origin == "nearest" and not has_same_sizes(problem_fields(problem), entry)
-        if doubtful and op.borrows and not op.borrows(problem, device, plan):
+        if doubtful and not should_borrow(op, problem, device, config):
             declined += 1
             if declined == _MOST_DECLINED:
                 break

@@ -20,7 +20,6 @@ from autotune.plugins.conv.common.geometry import INDEX32_LIMIT
 from autotune.plugins.conv.estimate import estimate_ns
 from autotune.plugins.conv.problems import Conv, WeightGradient
 
-_BORROWING_MARGIN = 1.03
 # Each is a batch and an output's side, with two to four times the pixels of the one before.
 _SCALES = (
     *((1, 7), (1, 14), (4, 14), (32, 7), (4, 28), (32, 14)),
@@ -46,14 +45,6 @@ class Heuristic:
         yield from likely
         if not (likely and device.is_gpu):
             yield from list(self._rank(conv, device, direct.ranked(conv, device)))[:1]
-
-    def borrows(self, conv: Conv, device: Device, plan: Plan) -> bool:
-        """Whether a neighbour's plan is modelled to be about as fast here as the default."""
-        if not device.is_gpu:
-            return True
-        defaults = self._shortlist(conv, device) or self._ranking(conv, device)
-        default_ns = min(defaults.values(), default=math.inf)
-        return estimate_ns(plan, device) <= _BORROWING_MARGIN * default_ns
 
     def _shortlist(self, conv: Conv, device: Device) -> dict[Config, float]:
         rankings = (self._ranking(scaled, device) for scaled in _at_nearest_scales(conv))

@@ -1,9 +1,10 @@
 """The family's ops: the forward pass, its two gradients, and transposed convolution."""
 
+import dataclasses
 import math
 from typing import Any
 
-from autotune import Config, Device, Op, Plan, Tolerance, Work
+from autotune import Algorithm, Config, Device, Op, Plan, Tolerance, Work
 from autotune.plugins.conv import peers, reference, samples, transposed
 from autotune.plugins.conv.algorithms.depthwise import forward as depthwise
 from autotune.plugins.conv.algorithms.depthwise import weight_gradient as depthwise_weights
@@ -14,6 +15,7 @@ from autotune.plugins.conv.algorithms.patch import plan_sm90 as patch_sm90
 from autotune.plugins.conv.algorithms.wgmma_sm90 import forward as wgmma
 from autotune.plugins.conv.algorithms.wgmma_sm90 import weight_gradient as wgmma_weights
 from autotune.plugins.conv.common import flip, patchify
+from autotune.plugins.conv.estimate import estimate_ns
 from autotune.plugins.conv.heuristic import Heuristic
 from autotune.plugins.conv.problems import Conv, DataGradient, Forward, WeightGradient
 
@@ -28,6 +30,17 @@ def _plan(conv: Conv, device: Device, config: Config) -> Plan:
 
 
 _HEURISTIC = Heuristic(_plan)
+
+
+def _estimate(conv: object, device: Device, plan: Plan) -> float:
+    return estimate_ns(plan, device) if device.is_gpu else math.inf  # The models are of a GPU.
+
+
+def _algorithms(given: dict[str, Algorithm]) -> dict[str, Algorithm]:
+    return {
+        name: dataclasses.replace(algorithm, estimate=_estimate)
+        for name, algorithm in patchify.algorithms(given).items()
+    }
 
 
 def _check(conv: Conv | transposed.Transposed) -> Tolerance:
@@ -46,7 +59,7 @@ FORWARD = Op(
     Forward,
     Forward.tensors,
     reference.forward,
-    patchify.algorithms(
+    _algorithms(
         {
             "direct": direct.ALGORITHM,
             "gemm": gemm.algorithm(),
@@ -57,7 +70,6 @@ FORWARD = Op(
         }
     ),
     default=_HEURISTIC.defaults,
-    borrows=_HEURISTIC.borrows,
     inputs=reference.inputs,
     check=_check,
     work=_work,
@@ -69,7 +81,7 @@ DATA_GRADIENT = Op(
     DataGradient,
     DataGradient.tensors,
     reference.data_gradient,
-    patchify.algorithms(
+    _algorithms(
         {
             "direct": direct.ALGORITHM,
             "gemm": gemm.algorithm(),
@@ -79,7 +91,6 @@ DATA_GRADIENT = Op(
         }
     ),
     default=_HEURISTIC.defaults,
-    borrows=_HEURISTIC.borrows,
     check=_check,
     work=_work,
     samples=samples.DATA_GRADIENT,
@@ -90,7 +101,7 @@ WEIGHT_GRADIENT = Op(
     WeightGradient,
     WeightGradient.tensors,
     reference.weight_gradient,
-    patchify.algorithms(
+    _algorithms(
         {
             "direct": direct.ALGORITHM,
             "gemm": gemm.algorithm(long_reduction=True),
@@ -99,7 +110,6 @@ WEIGHT_GRADIENT = Op(
         }
     ),
     default=_HEURISTIC.defaults,
-    borrows=_HEURISTIC.borrows,
     check=_check,
     work=_work,
     samples=samples.WEIGHT_GRADIENT,
@@ -112,7 +122,6 @@ TRANSPOSED = Op(
     reference.transposed,
     {name: transposed.algorithm(each) for name, each in DATA_GRADIENT.algorithms.items()},
     default=lambda conv, device: _HEURISTIC.defaults(conv.gradient, device),
-    borrows=lambda conv, device, plan: _HEURISTIC.borrows(conv.gradient, device, plan),
     inputs=reference.inputs,
     check=_check,
     work=lambda conv: _work(conv.gradient),

@@ -89,4 +89,4 @@ def algorithm(data_gradient: Algorithm) -> Algorithm:
     def plan(conv: Transposed, device: Device, **params: Any) -> Plan:
         return data_gradient.plan(conv.gradient, device, **params)
 
-    return Algorithm(plan, data_gradient.space)
+    return Algorithm(plan, data_gradient.space, estimate=data_gradient.estimate)

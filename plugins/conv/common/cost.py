@@ -71,7 +71,7 @@ class MainKernel(NamedTuple):
 
 
 class CostedPlan(Plan):
-    """A plan that knows its main kernel, because `Op.borrows` is given only the plan.
+    """A plan that knows its main kernel, because an algorithm's `estimate` is given no config.
 
     That is not a dataclass field, so that a change to a model makes no stored result stale.
     """

@@ -10,6 +10,7 @@ import pytest
 from autotune import Config, Device
 from autotune.backends.binaries import build
 from autotune.catalogue import pick, vary
+from autotune.dispatch.borrowing import should_borrow
 from autotune.plugins.conv import ops
 from autotune.plugins.conv.problems import WeightGradient
 from tests.plugins.conv.harness import (
@@ -47,9 +48,9 @@ def test_a_tile_for_one_image_is_not_borrowed_for_many():
     (case,) = pick(CATALOGUE, ["r2_128_128_k3"])
     one, two, many = (vary(case, dtype="float16", batch=batch).problem for batch in (1, 2, 64))
     op = ops.FORWARD
-    assert op.borrows(one, H100, op.plan(one, H100, op.default_config(one, H100)))
-    assert not op.borrows(many, H100, op.plan(many, H100, Config("gemm", tile_m=32, tile_n=32)))
-    assert not op.borrows(two, H100, op.plan(two, H100, Config("direct", tile_m=4, tile_n=8)))
+    assert should_borrow(op, one, H100, op.default_config(one, H100))
+    assert not should_borrow(op, many, H100, Config("gemm", tile_m=32, tile_n=32))
+    assert not should_borrow(op, two, H100, Config("direct", tile_m=4, tile_n=8))
 
 
 @pytest.mark.parametrize("case", ["r2_128_128_k3", "stem_3_64_k7s2", "b7_336c_96px_k5"])
