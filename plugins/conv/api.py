@@ -8,7 +8,7 @@ from numbers import Real
 
 from autotune import Array
 from autotune.plugins.conv import calls
-from autotune.plugins.conv.problems import ACTIVATIONS
+from autotune.plugins.conv.epilogue import ACTIVATIONS
 
 Size = int | Sequence[int]
 BatchNorm = tuple[Array, Array, Array | None, Array | None, float]

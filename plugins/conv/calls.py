@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 from autotune import FLOATS, Tensor, dispatcher, per_axis
 from autotune.plugins.conv import ops
-from autotune.plugins.conv.problems import NORM_TENSORS, DataGradient, Forward, WeightGradient
+from autotune.plugins.conv.epilogue import NORM_TENSORS
+from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient
 from autotune.plugins.conv.transposed import Transposed
 
 Problem = TypeVar("Problem", Forward, Transposed)

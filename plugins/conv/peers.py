@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from autotune import Peer
-from autotune.plugins.conv.problems import Conv, DataGradient, Epilogue
+from autotune.plugins.conv.epilogue import Epilogue
+from autotune.plugins.conv.problems import Conv, DataGradient
 from autotune.plugins.conv.transposed import Transposed
 
 
@@ -58,12 +59,7 @@ def _call(
             backward = torch.ops.aten.convolution_backward
             return backward(tensors["grad"], x, weight, None, *window, wanted)
         y = torch.convolution(x, weight, tensors.get("bias"), *window)
-        if conv.batch_norm:
-            affine = tensors.get("norm_weight"), tensors.get("norm_bias")
-            y = functional.batch_norm(y, tensors["norm_mean"], tensors["norm_var"], *affine)
-        if conv.residual:
-            y += tensors["residual"]
-        return getattr(functional, conv.activation)(y) if conv.activation else y
+        return conv.finished_by_pytorch(y, tensors)
 
     run = torch.compile(compute, dynamic=False, fullgraph=True) if compiles else compute
 

@@ -1,16 +1,12 @@
 """The convolution problems: one geometry, and a class for each of its three passes."""
 
-import itertools
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
-
 from autotune import FLOATS, Signature, Tensor, per_axis
+from autotune.plugins.conv.epilogue import Epilogue
 
-ACTIVATIONS = ("relu", "relu6", "silu", "gelu", "hardswish", "leaky_relu", "mish", "sigmoid")
-NORM_TENSORS = ("norm_mean", "norm_var", "norm_weight", "norm_bias")
 DTYPES = (*FLOATS, "tf32")
 
 _INT_LIMIT = 2**31
@@ -125,58 +121,6 @@ class Conv:
     def tensors(self) -> Signature:
         """The GEMM's operands A and B are the first two inputs."""
         raise NotImplementedError
-
-
-@dataclass(frozen=True, kw_only=True)
-class Epilogue:
-    """`activation(batch_norm(result + bias) + residual)`, where each step is optional.
-
-    The norm's `eps` and leaky ReLU's `negative_slope` are run-time scalars.
-    """
-
-    bias: bool = False
-    residual: bool = False
-    activation: str | None = None
-    batch_norm: bool = False
-    norm_weight: bool = True
-    norm_bias: bool = True
-    norm_float32: bool = False
-    """Whether the norm's tensors are float32 although the others are 16-bit floats."""
-
-    def normalise_epilogue(self, dtype: str) -> None:
-        if not self.batch_norm:
-            object.__setattr__(self, "norm_weight", True)
-            object.__setattr__(self, "norm_bias", True)
-        if not (self.batch_norm and dtype in ("float16", "bfloat16")):
-            object.__setattr__(self, "norm_float32", False)
-        if self.activation is None:
-            return
-        if not isinstance(self.activation, str) or self.activation.lower() not in ACTIVATIONS:
-            raise ValueError(
-                f"activation must be one of {', '.join(ACTIVATIONS)}, not {self.activation!r}"
-            )
-        object.__setattr__(self, "activation", self.activation.lower())
-
-    @property
-    def epilogue_fields(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(Epilogue)}
-
-    def signature(self, x: Tensor, weight: Tensor, y: Tensor) -> Signature:
-        inputs = {"x": x, "weight": weight}
-        scalars: dict[str, np.generic] = {}
-        real = np.float64 if y.dtype == "float64" else np.float32
-        if self.bias:
-            inputs["bias"] = Tensor(y.shape[-1:], y.dtype)
-        if self.residual:
-            inputs["residual"] = y
-        if self.batch_norm:
-            per_channel = Tensor(y.shape[-1:], "float32" if self.norm_float32 else y.dtype)
-            present = True, True, self.norm_weight, self.norm_bias
-            inputs |= dict.fromkeys(itertools.compress(NORM_TENSORS, present), per_channel)
-            scalars["eps"] = real(1e-5)
-        if self.activation == "leaky_relu":
-            scalars["negative_slope"] = real(0.01)
-        return Signature(inputs, {"y": y}, scalars)
 
 
 @dataclass(frozen=True, kw_only=True)

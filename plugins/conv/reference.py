@@ -18,9 +18,7 @@ Values = NDArray[Any]
 _PIECE = 1 << 21  # elements of unrolled windows
 
 
-def forward(
-    conv: Forward, x: Values, weight: Values, bias: Values | None = None, **epilogue: Any
-) -> Values:
+def forward(conv: Forward, x: Values, weight: Values, **epilogue: Any) -> Values:
     windows, filters = _windows(conv, _padded(conv, x)), _filters(conv, weight)
     by_tap = np.ascontiguousarray(filters[:, 0].T)
     y = np.empty(conv.output.shape)
@@ -32,12 +30,12 @@ def forward(
         else:
             sums = _unrolled(conv, windows[piece]) @ filters.mT
             y[piece] = sums.swapaxes(0, 1).reshape(y[piece].shape)
-    return _epilogue(y, conv.activation, bias, **epilogue)
+    return conv.finished(y, **epilogue)
 
 
 def transposed(conv: Transposed, x: Values, weight: Values, **epilogue: Any) -> Values:
     y = data_gradient(conv.gradient, x, weight)
-    return _epilogue(y, conv.activation, **epilogue)
+    return conv.finished(y, **epilogue)
 
 
 def data_gradient(conv: DataGradient, grad: Values, weight: Values) -> Values:
@@ -120,38 +118,3 @@ def _unrolled(conv: Conv, windows: Values) -> Values:
 def _by_group(conv: Conv, grad: Values) -> Values:
     """The gradient as `(groups, pixels, group_outputs)`."""
     return grad.reshape(-1, conv.groups, conv.group_outputs).swapaxes(0, 1).astype(np.float64, "C")
-
-
-def _epilogue(
-    y: Values, activation: str | None, bias: Values | None = None, **given: Any
-) -> Values:
-    values = {name: np.asarray(value, np.float64) for name, value in given.items()}
-    if bias is not None:
-        y += bias.astype(np.float64)
-    if "norm_mean" in values:
-        y = (y - values["norm_mean"]) / np.sqrt(values["norm_var"] + values["eps"])
-        y = y * values.get("norm_weight", 1) + values.get("norm_bias", 0)
-    if "residual" in values:
-        y += values["residual"]
-    return _activated(y, activation, values.get("negative_slope"))
-
-
-def _activated(y: Values, activation: str | None, negative_slope: Any) -> Values:
-    match activation:
-        case "relu":
-            return np.asarray(np.maximum(y, 0))
-        case "relu6":
-            return np.clip(y, 0, 6)
-        case "silu":
-            return np.asarray(y * np.exp(-np.logaddexp(0, -y)))
-        case "hardswish":
-            return np.asarray(y * np.clip(y + 3, 0, 6) / 6)
-        case "leaky_relu":
-            return np.where(y < 0, y * negative_slope, y)
-        case "mish":
-            return np.asarray(y * np.tanh(np.logaddexp(0, y)))
-        case "sigmoid":
-            return np.asarray(np.exp(-np.logaddexp(0, -y)))
-        case "gelu":
-            return np.asarray(y * np.vectorize(math.erfc, [float])(-y / math.sqrt(2)) / 2)
-    return y

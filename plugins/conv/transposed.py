@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import Any
 
 from autotune import Algorithm, Device, Plan, Signature
-from autotune.plugins.conv.problems import DataGradient, Epilogue, normalise_geometry
+from autotune.plugins.conv.epilogue import Epilogue
+from autotune.plugins.conv.problems import DataGradient, normalise_geometry
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,5 @@
 // The epilogue: `activation(batch_norm(accumulator + bias) + residual)`, rounded once to the
-// output's dtype. geometry.py supplies the macros.
+// output's dtype. epilogue.py supplies the macros.
 #pragma once
 
 #include <autotune/epilogue/elements.cuh>

@@ -11,7 +11,8 @@ from autotune.plugins.conv.common.geometry import (
     ceil_div,
     geometry_of,
 )
-from autotune.plugins.conv.problems import Conv, DataGradient, Epilogue, Flipped, Forward
+from autotune.plugins.conv.epilogue import Epilogue
+from autotune.plugins.conv.problems import Conv, DataGradient, Flipped, Forward
 
 _FLIP = Source(Path(__file__).with_name("flip.cu"))
 _SIDE, _ROWS = 32, 8

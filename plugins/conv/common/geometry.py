@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from autotune import Device, Divisor, Kernel, Signature, Source, ctype, require
-from autotune.plugins.conv.problems import NORM_TENSORS, Conv, DataGradient, Flipped, Forward
+from autotune import Device, Divisor, Kernel, Source, ctype, require
+from autotune.plugins.conv import epilogue
+from autotune.plugins.conv.problems import Conv, DataGradient, Flipped, Forward
 
 INDEX32_LIMIT = 2**31 - 2**24  # leaves room for a tile or a K-split that runs past the end
 
@@ -58,7 +59,7 @@ class Geometry:
         self.batch_norm, self.residual = "norm_mean" in rest, "residual" in rest
         self.plain = not rest
         """Whether the epilogue reads no tensor."""
-        self.operands = _operands(signature)
+        self.operands = a, b, *epilogue.arguments(signature)
 
         sizes = (tensor.size for tensor in signature.tensors.values())
         wide = max(*sizes, self.gemms * self.m * self.n) >= INDEX32_LIMIT
@@ -73,14 +74,7 @@ class Geometry:
         self._defines: dict[str, Any] = {
             "DTYPE": ctype(conv.stored_dtype),
             "INDEX": ctype("uint64" if wide else "uint32"),
-            "BIAS": "bias" in rest,
-            "RESIDUAL": self.residual,
-            "ACTIVATION": getattr(conv, "activation", None) or "none",
-            "LEAKY": "negative_slope" in signature.scalars,
-            "BATCH_NORM": self.batch_norm,
-            "NORM_WEIGHT": "norm_weight" in rest,
-            "NORM_BIAS": "norm_bias" in rest,
-            "NORM_DTYPE": ctype(signature.inputs.get("norm_mean", written).dtype),
+            **epilogue.macros(signature, getattr(conv, "activation", None)),
             "PASS": conv.name,
             "RANK": len(grid),
             "WINDOWS": tuple(zip(*windows, strict=True)),
@@ -149,18 +143,6 @@ def _overhangs(conv: Conv) -> bool:
         extent - padding > stride or size + padding > outputs * stride
         for size, outputs, extent, stride, padding in axes
     )
-
-
-def _operands(signature: Signature) -> tuple[Any, ...]:
-    """The `Operands` argument of geometry.cuh."""
-
-    def optional(*names: str) -> tuple[str | None, ...]:
-        return tuple(name if name in signature.inputs else None for name in names)
-
-    a, b, *_ = signature.inputs
-    norm = [(*optional(*NORM_TENSORS), "eps")] if "eps" in signature.scalars else []
-    slope = signature.scalars.keys() & {"negative_slope"}
-    return a, b, *optional("bias", "residual"), *signature.outputs, *norm, *slope
 
 
 geometry_of = lru_cache(maxsize=64)(Geometry)  # a search plans thousands of configs for one problem

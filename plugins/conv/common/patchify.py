@@ -5,7 +5,8 @@ from functools import lru_cache
 from typing import Any
 
 from autotune import Algorithm, Device, Plan
-from autotune.plugins.conv.problems import Conv, DataGradient, Epilogue
+from autotune.plugins.conv.epilogue import Epilogue
+from autotune.plugins.conv.problems import Conv, DataGradient
 
 
 @lru_cache(maxsize=64)

@@ -1,0 +1,131 @@
+"""The epilogue: its fields and tensors, what common/epilogue.cuh needs, and its meaning."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autotune import Signature, Tensor, ctype
+
+Values = NDArray[Any]
+
+NORM_TENSORS = ("norm_mean", "norm_var", "norm_weight", "norm_bias")
+# Each takes the negative slope too.
+_FUNCTIONS: dict[str, Callable[[Values, Any], Any]] = {
+    "relu": lambda y, _: np.maximum(y, 0),
+    "relu6": lambda y, _: np.clip(y, 0, 6),
+    "silu": lambda y, _: y * np.exp(-np.logaddexp(0, -y)),
+    "gelu": lambda y, _: y * np.vectorize(math.erfc, [float])(-y / math.sqrt(2)) / 2,
+    "hardswish": lambda y, _: y * np.clip(y + 3, 0, 6) / 6,
+    "leaky_relu": lambda y, slope: np.where(y < 0, y * slope, y),
+    "mish": lambda y, _: y * np.tanh(np.logaddexp(0, y)),
+    "sigmoid": lambda y, _: np.exp(-np.logaddexp(0, -y)),
+}
+ACTIVATIONS = tuple(_FUNCTIONS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Epilogue:
+    """`activation(batch_norm(result + bias) + residual)`, where each step is optional.
+
+    The norm's `eps` and leaky ReLU's `negative_slope` are run-time scalars.
+    """
+
+    bias: bool = False
+    residual: bool = False
+    activation: str | None = None
+    batch_norm: bool = False
+    norm_weight: bool = True
+    norm_bias: bool = True
+    norm_float32: bool = False
+    """Whether the norm's tensors are float32 although the others are 16-bit floats."""
+
+    def normalise_epilogue(self, dtype: str) -> None:
+        if not self.batch_norm:
+            object.__setattr__(self, "norm_weight", True)
+            object.__setattr__(self, "norm_bias", True)
+        if not (self.batch_norm and dtype in ("float16", "bfloat16")):
+            object.__setattr__(self, "norm_float32", False)
+        if self.activation is None:
+            return
+        if not isinstance(self.activation, str) or self.activation.lower() not in ACTIVATIONS:
+            raise ValueError(
+                f"activation must be one of {', '.join(ACTIVATIONS)}, not {self.activation!r}"
+            )
+        object.__setattr__(self, "activation", self.activation.lower())
+
+    @property
+    def epilogue_fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(Epilogue)}
+
+    def signature(self, x: Tensor, weight: Tensor, y: Tensor) -> Signature:
+        inputs = {"x": x, "weight": weight}
+        scalars: dict[str, np.generic] = {}
+        real = np.float64 if y.dtype == "float64" else np.float32
+        if self.bias:
+            inputs["bias"] = Tensor(y.shape[-1:], y.dtype)
+        if self.residual:
+            inputs["residual"] = y
+        if self.batch_norm:
+            per_channel = Tensor(y.shape[-1:], "float32" if self.norm_float32 else y.dtype)
+            present = True, True, self.norm_weight, self.norm_bias
+            inputs |= dict.fromkeys(itertools.compress(NORM_TENSORS, present), per_channel)
+            scalars["eps"] = real(1e-5)
+        if self.activation == "leaky_relu":
+            scalars["negative_slope"] = real(0.01)
+        return Signature(inputs, {"y": y}, scalars)
+
+    def finished(self, y: Values, **given: Any) -> Values:
+        """The reference: the steps on float64 sums, which it may overwrite."""
+        values = {name: np.asarray(value, np.float64) for name, value in given.items()}
+        if self.bias:
+            y += values["bias"]
+        if self.batch_norm:
+            y = (y - values["norm_mean"]) / np.sqrt(values["norm_var"] + values["eps"])
+            y = y * values.get("norm_weight", 1) + values.get("norm_bias", 0)
+        if self.residual:
+            y += values["residual"]
+        if self.activation:
+            y = _FUNCTIONS[self.activation](y, values.get("negative_slope"))
+        return y
+
+    def finished_by_pytorch(self, y: Any, tensors: Mapping[str, Any]) -> Any:
+        """The steps after the bias, which PyTorch's convolution adds, on its own tensors."""
+        from torch.nn import functional
+
+        if self.batch_norm:
+            affine = tensors.get("norm_weight"), tensors.get("norm_bias")
+            y = functional.batch_norm(y, tensors["norm_mean"], tensors["norm_var"], *affine)
+        if self.residual:
+            y += tensors["residual"]
+        return getattr(functional, self.activation)(y) if self.activation else y
+
+
+def macros(signature: Signature, activation: str | None) -> dict[str, Any]:
+    """The macros that choose the steps. A gradient's signature gives none of them."""
+    inputs, (written,) = signature.inputs, signature.outputs.values()
+    return {
+        "BIAS": "bias" in inputs,
+        "RESIDUAL": "residual" in inputs,
+        "ACTIVATION": activation or "none",
+        "LEAKY": "negative_slope" in signature.scalars,
+        "BATCH_NORM": "norm_mean" in inputs,
+        "NORM_WEIGHT": "norm_weight" in inputs,
+        "NORM_BIAS": "norm_bias" in inputs,
+        "NORM_DTYPE": ctype(inputs.get("norm_mean", written).dtype),
+    }
+
+
+def arguments(signature: Signature) -> tuple[Any, ...]:
+    """The members of the kernels' `Operands` that follow A and B."""
+
+    def optional(*names: str) -> tuple[str | None, ...]:
+        return tuple(name if name in signature.inputs else None for name in names)
+
+    norm = [(*optional(*NORM_TENSORS), "eps")] if "eps" in signature.scalars else []
+    slope = signature.scalars.keys() & {"negative_slope"}
+    return *optional("bias", "residual"), *signature.outputs, *norm, *slope
