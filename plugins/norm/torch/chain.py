@@ -1,11 +1,12 @@
-"""Finds the residual and the activation after a batch norm, in both passes."""
+"""Finds the residual and the activation after a norm, in both passes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch.fx import Node
 
+from autotune.plugins.norm.torch.layers import Layer
 from autotune.torch.patterns import (
     activation_of,
     are_alike,
@@ -17,9 +18,6 @@ from autotune.torch.patterns import (
 )
 
 aten = torch.ops.aten
-
-FIRST_RUNNING = 3
-"""A norm returns its result, mean and inverse deviation, and then its new running statistics."""
 
 # For each activation: its gradient's operator, and that operator's options.
 _GRADIENTS: dict[str, tuple[Any, list[object]]] = {
@@ -40,39 +38,46 @@ class Chain:
     """The steps after a norm that its kernels take in."""
 
     last: Node
-    first_gradient: Node
+    first_gradient: Node | None
     """The first step of the backward pass: the activation's gradient, or else the norm's."""
+    grad: Node | None
+    """The gradient of `last`. Without a backward pass, this and the one before are None."""
     residual: Node | None = None
     activation: str | None = None
     scalars: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, layer: Layer) -> "Chain":
+        """The norm alone."""
+        gradient = layer.gradient
+        return cls(layer.y, gradient.node, gradient.grad) if gradient else cls(layer.y, None, None)
 
     @property
     def steps(self) -> list[str]:
         return ["residual"] * bool(self.residual) + list(filter(None, [self.activation]))
 
 
-def match_chain(results: dict[int, Node], gradient: Node) -> Chain:
-    inner, residual = _sum_with_residual(results[0])
-    if chain := _with_activation(results, gradient, inner, residual):
-        return chain
-    if _can_fuse(results, inner, gradient):
-        return Chain(inner, gradient, residual)
-    return Chain(results[0], gradient)
+def match_chain(layer: Layer) -> Chain:
+    plain = Chain.of(layer)
+    inner, residual = _sum_with_residual(layer.y)
+    summed = replace(plain, last=inner, residual=residual)
+    chains = filter(None, [_with_activation(summed), summed])
+    return next((chain for chain in chains if _can_fuse(layer, chain)), plain)
 
 
-def _with_activation(
-    results: dict[int, Node], gradient: Node, inner: Node, residual: Node | None
-) -> Chain | None:
-    """The activation that autograd differentiates just before the norm."""
-    first: Any = gradient.args[0]
+def _with_activation(chain: Chain) -> Chain | None:
+    """The activation that alone reads the chain, and that autograd differentiates just before."""
+    inner, first = chain.last, chain.grad
     steps = [reader for reader in readers(inner) if reader is not first]
     if len(steps) != 1 or not (activation := activation_of(last := steps[0])):
         return None
-    if not (_is_gradient(first, inner, last, *activation) and _can_fuse(results, last, first)):
+    if not first:
+        return Chain(last, None, None, chain.residual, *activation)
+    if not _is_gradient(first, inner, last, *activation):
         return None
-    if len(first.users) > 1 and not residual:
+    if len(readers(first)) > 1 and not chain.residual:
         return None
-    return Chain(last, first, residual, *activation)
+    return Chain(last, first, first.all_input_nodes[0], chain.residual, *activation)
 
 
 def _is_gradient(node: Node, inner: Node, last: Node, name: str, scalars: dict[str, float]) -> bool:
@@ -99,12 +104,11 @@ def _sum_with_residual(y: Node) -> tuple[Node, Node | None]:
     return (users[0], others[0]) if others else (y, None)
 
 
-def _can_fuse(results: dict[int, Node], last: Node, first_gradient: Node) -> bool:
+def _can_fuse(layer: Layer, chain: Chain) -> bool:
     """The kernel takes the place of the last step, so nothing before it may need its results."""
-    running = [result for n, result in results.items() if n >= FIRST_RUNNING]
-    users = [first_gradient, *(user for result in running for user in result.users)]
-    is_needed = any(user < last for user in users)
-    return not is_needed and share_a_checkpoint(results[0].all_input_nodes[0], last)
+    users = [chain.first_gradient, *(user for x in layer.running.values() for user in x.users)]
+    is_needed = any(user < chain.last for user in users if user)
+    return not is_needed and share_a_checkpoint(layer.node, chain.last)
 
 
 def addends(node: Node) -> tuple[Node, Node] | None:

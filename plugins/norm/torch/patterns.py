@@ -1,4 +1,4 @@
-"""The pattern for a batch norm in training: `activation(norm(x) + residual)`, and its gradient.
+"""The patterns for `activation(norm(x) + residual)`, and its gradient.
 
 Both passes are replaced together, since the backward kernel works out the activation's derivative
 for itself, and so the values between the steps need not exist.
@@ -10,26 +10,21 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Node
+from torch.nn import functional
 
 from autotune.plugins.norm import calls
 from autotune.plugins.norm.problems import MASKABLE, Norm
-from autotune.plugins.norm.torch.chain import (
-    ACTIVATION_GRADIENTS,
-    FIRST_RUNNING,
-    Chain,
-    addends,
-    match_chain,
-)
+from autotune.plugins.norm.torch import casts, layers
+from autotune.plugins.norm.torch.chain import ACTIVATION_GRADIENTS, Chain, addends, match_chain
+from autotune.plugins.norm.torch.layers import FIRST_RUNNING, Gradient, Layer
 from autotune.torch.patterns import (
     ACTIVATIONS,
     Builder,
     Match,
     Patterns,
-    are_alike,
     arguments,
     is_pointwise,
     items,
-    original,
     readers,
     value,
 )
@@ -37,78 +32,107 @@ from autotune.torch.patterns import (
 aten = torch.ops.aten
 
 _FROZEN = aten._native_batch_norm_legit_no_training.default
-_BACKWARD = aten.native_batch_norm_backward.default
+_WITHOUT_RUNNING = aten._native_batch_norm_legit.no_stats
 
 
-def training(node: Node) -> Iterator[Match]:
-    given, results = arguments(node), items(node)
-    users = readers(results[1]) if 1 in results else []
-    gradients = [user for user in users if user.target is _BACKWARD]
-    if not (given["training"] and 0 in results):
-        yield "its result is not used" if given["training"] else "it is in eval mode"
-    elif len(gradients) != 1:
-        yield "it has no gradient" if not gradients else "it is differentiated twice"
-    elif not (isinstance(given["eps"], float) and given["eps"] > 0):
-        yield "its eps varies, or is zero"
-    elif not _is_gradient(gradients[0], given, results):
-        yield "it has a gradient of its own"
+def batch_norm(node: Node) -> Iterator[Match]:
+    layer = layers.batch_norm(node)
+    if isinstance(layer, str):
+        yield layer
+    elif node.target is _WITHOUT_RUNNING and (instance := layers.as_instance_norm(layer)):
+        yield _grouped(instance)
     else:
-        yield _both_passes(node, gradients[0], match_chain(results, gradients[0]))
+        yield _both_passes(layer, match_chain(layer)) if layer.gradient else "it has no gradient"
 
 
-def _is_gradient(node: Node, forward: dict[str, Any], results: dict[int, Node]) -> bool:
-    given = arguments(node)
-    wanted = {"input": forward["input"], "weight": forward["weight"], "eps": forward["eps"]}
-    wanted |= {"save_mean": results[1], "save_invstd": results.get(2), "train": True}
-    is_same = all(original(given[name]) == original(x) for name, x in wanted.items())
-    return is_same and are_alike(value(given["grad_out"]), value(forward["input"]))
+def group_norm(node: Node) -> Iterator[Match]:
+    layer = layers.group_norm(node)
+    yield layer if isinstance(layer, str) else _grouped(layer)
 
 
-def _both_passes(node: Node, gradient: Node, chain: Chain) -> dict[Node, Node]:
-    given, results = arguments(node), items(node)
-    x, parameters, like = given["input"], (given["weight"], given["bias"]), value(given["input"])
-    statistic = like.new_empty(like.shape[1], dtype=torch.promote_types(like.dtype, torch.float32))
-    has_mask = bool(chain.residual) and chain.activation in MASKABLE
-    build = Builder(node, chain.last)
-    y, mean, invstd, *mask = build.launch(
-        *(calls.forward, x, *parameters, None, None, None, chain.residual),
-        *(True, chain.activation, False, True, has_mask),
-        results=[like, statistic, statistic, *([_mask(like)] if has_mask else [])],
+def _grouped(layer: Layer) -> Match:
+    if not casts.widened(layer.x):
+        return _both_passes(layer, match_chain(layer))
+    if narrow := casts.without_casts(layer):
+        return _both_passes(*narrow)
+    return "it makes float32 values of 16-bit ones, and Inductor fuses that cast"
+
+
+def _both_passes(layer: Layer, chain: Chain) -> dict[Node, Node]:
+    given, like = arguments(layer.node), value(layer.x)
+    has_mask = bool(layer.gradient and chain.residual) and chain.activation in MASKABLE
+    keeps = bool(layer.gradient)
+    if layer.groups is None:
+        call: tuple[Any, ...] = (
+            calls.forward,
+            layer.x,
+            layer.weight,
+            layer.bias,
+            None,
+            None,
+            None,
+            chain.residual,
+        )
+        options: tuple[Any, ...] = True, chain.activation, False, keeps, has_mask
+        statistic = _reals(like, like.shape[1])
+    else:
+        call = calls.group_forward, layer.x, layer.weight, layer.bias, chain.residual
+        options = layer.groups, chain.activation, keeps, has_mask
+        statistic = _reals(like, like.shape[0], layer.groups)
+    build = Builder(layer.node, chain.last)
+    y, *saved = build.launch(
+        *call,
+        *options,
+        results=[like, *[statistic] * 2 * keeps, *([_mask(like)] if has_mask else [])],
         scalars=chain.scalars | {"eps": given["eps"]},
         channels_last=True,
         fused=chain.steps,
     )
     match = {chain.last: y}
-    if running := [given[key] for key in ("running_mean", "running_var") if given.get(key)]:
-        updated = build.inline(_updated, given["momentum"], given["eps"], x, mean, invstd, *running)
-        match |= {results[n]: new for n, new in enumerate(updated, FIRST_RUNNING) if n in results}
-    return match | _backward(
-        gradient, chain, (x, mean, invstd, *parameters), next(iter(mask), None)
-    )
+    if layer.running:
+        old = given["running_mean"], given["running_var"]
+        new = build.inline(_updated, given["momentum"], given["eps"], layer.x, *saved[:2], *old)
+        match |= {result: new[n - FIRST_RUNNING] for n, result in layer.running.items()}
+    return match | _backward(layer, layer.gradient, chain, *saved) if layer.gradient else match
 
 
 def _backward(
-    node: Node, chain: Chain, saved: tuple[Any, ...], mask: Node | None
+    layer: Layer,
+    gradient: Gradient,
+    chain: Chain,
+    mean: Node,
+    invstd: Node,
+    mask: Node | None = None,
 ) -> dict[Node, Node]:
-    first = chain.first_gradient
-    grad: Any = first.args[0]
-    summed = addends(grad) if len(grad.users) == 1 else None
+    first: Any = chain.first_gradient
+    grad: Any = chain.grad
+    summed = addends(grad) if len(readers(grad)) == 1 else None
     # Otherwise the sum is free, in the kernel that Inductor makes for the other addend.
     grad, second_grad = summed if summed and all(map(_is_stored, summed)) else (grad, None)
-    passes_on = first is not node and len(first.users) > 1
-    x, mean, _, weight, bias = saved
-    like, parameter = value(x), value(weight or bias or mean)
+    passes_on = first is not gradient.node and len(readers(first)) > 1
+    like, given = value(layer.x), layer.weight or layer.bias
+    parameter = value(given) if given else _reals(like, like.shape[1])
     residual = chain.residual if chain.activation and not mask else None
-    made = Builder(node, first).launch(
-        *(calls.backward, grad, *saved, residual, mask, second_grad),
-        *(True, chain.activation, passes_on),
+    is_batch = layer.groups is None
+    build = Builder(gradient.node, first)
+    made = build.launch(
+        calls.backward if is_batch else calls.group_backward,
+        *(grad, layer.x, mean, invstd, layer.weight, layer.bias, residual, mask, second_grad),
+        *(True if is_batch else layer.groups, chain.activation, passes_on),
         results=[like, parameter, parameter, *[like] * passes_on],
         scalars=chain.scalars,
         channels_last=True,
         fused=chain.steps + ["second gradient"] * bool(second_grad),
     )
-    match = {old: made[n] for n, old in items(node).items()}
-    return match | {first: made[3]} if passes_on else match
+    match = {first: made[3]} if passes_on else {}
+    for n, old in gradient.results.items():
+        dtype = value(old).dtype  # With mixed dtypes, PyTorch's may not be the parameter's.
+        match[old] = made[n] if value(made[n]).dtype == dtype else build(casts.CAST, made[n], dtype)
+    return match
+
+
+def _reals(x: Tensor, *shape: Any) -> Tensor:
+    return x.new_empty(shape, dtype=torch.promote_types(x.dtype, torch.float32))
 
 
 def _mask(x: Tensor) -> Tensor:
@@ -155,18 +179,29 @@ def _scale_and_shift(
     return (x.to(dtype) * scale.view(shape) + shift.view(shape)).to(x.dtype)
 
 
-def _as_frozen(*args: Any) -> Any:
+def _as_functional(*args: Any) -> Any:
     """Under `inference_mode`, cuDNN's batch norm arrives as `native_batch_norm`."""
     *tensors, is_training, momentum, eps = args
-    return NotImplemented if is_training else _FROZEN(*tensors, momentum, eps)
+    if not is_training:
+        return _FROZEN(*tensors, momentum, eps)
+    x, weight, bias, *running = tensors
+    has_running = any(each is not None for each in running)
+    return NotImplemented if has_running else _WITHOUT_RUNNING(x, weight, bias, True, momentum, eps)
+
+
+def _then_copied(node: Node) -> Node:
+    """An instance norm's result is a view, and a step in place on a view hides its gradient."""
+    return node.graph.call_method("clone", (node.graph.node_copy(node),))
 
 
 PATTERNS = Patterns(
     {
-        aten._native_batch_norm_legit_functional.default: training,
-        aten._native_batch_norm_legit.no_stats: training,
+        aten._native_batch_norm_legit_functional.default: batch_norm,
+        _WITHOUT_RUNNING: batch_norm,
         _FROZEN: frozen,
+        aten.native_group_norm.default: group_norm,
     },
-    keep_whole={_BACKWARD, *ACTIVATIONS, *ACTIVATION_GRADIENTS},
-    decompositions={aten.native_batch_norm.default: _as_frozen},
+    keep_whole={layers.BATCH_GRADIENT, layers.GROUP_GRADIENT, *ACTIVATIONS, *ACTIVATION_GRADIENTS},
+    decompositions={aten.native_batch_norm.default: _as_functional},
+    substitutes={functional.instance_norm: _then_copied},
 )

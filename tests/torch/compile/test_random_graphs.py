@@ -39,6 +39,7 @@ def into_a_slice(x, other):
 CONVOLUTIONS = [conv(1), conv(3, bias=False), conv(3, groups=CHANNELS)]
 CONVOLUTIONS += [lambda: nn.ConvTranspose2d(CHANNELS, CHANNELS, 3, padding=1)]
 NORMS = [lambda: nn.BatchNorm2d(CHANNELS), lambda: nn.BatchNorm2d(CHANNELS).eval()]
+NORMS += [lambda: nn.GroupNorm(2, CHANNELS), lambda: nn.InstanceNorm2d(CHANNELS, affine=True)]
 POOLS = [lambda: nn.AvgPool2d(3, 1, 1, count_include_pad=False), lambda: nn.MaxPool2d(3, 1, 1)]
 # Each step takes the latest value and an earlier one, and keeps their shape.
 SUMS = [torch.add, lambda x, other: x.clone().add_(other)]
