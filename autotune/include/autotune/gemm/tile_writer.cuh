@@ -25,7 +25,7 @@ struct TilePlace {
   int row, column;  // as for `Accumulators::at`
   Index matrix_row;
   bool has_row;
-  Index row_start;  // the offset of the thread's first vector in the row
+  Index row_start;  // the offset of the thread's first vector in the row, which `write` needs
 
   // Finds the matrix's column for one of the tile's. One past the matrix's end gets the tile's
   // first, and false is returned.

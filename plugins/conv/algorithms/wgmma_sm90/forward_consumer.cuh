@@ -20,6 +20,8 @@ using Mma = gemm::DenseMma<Element, K_STEPS, CONSUMER_REGISTERS && TILE_N == 256
 using Mainloop = gemm::Mainloop<Mma, SourceLoader, WeightLoader>;
 #endif
 
+// The accumulators and the mainloop share a struct. If they are separate variables, the compiler
+// arranges the loop differently, so compare the machine code before parting them.
 struct Consumer {
   const Operands& operands;
   const Shape& shape;

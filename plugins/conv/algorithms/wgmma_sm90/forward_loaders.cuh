@@ -156,6 +156,7 @@ struct WeightLoader : gemm::Loader<WeightLoader> {
 struct DiagonalLoader : gemm::Loader<DiagonalLoader> {
   static constexpr bool has_pipeline = false, is_known_resident = true;
 
+  // These let a consumer make it as it makes a `WeightLoader`.
   const TensorMap& unused;
   const Tiling& tiling;
 
