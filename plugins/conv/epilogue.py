@@ -79,15 +79,15 @@ class Epilogue:
             scalars["negative_slope"] = real(0.01)
         return Signature(inputs, {"y": y}, scalars)
 
-    def finished(self, y: Values, **given: Any) -> Values:
+    def finished(self, y: Values, bias: Values | None = None, **given: Any) -> Values:
         """The reference: the steps on float64 sums, which it may overwrite."""
         values = {name: np.asarray(value, np.float64) for name, value in given.items()}
-        if self.bias:
-            y += values["bias"]
-        if self.batch_norm:
+        if bias is not None:
+            y += bias.astype(np.float64)
+        if "norm_mean" in values:
             y = (y - values["norm_mean"]) / np.sqrt(values["norm_var"] + values["eps"])
             y = y * values.get("norm_weight", 1) + values.get("norm_bias", 0)
-        if self.residual:
+        if "residual" in values:
             y += values["residual"]
         if self.activation:
             y = _FUNCTIONS[self.activation](y, values.get("negative_slope"))

@@ -18,7 +18,9 @@ Values = NDArray[Any]
 _PIECE = 1 << 21  # elements of unrolled windows
 
 
-def forward(conv: Forward, x: Values, weight: Values, **epilogue: Any) -> Values:
+def forward(
+    conv: Forward, x: Values, weight: Values, bias: Values | None = None, **epilogue: Any
+) -> Values:
     windows, filters = _windows(conv, _padded(conv, x)), _filters(conv, weight)
     by_tap = np.ascontiguousarray(filters[:, 0].T)
     y = np.empty(conv.output.shape)
@@ -30,7 +32,7 @@ def forward(conv: Forward, x: Values, weight: Values, **epilogue: Any) -> Values
         else:
             sums = _unrolled(conv, windows[piece]) @ filters.mT
             y[piece] = sums.swapaxes(0, 1).reshape(y[piece].shape)
-    return conv.finished(y, **epilogue)
+    return conv.finished(y, bias, **epilogue)
 
 
 def transposed(conv: Transposed, x: Values, weight: Values, **epilogue: Any) -> Values:
