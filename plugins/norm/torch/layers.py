@@ -40,6 +40,8 @@ class Layer:
     """A size, which may be symbolic. A batch norm has none."""
     running: dict[int, Node] = field(default_factory=dict)
     """The new running statistics, by their positions among the node's results."""
+    frozen: tuple[Node, ...] = ()
+    """In eval mode, the running mean and variance."""
 
 
 def batch_norm(node: Node) -> Layer | str:
@@ -59,6 +61,19 @@ def batch_norm(node: Node) -> Layer | str:
     running = {n: result for n, result in results.items() if n >= FIRST_RUNNING}
     operands = given["input"], given["weight"], given["bias"]
     return Layer(node, *operands, results[0], gradient, running=running)
+
+
+def frozen_norm(node: Node) -> Layer | None:
+    """A batch norm in eval mode whose weight is learning."""
+    given = arguments(node)
+    same = ("input", "weight", "running_mean", "running_var", "eps")
+    wanted = {name: given[name] for name in same} | {"train": False}
+    gradient = _gradient(node, BATCH_GRADIENT, wanted)
+    if not (isinstance(gradient, Gradient) and 1 in gradient.results):
+        return None
+    operands = given["input"], given["weight"], given["bias"]
+    statistics = given["running_mean"], given["running_var"]
+    return Layer(node, *operands, items(node)[0], gradient, frozen=statistics)
 
 
 def group_norm(node: Node) -> Layer | str:

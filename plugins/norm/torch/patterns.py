@@ -62,21 +62,14 @@ def _both_passes(layer: Layer, chain: Chain) -> dict[Node, Node]:
     given, like = arguments(layer.node), value(layer.x)
     has_mask = bool(layer.gradient and chain.residual) and chain.activation in MASKABLE
     keeps = bool(layer.gradient)
+    operands = layer.x, layer.weight, layer.bias
     if layer.groups is None:
-        call: tuple[Any, ...] = (
-            calls.forward,
-            layer.x,
-            layer.weight,
-            layer.bias,
-            None,
-            None,
-            None,
-            chain.residual,
-        )
-        options: tuple[Any, ...] = True, chain.activation, False, keeps, has_mask
+        running = layer.frozen or (None, None)
+        call: tuple[Any, ...] = calls.forward, *operands, *running, None, chain.residual
+        options: tuple[Any, ...] = not layer.frozen, chain.activation, False, keeps, has_mask
         statistic = _reals(like, like.shape[1])
     else:
-        call = calls.group_forward, layer.x, layer.weight, layer.bias, chain.residual
+        call = calls.group_forward, *operands, chain.residual
         options = layer.groups, chain.activation, keeps, has_mask
         statistic = _reals(like, like.shape[0], layer.groups)
     build = Builder(layer.node, chain.last)
@@ -118,7 +111,7 @@ def _backward(
     made = build.launch(
         calls.backward if is_batch else calls.group_backward,
         *(grad, layer.x, mean, invstd, layer.weight, layer.bias, residual, mask, second_grad),
-        *(True if is_batch else layer.groups, chain.activation, passes_on),
+        *(not layer.frozen if is_batch else layer.groups, chain.activation, passes_on),
         results=[like, parameter, parameter, *[like] * passes_on],
         scalars=chain.scalars,
         channels_last=True,
@@ -160,7 +153,13 @@ def _updated(
 
 
 def frozen(node: Node) -> Iterator[Match]:
-    """Inductor fuses a norm in eval mode with its neighbours, unless a convolution has taken it."""
+    """Inductor fuses a norm in eval mode with its neighbours, unless a convolution has taken it.
+
+    The weight's gradient is a sum, though, which one kernel finds as it writes the gradient of x.
+    """
+    if layer := layers.frozen_norm(node):
+        yield _both_passes(layer, match_chain(layer))
+        return
     yield "it is in eval mode, and follows no convolution that could take it in"
     if [*items(node)] == [0]:
         yield {items(node)[0]: Builder(node).inline(_scale_and_shift, *node.args)}

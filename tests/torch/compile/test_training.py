@@ -149,11 +149,26 @@ def test_pytorchs_options_hold(options, device, rewritten):
 
 def test_a_frozen_norm_beside_one_that_trains(device, rewritten):
     model = Block(lambda m, x: nn.functional.silu(m.other(m.norm(m.conv(x)).relu())))
-    model.other.eval()
+    model.other.eval().requires_grad_(False)
     model.norm.requires_grad_(False)
     fast = assert_trains_alike(rewritten, model, device)
     assert norms_of(fast) == ["relu", "relu"]
     assert [row.name for row in fast.rows if "eval mode" in row.reason] == ["other"]
+
+
+@pytest.mark.parametrize("is_cudnn", [False, True])
+def test_a_frozen_norm_whose_weight_learns_is_fused(is_cudnn, device, rewritten):
+    def steps(model, x):
+        norm, y = model.norm, model.conv(x)
+        if not (is_cudnn and torch.compiler.is_compiling()):
+            return (norm(y) + x).relu()
+        tensors = norm.weight, norm.bias, norm.running_mean, norm.running_var
+        return (torch.cudnn_batch_norm(y, *tensors, False, norm.momentum, norm.eps)[0] + x).relu()
+
+    model = Block(steps).eval()
+    nn.init.uniform_(model.norm.running_mean, -1, 1)
+    nn.init.uniform_(model.norm.running_var, 0.5, 2)
+    assert norms_of(assert_trains_alike(rewritten, model, device)) == ["residual relu"] * 2
 
 
 @pytest.mark.parametrize(
