@@ -96,7 +96,7 @@ def test_a_search_stores_which_configs_are_wrong_with_or_without_a_winner(cpu):
 
 def test_a_user_s_winner_that_proved_wrong_stays_out_after_an_import(file):
     text = """__global__ void k(const int* x, int* y) {
-      if (!FAST) for (volatile int i = 0; i < 20000; ++i) {}
+      if (!FAST) for (volatile int i = 0; i < 5000000; ++i) {}
       y[0] = FAST ? x[0] : abs(x[0]);
     }"""
     kernel = TunableKernel(

@@ -54,8 +54,8 @@ def test_each_kind_of_fault_costs_one_candidate_and_the_winner_is_kept(x, arrays
 def test_a_returned_array_is_checked_in_tuning_and_at_other_sizes(x, arrays):
     @autotune.tunable(space={"WAY": [1, 2, 3]})
     def sums(x, *, WAY):
-        if WAY == 1:
-            return sum(x[:, at] for at in range(x.shape[1]))
+        if WAY == 1:  # It is so slow that it loses on a busy machine too.
+            return [sum(x[:, at] for at in range(x.shape[1])) for _ in range(30)][-1]
         return x[:, :16].sum(axis=1) if WAY == 2 else x[:, 1:].sum(axis=1)
 
     x = x.T.copy().T
