@@ -202,14 +202,14 @@ def test_a_network_stays_channels_last(network, shape, layout, fused, trains, de
 
 
 @NETWORKS
-def test_a_network_trains_under_autocast(network, shape, layout, fused, gpu_with_results):
-    ours, x = network().cuda(), torch.randn(shape, device="cuda")
+def test_a_network_trains_under_autocast(network, shape, layout, fused, device, rewritten):
+    torch.manual_seed(0)
+    ours, x = network().to(device), torch.randn(shape).to(device)
     theirs, found = copy.deepcopy(ours), []
-    for net in (torch.compile(ours, backend="autotune"), theirs):
-        with torch.autocast("cuda", torch.float16):
-            y = net(x)
+    for call, net in ((fast := rewritten(ours), ours), (theirs, theirs)):
+        with torch.autocast(device, torch.float16):
+            y = call(x)
         grads = torch.autograd.grad(y, [*net.parameters()], y.detach().cos())
         found.append((y.float(), torch.cat([grad.flatten() for grad in grads])))
     assert all((x - other).norm() < 0.05 * other.norm() for x, other in zip(*found, strict=True))
-    with torch.autocast("cuda", torch.float16):
-        assert len(norms_of(autotune.torch.explain(ours, x))) == 2 * len(fused)
+    assert norms_of(fast.rows) == fused * 2
