@@ -171,4 +171,6 @@ def _summed(node: Node, batch: Any, channels: Any) -> Node | None:
         return None
     total, *others = readers(view)
     is_sum = not others and total.target is aten.sum.dim_IntList
-    return total if is_sum and [*arguments(total).values()][1:] == [[0], False, None] else None
+    # CUDA's autocast names the dtype of every sum.
+    plain = [[0], False, None], [[0], False, value(node).dtype]
+    return total if is_sum and [*arguments(total).values()][1:] in plain else None
