@@ -50,7 +50,9 @@ def _widest_vector(draw: Draw, device: Device) -> int:
 
 
 def algorithms(kind: type[Draw]) -> dict[str, Algorithm]:
-    widest = _STORE_BYTES // min(numpy_dtype(dtype).itemsize for dtype in kind.dtypes)
+    # bfloat16 is as wide as float16, and to ask for it would add half a second to every start.
+    dtypes = (dtype.replace("bfloat", "float") for dtype in kind.dtypes)
+    widest = _STORE_BYTES // min(numpy_dtype(dtype).itemsize for dtype in dtypes)
     space = {
         "values": (16, 4, 8, 32, 64, 128, 256),
         "vector": tuple(vector for vector in (4, 1, 2, 8, 16) if vector <= widest),

@@ -168,6 +168,7 @@ if sys.argv[1] == "second":
 model, x = torch.nn.Conv2d(4, 4, 3), torch.randn(2, 4, 6, 6)
 with torch.no_grad():
     torch.testing.assert_close(torch.compile(model, backend="autotune")(x), model(x))
+assert "ml_dtypes" not in sys.modules  # It takes half a second.
 print(counters["aot_autograd"]["autograd_cache_hit"], counters["inductor"]["fxgraph_cache_hit"])
 """
 
