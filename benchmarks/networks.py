@@ -7,7 +7,8 @@ setting, by the wall clock, and `layer` gives the host time of one layer. The `g
 CUDA graphs, channels-last, with cuDNN in benchmark mode, and frozen weights for inference.
 
 A network is one of zoo.py's, one of torchvision's, or `timm:NAME`. Each row compiles in a process
-of its own, with empty caches. When all have compiled, they are timed one at a time.
+of its own, with empty caches. When all have compiled, they are timed one at a time. On 16 cores,
+twelve rows take about three minutes.
 """
 
 import argparse
@@ -135,7 +136,8 @@ def captured(step):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
         output = step()
-    return lambda: graph.replay() or output
+    # The graph reads the step's model and input, which are freed unless something holds them.
+    return lambda step=step: graph.replay() or output
 
 
 def device_microseconds(replay):
