@@ -59,6 +59,14 @@ def propagate_layouts(graph: Graph) -> None:
             changed.add(node)
 
 
+def keep_copies_of_changed_inputs(graph: Graph) -> None:
+    """Inductor would drop such a clone, and then save the changed input for the backward pass."""
+    changed = {x.args[0] for x in graph.find_nodes(op="call_function", target=aten.copy_.default)}
+    for clone in graph.find_nodes(op="call_function", target=aten.clone.default):
+        if _base(source := clone.args[0]) in changed:
+            clone.replace_all_uses_with(Builder(clone)(DENSE, source, _order_of(value(clone))))
+
+
 def _convert_operands(launch: Node, twins: Twins) -> None:
     """Copies that are in the graph can be fused, batched, or made once by freezing."""
     given = arguments(launch)
@@ -75,10 +83,14 @@ def _convert_operands(launch: Node, twins: Twins) -> None:
 
 def _restore(node: Node, traced: Tensor) -> Node:
     """Give the node's users a copy with the strides that it had."""
-    order, _ = compute_elementwise_output_logical_to_physical_perm(traced)
-    restored = Builder(node, node.next)(DENSE, node, order)
+    restored = Builder(node, node.next)(DENSE, node, _order_of(traced))
     node.replace_all_uses_with(restored, lambda user: user is not restored)
     return restored
+
+
+def _order_of(x: Tensor) -> list[int]:
+    order: list[int] = compute_elementwise_output_logical_to_physical_perm(x)[0]
+    return order
 
 
 def _depends_on_strides(node: Node) -> bool:

@@ -9,7 +9,7 @@ from autotune.torch.compile.builder import rewriting
 from autotune.torch.compile.call import Varies
 from autotune.torch.compile.concatenations import reuse_prefixes
 from autotune.torch.compile.decompositions import Table, decompose_the_rest
-from autotune.torch.compile.layout import propagate_layouts
+from autotune.torch.compile.layout import keep_copies_of_changed_inputs, propagate_layouts
 from autotune.torch.compile.nodes import arguments, layer_name, operator_name, prune
 from autotune.torch.compile.operators import LAUNCH
 from autotune.torch.compile.placement import Candidate
@@ -27,6 +27,7 @@ class Rewriter:
 
     def __call__(self, graph: Graph) -> None:
         with rewriting():
+            keep_copies_of_changed_inputs(graph)
             for node, match, candidates in self._matches(graph):
                 self._place(node, match, candidates)
             graph.eliminate_dead_code()

@@ -289,6 +289,26 @@ def test_a_small_resnet_under_inductor(device):
     assert_trains_alike(fast, model, device, [(4, 8, 5, 5)] * 2)
 
 
+@pytest.mark.parametrize(
+    "copied",
+    [torch.clone, lambda x: x[1:].clone(), lambda x: 2 * x],
+    ids=["clone", "part", "product"],
+)
+def test_an_input_that_changes_afterwards_leaves_the_gradient_right(copied):
+    def step(x):
+        y = layer(copied(x))
+        x.mul_(x)
+        return y
+
+    layer = nn.Conv2d(4, 4, 1).to(memory_format=torch.channels_last)
+    x = torch.randn(3, 4, 3, 5).to(memory_format=torch.channels_last)
+    ours, theirs = (
+        torch.autograd.grad(call(x.clone()).sin().sum(), layer.weight)
+        for call in (torch.compile(step, backend="autotune"), step)
+    )
+    assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
 def test_distributed_data_parallel(rewritten, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", world_size=1, rank=0)
