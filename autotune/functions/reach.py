@@ -2,42 +2,34 @@
 
 import dis
 import enum
-import functools
 import hashlib
-import importlib.util
 import sys
-import sysconfig
 from argparse import Namespace
+from collections import deque
 from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePath
+from numbers import Number
+from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-_LIBRARIES = ("autotune", "cupy", "numba", "numpy", "torch", "triton")
-_INSTALLED = {"site-packages", "dist-packages"}
-_PLAIN = bool | int | float | complex | str | bytes | range | np.generic | np.dtype | enum.Enum
-# Where the wrappers of Python, Triton, Numba and CuPy, and ours, keep their code and settings.
+from autotune.functions.modules import LIBRARIES, imported_names, is_users, users_sources
+
+_PLAIN = Number | str | bytes | range | slice | PurePath | np.generic | np.dtype | enum.Enum
+# Where the wrappers of Python, of the libraries and of autotune keep their code and settings.
 _PARTS = (
     *("__func__", "__self__", "__wrapped__", "func", "args", "keywords", "fget"),
     *("fn", "configs", "values", "kwargs", "num_warps", "num_stages", "pre_hook", "value"),
-    *("py_func", "targetoptions", "_func"),
+    *("py_func", "targetoptions", "_func", "pyfunc", "template", "_modules"),
     *("code", "name", "options", "operation", "preamble", "map_expr", "reduce_expr"),
     *("post_map_expr", "identity"),
     *("_op", "_kernel", "space", "launch", "function"),
 )
-_WRAPPERS = (*_LIBRARIES, "builtins", "cupyx", "functools", "numba_cuda")
+_WRAPPERS = (*LIBRARIES, "builtins", "cupyx", "functools", "numba_cuda", "string")
 _MUTATORS = ("append", "extend", "add", "setdefault", "update", "clear", "pop")
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
-
-
-def is_users(module: object) -> bool:
-    """Whether a module is the user's own, and not one that is installed."""
-    if not isinstance(module, ModuleType):
-        return module is None
-    path = Path(getattr(module, "__file__", None) or "")
-    return module.__name__ == "__main__" or _is_users_file(module.__name__, path)
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def is_jitted(value: object) -> bool:
@@ -53,11 +45,15 @@ class Reach:
     def __init__(self, root: object) -> None:
         self.names: set[str] = set()
         """Every global and attribute that the code mentions."""
+        self.members: set[str] = set()
+        """Every attribute that it reads, and every string, which `getattr` may be given."""
+        self._modules: list[ModuleType] = []
         self._callees: list[tuple[dict[str, Any], str, object]] = []
         self._versions: dict[str, str] = {}
         self._hash = hashlib.sha256()
         self._seen: dict[int, tuple[int, object]] = {}
         self._visit(root)
+        self._visit_members()
         self.digest = self._hash.hexdigest()[:16]
         self.versions = " ".join(f"{n}={v}" for n, v in sorted(self._versions.items()))
 
@@ -72,9 +68,13 @@ class Reach:
         self._hash.update(repr(facts).encode())
 
     def _visit(self, value: Any) -> None:
-        if value is None or isinstance(value, _PLAIN | PurePath):
+        if isinstance(value, enum.Enum | tuple) and type(value) is not tuple:
+            self._visit(type(value))  # It may have methods.
+        if isinstance(value, str):
+            self.members.add(value)
+        if value is None or isinstance(value, _PLAIN):
             self._note(value)
-        elif isinstance(value, tuple | list):
+        elif isinstance(value, tuple):
             self._visit_all(value)
         elif isinstance(value, set | frozenset):
             self._note(sorted(Reach(item).digest for item in value))
@@ -90,13 +90,16 @@ class Reach:
             self._visit(value)
 
     def _visit_object(self, value: Any) -> None:
-        if isinstance(value, Mapping):
+        if isinstance(value, list | deque):
+            self._visit_all(value)
+        elif isinstance(value, Mapping):
             self._visit_all([*value.items()])
         elif isinstance(value, CodeType):
             self._note(value.co_code, value.co_names, value.co_varnames)
             self._visit(value.co_consts)
         elif isinstance(value, ModuleType):
             self._note_library(value.__name__)
+            self._modules += [value] * is_users(value)
         elif is_jitted(value):
             self._note_library("triton")
             self._note(getattr(value, "src", None))
@@ -121,7 +124,8 @@ class Reach:
         elif kind.__name__ == "dtype":
             self._note(str(value))
         elif kind.__module__.partition(".")[0] in _WRAPPERS:
-            self._visit({part: getattr(value, part) for part in _PARTS if hasattr(value, part)})
+            self._note(parts := [part for part in _PARTS if hasattr(value, part)])
+            self._visit([getattr(value, part) for part in parts])
 
     def _visit_function(self, function: Any, by_bytecode: bool = True) -> None:
         code = function.__code__
@@ -138,16 +142,24 @@ class Reach:
             scope[name] = cell.cell_contents if _is_filled(cell) else None
         for name in [*_state(steps, scope)]:
             scope.pop(name, None)
-        self._visit(scope)
-        modules = [value for value in scope.values() if isinstance(value, ModuleType)]
-        for module in modules:
-            if is_users(module):
-                found = [vars(module)[name] for name in names if name in vars(module)]
-                self._visit(found)
-                modules += [x for x in found if isinstance(x, ModuleType) and x not in modules]
-        for step in steps:
-            if step.opname == "IMPORT_NAME":
-                self._note(_users_source(step.argval))
+        self._note([*scope])
+        self._visit([*scope.values()])
+        self._visit([getattr(function, part, None) for part in ("__wrapped__", "registry")])
+        self.members.update(step.argval for step in steps if step.opname in _ATTRIBUTES)
+        package = function.__globals__.get("__package__") or ""
+        self._note(sorted(users_sources(_imports(steps, package)).items()))
+
+    def _visit_members(self) -> None:
+        """A module may be passed around, so any code may be what reads a member of it."""
+        visited: set[tuple[ModuleType, str]] = set()
+        while found := [
+            (module, name)
+            for module in self._modules
+            for name in sorted(self.members & vars(module).keys())
+            if (module, name) not in visited and not name.startswith("__")
+        ]:
+            visited.update(found)
+            self._visit([vars(module)[name] for module, name in found])
 
     def _note_library(self, module: str, *names: str) -> None:
         self._note(module, *names)
@@ -172,7 +184,7 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 def _state(steps: list[dis.Instruction], scope: Mapping[str, object]) -> Iterator[str]:
     """The variables that the code changes, such as a log or a memo. They are not part of it."""
     for step, second, third in zip(steps, steps[1:], steps[2:], strict=False):
-        is_mutator = second.opname in ("LOAD_ATTR", "LOAD_METHOD") and second.argval in _MUTATORS
+        is_mutator = second.opname in _ATTRIBUTES and second.argval in _MUTATORS
         is_changed = is_mutator or third.opname == "STORE_SUBSCR"
         is_container = step.opname in _LOADS and isinstance(
             scope.get(step.argval), list | dict | set
@@ -181,28 +193,16 @@ def _state(steps: list[dis.Instruction], scope: Mapping[str, object]) -> Iterato
             yield step.argval
 
 
+def _imports(steps: list[dis.Instruction], package: str) -> Iterator[str]:
+    steps = [step for step in steps if step.opname != "EXTENDED_ARG"]
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            yield from imported_names(step.argval, members.argval or (), level.argval, package)
+
+
 def _is_filled(cell: Any) -> bool:
     try:
         cell.cell_contents  # noqa: B018
     except ValueError:
         return False
     return True
-
-
-def _users_source(module: str) -> bytes | None:
-    """The file of a module that a function imports when it runs, if that is the user's."""
-    try:
-        path = Path(getattr(importlib.util.find_spec(module), "origin", None) or "")
-    except (ImportError, ValueError):
-        return None
-    return path.read_bytes() if _is_users_file(module, path) else None
-
-
-@functools.cache
-def _is_users_file(module: str, path: Path) -> bool:
-    if path.suffix != ".py" or module.partition(".")[0] in _LIBRARIES:
-        return False
-    # An installer leaves its records beside the top-level package.
-    folders = path.parents[: module.count(".") + 1 + (path.stem == "__init__")]
-    is_installed = any(folders[-1].glob("*.dist-info")) or not _INSTALLED.isdisjoint(path.parts)
-    return not (is_installed or path.is_relative_to(sysconfig.get_path("stdlib")))

@@ -18,7 +18,8 @@ from typing import Any
 import cloudpickle
 
 from autotune.contract import UsageError
-from autotune.functions.reach import Reach, is_jitted, is_users
+from autotune.functions.modules import is_users
+from autotune.functions.reach import Reach, is_jitted
 
 _CACHED_FUNCTION = type(functools.cache(print))
 _JIT_OPTIONS = (
@@ -41,7 +42,8 @@ class Shipment:
         cls, label: str, value: object, place_of: Callable[[object], object] = lambda _: None
     ) -> "Shipment":
         """An object for which `place_of` gives something stays behind, and that goes instead."""
-        pickler = _Pickler(file := io.BytesIO(), Reach(value).names, place_of)
+        reach = Reach(value)
+        pickler = _Pickler(file := io.BytesIO(), reach.names | reach.members, place_of)
         with _lock:
             try:
                 pickler.dump(value)

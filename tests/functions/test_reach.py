@@ -1,10 +1,13 @@
 """An edit to anything that a function reads changes its digest, and nothing else does."""
 
+import importlib
+import sys
+
 import pytest
 
 from autotune.functions.reach import Reach
 
-IMPORTS = "import argparse, dataclasses, enum, types\n"
+IMPORTS = "import argparse, collections, dataclasses, enum, fractions, functools, string, types\n"
 SETTINGS = {
     "namespace": "cfg = types.SimpleNamespace(scale={})",
     "parsed arguments": "cfg = argparse.Namespace(scale={})",
@@ -13,6 +16,14 @@ SETTINGS = {
     "private class method": "class cfg:\n  @classmethod\n  def _scale(cls): return {}",
     "enum": "class cfg(enum.Enum):\n  scale = {}",
     "list": "cfg = [{}]",
+    "list that holds itself": "cfg = [{}]; cfg.append(cfg)",
+    "deque": "cfg = collections.deque([{}])",
+    "fraction": "cfg = fractions.Fraction({}, 3)",
+    "slice": "cfg = slice({})",
+    "template": "cfg = string.Template('x + {}')",
+    "generic function": "@functools.singledispatch\ndef cfg(x): return {}",
+    "method of a member": "class E(enum.Enum):\n  a = 0\n  def f(self): return {}\ncfg = E.a",
+    "method of a tuple": "class T(tuple):\n  def f(self): return {}\ncfg = T()",
 }
 
 
@@ -25,3 +36,44 @@ def test_an_edited_setting_is_seen(setting):
         return Reach(scope["f"]).digest
 
     assert digest(1) == digest(1, gap="\n\n") != digest(2)
+
+
+ROUTES = {
+    "import of an importer": "def f(): import ours.middle",
+    "module from a package": "def f(): from ours import leaf",
+    "relative import": "def f(): from .leaf import g",
+    "namespace package": "import ours.leaf\ndef f(): return ours.leaf.g()",
+    "getattr": "from ours import leaf\ndef f(): return getattr(leaf, 'g')()",
+    "default": "from ours import leaf\ndef f(module=leaf): return module.g()",
+    "table": "from ours import leaf\nALL = [leaf]\ndef f(): return ALL[0].g()",
+}
+
+
+@pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
+def test_an_edit_in_another_module_is_seen(route, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (package := tmp_path / "ours").mkdir()
+    (package / "top.py").write_text(route)
+    (package / "middle.py").write_text("from . import leaf")
+
+    def digest(number):
+        (package / "leaf.py").write_text(f"def g(): return {number}")
+        importlib.invalidate_caches()
+        try:
+            return Reach(importlib.import_module("ours.top").f).digest
+        finally:
+            for name in [name for name in sys.modules if name.partition(".")[0] == "ours"]:
+                del sys.modules[name]
+
+    assert digest(1) == digest(1) != digest(2)
+
+
+def test_a_memo_in_another_module_is_no_edit():
+    helpers = type(sys)("__main__")
+    exec("memo = {}\ndef g(n): return memo.setdefault(n, n)", vars(helpers))
+    scope = {"__name__": "__main__", "helpers": helpers}
+    exec("def f(): return helpers.g(1)", scope)
+    before = Reach(scope["f"]).digest
+    scope["f"]()
+    assert Reach(scope["f"]).digest == before
