@@ -7,6 +7,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from autotune.contract import Tolerance, Value
+from autotune.contract.declarations import expect
 from autotune.dispatch import is_traced, untraced
 from autotune.functions.calling import Caller
 from autotune.functions.op import FunctionOp, declaration_of
@@ -70,6 +71,9 @@ class TunableFunction:
         from autotune.kernels.tuning import kernel_settings
         from autotune.tuning.settings import checked_settings
 
+        for name in inspect.signature(self.tune).parameters.keys() - {"args", "kwargs"}:
+            clash = f"{name} is an option of tune too, so pass that argument by position"
+            expect(name not in self._kernel.passed[len(args) :], clash)
         given = dict(zip(self._kernel.passed, self._in_order(args, kwargs), strict=True))
         arguments = Arguments(self._kernel.roles, given)
         settings = kernel_settings(checked_settings(trials, time, seed, force, objective, l2))

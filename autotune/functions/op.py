@@ -46,6 +46,7 @@ def declaration_of(
         is_keyword = kind in (_KIND.KEYWORD_ONLY, _KIND.POSITIONAL_OR_KEYWORD)
         is_taken = is_keyword or (takes_any and kind is None)
         expect(is_taken, f"{name} does not take the tunable {tunable} by keyword")
+    expect("self" not in parameters, f"{name} is a method, so tune a plain function that it calls")
     args = [n for n, p in parameters.items() if n not in space and p.kind is not _KIND.VAR_KEYWORD]
     for each in args:
         is_named = parameters[each].kind is not _KIND.VAR_POSITIONAL

@@ -17,7 +17,7 @@ from autotune.contract.blame import blame
 from autotune.dispatch.arrays import adapter_for, find_adapter
 from autotune.functions.op import RESULT
 from autotune.functions.shipping import Shipment, loaded
-from autotune.functions.views import array_at, arrays_in, new_arrays
+from autotune.functions.views import array_at, arrays_in, expect_checkable, new_arrays
 from autotune.kernels.buffers import POISON
 from autotune.measure.candidate import Raised, Runner
 from autotune.measure.checker import Checker, WrongResult
@@ -122,6 +122,7 @@ class _CheckedRunner(CallRunner):
 def returned_tensors(checker: Checker, runner: Runner) -> dict[str, Tensor]:
     assert isinstance(runner, CallRunner)
     checker.launch_without(runner, Plan([]), (), POISON)
+    expect_checkable(RESULT, runner.returned)
     given = arrays_in({"": [*runner.placed.values()]}).values()
     arrays = new_arrays(RESULT, runner.returned, given)
     tensors = {name: adapter_for(name, array).tensor(array) for name, array in arrays.items()}

@@ -4,13 +4,15 @@ import ctypes
 import functools
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
+from numbers import Number
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from autotune.accuracy import HostArray
+from autotune.contract.declarations import expect
 from autotune.dispatch.arrays import find_adapter
 
 
@@ -81,6 +83,21 @@ def new_arrays(name: str, returned: Any, arguments: Iterable[Any]) -> dict[str, 
     """The arrays that a function has returned, but for those that it was given."""
     given = {id(array) for array in arguments}
     return {n: x for n, x in arrays_in({name: returned}).items() if id(x) not in given}
+
+
+def expect_checkable(name: str, returned: Any) -> None:
+    """Refuse a result in which a config could be wrong unseen. A launch's handle is no result."""
+    if isinstance(returned, tuple | list):
+        for at, item in enumerate(returned):
+            expect_checkable(f"{name}[{at}]", item)
+    elif not find_adapter(returned):
+        members = dict(getattr(returned, "__dict__", {}))
+        is_data = isinstance(returned, Number | np.generic | Mapping) or is_dataclass(returned)
+        expect(
+            not (is_data or arrays_in(members)),
+            f"the function's {name} is of type {type(returned).__name__}, which cannot be "
+            "checked: return only arrays, which may have no axes, or a tuple of them",
+        )
 
 
 def result_like(arrays: Mapping[str, Any], name: str = "result") -> Any:

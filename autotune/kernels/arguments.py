@@ -155,6 +155,8 @@ class Arguments:
             is_absent = name not in roles.constants and self.given.get(name, 0) is None
             if not (is_absent or any(covers(name, array) for array in self.buffers)):
                 raise TypeError(f"{name} must be an array, since its bytes are copied or written")
+        if not self.buffers:
+            raise TypeError("some argument must be an array, to say which device to use")
 
 
 def is_value(argument: object) -> bool:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import autotune
 from autotune import AutotuneError
 from autotune.dispatch import forget_choices
+from autotune.functions.views import expect_checkable
 
 
 def outcomes(result):
@@ -204,3 +206,31 @@ def test_bad_input_gets_one_sentence():
         tunable(lambda x, *, WAY: x * next(steps)).tune(np.ones(1))
     with pytest.raises(ValueError, match="returns no array, so name"):
         tunable(lambda x, *, WAY: None).tune(np.ones(1))
+
+
+def test_an_argument_is_never_taken_for_an_option_of_tune():
+    @autotune.tunable(space={"WAY": [1]})
+    def shifted(x, seed=0, *, WAY):
+        return x + seed
+
+    with pytest.raises(ValueError, match="seed is an option of tune too"):
+        shifted.tune(np.ones(4), seed=5)
+
+
+def test_a_method_and_a_call_without_arrays_are_refused():
+    with pytest.raises(TypeError, match="some argument must be an array"):
+        autotune.tunable(space={"WAY": [1]})(lambda n, *, WAY: np.ones(n)).tune(4)
+    with pytest.raises(ValueError, match="is a method"):
+        autotune.tunable(space={"WAY": [1]})(lambda self, x, *, WAY: x)
+
+
+def test_a_result_that_cannot_be_checked_is_refused():
+    @autotune.tunable(space={"WAY": [1, 2]})
+    def with_total(x, *, WAY):
+        return x + 1, x[:WAY].sum()
+
+    with pytest.raises(ValueError, match=r"result\[1\] is of type float64, which cannot be"):
+        with_total.tune(np.ones(4))
+    for result in (1.5, {"y": np.ones(4)}, [None, SimpleNamespace(y=np.ones(4))]):
+        with pytest.raises(ValueError, match="cannot be checked"):
+            expect_checkable("result", result)
