@@ -120,9 +120,12 @@ def _winner(tuner: CheckingAutotuner, op: TritonOp, tuned: TuneResult) -> Config
         for trial in tuned.trials
     }
     if wrong := [trial for trial in tuned.trials if trial.outcome is Outcome.WRONG]:
+        verdict = "are wrong, and were left out"
+        if len(wrong) >= sum(bool(trial.timing) for trial in tuned.trials):
+            verdict = "differ from the winner, which has no majority and so may be wrong itself"
         warnings.warn(
-            f"{len(wrong)} of {len(tuned.trials)} configs of {op.case.id} are wrong, and were "
-            f"left out. With {wrong[0].config}, {wrong[0].reason}",
+            f"{len(wrong)} of {len(tuned.trials)} configs of {op.case.id} {verdict}. "
+            f"With {wrong[0].config}, {wrong[0].reason}",
             stacklevel=1,
         )
     winner = Config.from_dict(tuned.entry.config)

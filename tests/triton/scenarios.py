@@ -79,6 +79,12 @@ def wrong_configs_lose_even_if_first_and_an_added_one_alone_is_tried():
     assert more.configs_timings == kernel.configs_timings
 
 
+def a_winner_without_a_majority_is_not_called_right():
+    x, y = torch.randn(2, 100, device=DEVICE)
+    with pytest.warns(match="no majority and so may be wrong itself"):
+        autotune.triton.autotune(BLOCKS, ["n"])(twice)[(1,)](x, y, 99, 1)
+
+
 def a_fault_costs_one_config():
     x, y = torch.randn(2, 80, device=DEVICE)
     kernel = autotune.triton.autotune([*BLOCKS, buggy(4)], ["n"])(twice)

@@ -29,6 +29,7 @@ def test_it_takes_the_place_of_triton_s_tuner(run, backend):
     run(
         backend.name,
         "wrong_configs_lose_even_if_first_and_an_added_one_alone_is_tried",
+        "a_winner_without_a_majority_is_not_called_right",
         "views_keep_their_strides_and_overlaps",
         "triton_s_hooks_and_pruning_hold",
         "a_key_waits_for_data_that_shows_something",
