@@ -135,6 +135,8 @@ _adapters: dict[type, ArrayAdapter] = {}
 def find_adapter(array: object) -> ArrayAdapter | None:
     """It is found without importing any array library."""
     for base in type(array).__mro__:
+        if base.__name__ in ("MaskedArray", "MaskedTensor"):  # No kernel would see the mask.
+            return None
         if make := ADAPTERS.get((base.__module__, base.__name__)):
             return _adapters.get(base) or _adapters.setdefault(base, make())
     return None

@@ -148,6 +148,8 @@ def test_bad_operands_are_named(toy, put):
         toy.reverse([1.0])
     with pytest.raises(TypeError, match=r"x must be a CuPy array, .* not NoneType"):
         toy.reverse(None)
+    with pytest.raises(TypeError, match=r"x must be a CuPy array, .* not MaskedArray"):
+        toy.reverse(np.ma.array([1, 2], np.float32, mask=[0, 1]))
     with pytest.raises(ValueError, match=r"bias must have shape \(2,\), not \(1,\)"):
         toy.reverse(x, x[:1])
     with pytest.raises(TypeError, match=r"out must be a CuPy array, .* not list"):
