@@ -89,7 +89,7 @@ class TunableFunction:
 
     def _call(self, args: Sequence[Any], config: Tunables | None, kwargs: Mapping[str, Any]) -> Any:
         op, entry = self._prepared or self._prepare()
-        if op.reach.is_outdated():  # A notebook may have defined one of its kernels again.
+        if op.reach.is_outdated():  # A kernel or a constant may have been defined again.
             op, entry = self._prepare()
         if kwargs or len(args) != len(self._kernel.passed):
             args = self._in_order(args, kwargs)
@@ -105,8 +105,12 @@ class TunableFunction:
     def _prepare(self) -> tuple[FunctionOp, Entry]:
         """This waits for the first use, when all that the function calls has been defined."""
         kernel, op = self._kernel, FunctionOp(self._kernel, self._function)
-        make = functools.partial(Caller, op)
-        self._prepared = op, entry_for(kernel.short_name, kernel.passed, kernel.roles, make)
+        if self._prepared and self._prepared[0].reach.digest == op.reach.digest:
+            entry = self._prepared[1]
+        else:
+            make = functools.partial(Caller, op)
+            entry = entry_for(kernel.short_name, kernel.passed, kernel.roles, make)
+        self._prepared = op, entry
         return self._prepared
 
     def __reduce__(self) -> tuple[Any, ...]:

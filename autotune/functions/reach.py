@@ -6,7 +6,8 @@ import hashlib
 import sys
 from argparse import Namespace
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from numbers import Number
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
@@ -29,6 +30,7 @@ _PARTS = (
 _WRAPPERS = (*LIBRARIES, "builtins", "cupyx", "functools", "numba_cuda", "string")
 _MUTATORS = ("append", "extend", "add", "setdefault", "update", "clear", "pop")
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
+_STORES = ("STORE_GLOBAL", "STORE_ATTR")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 
 
@@ -48,21 +50,29 @@ class Reach:
         self.members: set[str] = set()
         """Every attribute that it reads, and every string, which `getattr` may be given."""
         self._modules: list[ModuleType] = []
-        self._callees: list[tuple[dict[str, Any], str, object]] = []
+        self._holders: list[Mapping[str, object]] = []
+        self._assigned: set[str] = set()
+        self._watched: list[tuple[Callable[[str], object], str, object]] = []
         self._versions: dict[str, str] = {}
         self._hash = hashlib.sha256()
         self._seen: dict[int, tuple[int, object]] = {}
         self._visit(root)
         self._visit_members()
+        for holder in [*self._holders, *map(vars, self._modules)]:
+            self._watch(holder, self.members & holder.keys())
+        self._watched = [each for each in self._watched if each[1] not in self._assigned]
         self.digest = self._hash.hexdigest()[:16]
         self.versions = " ".join(f"{n}={v}" for n, v in sorted(self._versions.items()))
 
     def is_outdated(self) -> bool:
-        """Whether some function or kernel that it calls has since been replaced."""
-        for scope, name, callee in self._callees:  # noqa: SIM110 (every call pays for this)
-            if scope.get(name) is not callee:
+        """Whether something that it reads by name, and never assigns, has since been replaced."""
+        for read, name, value in self._watched:  # noqa: SIM110 (every call pays for this)
+            if read(name) is not value:
                 return True
         return False
+
+    def _watch(self, holder: Mapping[str, object], names: Iterable[str]) -> None:
+        self._watched += [(holder.get, name, holder[name]) for name in names]
 
     def _note(self, *facts: object) -> None:
         self._hash.update(repr(facts).encode())
@@ -93,6 +103,7 @@ class Reach:
         if isinstance(value, list | deque):
             self._visit_all(value)
         elif isinstance(value, Mapping):
+            self._holders += [value] * isinstance(value, dict)
             self._visit_all([*value.items()])
         elif isinstance(value, CodeType):
             self._note(value.co_code, value.co_names, value.co_varnames)
@@ -110,6 +121,7 @@ class Reach:
             self._note_library(value.__module__, value.__qualname__)
         elif isinstance(value, type):
             members = {n: x for n, x in vars(value).items() if _is_code_or_setting(n, x)}
+            self._holders.append(vars(value))
             self._visit_all([value.__bases__, members])
         else:
             self._visit_function(value)
@@ -118,6 +130,7 @@ class Reach:
         kind = type(value)
         self._visit(kind)
         if is_users(sys.modules.get(kind.__module__)) or kind in (SimpleNamespace, Namespace):
+            self._holders.append(getattr(value, "__dict__", {}))
             self._visit(object.__getstate__(value))  # This has its slots too.
         elif hasattr(value, "shape") and hasattr(value, "dtype"):
             self._note(str(value.shape), str(value.dtype))
@@ -137,11 +150,13 @@ class Reach:
         scope = {
             name: function.__globals__[name] for name in loaded if name in function.__globals__
         }
-        self._callees += [(function.__globals__, n, x) for n, x in scope.items() if callable(x)]
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            scope[name] = cell.cell_contents if _is_filled(cell) else None
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        scope |= {name: _contents(cell) for name, cell in cells.items()}
         for name in [*_state(steps, scope)]:
             scope.pop(name, None)
+        self._watch(function.__globals__, scope.keys() - cells.keys())
+        self._watched += [(partial(_contents, cells[n]), n, scope[n]) for n in scope.keys() & cells]
+        self._assigned.update(step.argval for step in steps if step.opname in _STORES)
         self._note([*scope])
         self._visit([*scope.values()])
         self._visit([getattr(function, part, None) for part in ("__wrapped__", "registry")])
@@ -185,7 +200,8 @@ def _state(steps: list[dis.Instruction], scope: Mapping[str, object]) -> Iterato
     """The variables that the code changes, such as a log or a memo. They are not part of it."""
     for step, second, third in zip(steps, steps[1:], steps[2:], strict=False):
         is_mutator = second.opname in _ATTRIBUTES and second.argval in _MUTATORS
-        is_changed = is_mutator or third.opname == "STORE_SUBSCR"
+        is_augmented = (third.opname, third.arg) == ("COPY", 2)  # As in `counts[key] += 1`.
+        is_changed = is_mutator or is_augmented or third.opname == "STORE_SUBSCR"
         is_container = step.opname in _LOADS and isinstance(
             scope.get(step.argval), list | dict | set
         )
@@ -200,9 +216,9 @@ def _imports(steps: list[dis.Instruction], package: str) -> Iterator[str]:
             yield from imported_names(step.argval, members.argval or (), level.argval, package)
 
 
-def _is_filled(cell: Any) -> bool:
+def _contents(cell: Any, name: str = "") -> object:
+    """It takes a name, as a scope's `get` does."""
     try:
-        cell.cell_contents  # noqa: B018
+        return cell.cell_contents
     except ValueError:
-        return False
-    return True
+        return None

@@ -77,3 +77,36 @@ def test_a_memo_in_another_module_is_no_edit():
     before = Reach(scope["f"]).digest
     scope["f"]()
     assert Reach(scope["f"]).digest == before
+
+
+CHANGES = {
+    "global": ("n = 1\ndef f(): return n", "n = 2"),
+    "attribute": ("c = types.SimpleNamespace(n=1)\ndef f(): return c.n", "c.n = 2"),
+    "class": ("class c:\n  n = 1\ndef f(): return c.n", "c.n = 2"),
+    "item": ("c = {'n': 1}\ndef f(): return c['n']", "c['n'] = 2"),
+    "module": ("c = types.ModuleType('__main__'); c.n = 1\ndef f(): return c.n", "c.n = 2"),
+    "closure": ("f = (lambda n: lambda: n)(1)", "f.__closure__[0].cell_contents = 2"),
+}
+COUNTERS = {
+    "global": "n = 0\ndef g():\n  global n; n += 1\ndef f(): g(); return n",
+    "attribute": "c = types.SimpleNamespace(n=0)\ndef f(): c.n += 1",
+    "item": "c = {'n': 0}\ndef f(): c['n'] += 1",
+}
+
+
+@pytest.mark.parametrize(("source", "change"), CHANGES.values(), ids=CHANGES)
+def test_a_new_value_is_seen_within_a_process(source, change):
+    exec(IMPORTS + source, scope := {"__name__": "__main__"})
+    reach = Reach(scope["f"])
+    assert not reach.is_outdated()
+    exec(change, scope)
+    assert reach.is_outdated()
+    assert Reach(scope["f"]).digest != reach.digest
+
+
+@pytest.mark.parametrize("source", COUNTERS.values(), ids=COUNTERS)
+def test_what_the_code_itself_counts_is_no_edit(source):
+    exec(IMPORTS + source, scope := {"__name__": "__main__"})
+    reach = Reach(scope["f"])
+    scope["f"]()
+    assert not reach.is_outdated()

@@ -182,14 +182,15 @@ def test_a_script_needs_no_main_guard_and_an_edit_to_what_it_calls_is_seen(tmp_p
     assert origin(HELPERS.replace("2", "3")) == "default"
 
 
-def test_a_notebook_s_cell_may_define_a_callee_again():
+@pytest.mark.parametrize("edit", ["def inner(x): return x + 2", "N = 2"])
+def test_a_notebook_s_cell_may_define_a_callee_or_a_constant_again(edit):
     cells = {"autotune": autotune, "__name__": "__main__"}
-    exec("def inner(x): return x + 1", cells)
+    exec("N = 1\ndef inner(x): return x + N", cells)
     exec("@autotune.tunable(space={'WAY': [1]})\ndef outer(x, *, WAY): return inner(x)", cells)
     x = np.ones(4)
     cells["outer"].tune(x, expected=x + 1)
     assert autotune.explain(cells["outer"], x).origin == "user"
-    exec("def inner(x): return x + 2", cells)
+    exec(edit, cells)
     assert autotune.explain(cells["outer"], x).origin == "default"
 
 
