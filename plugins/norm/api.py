@@ -29,9 +29,7 @@ def batch_norm(
     Training updates the running statistics and `num_batches_tracked` in place. For the backward
     pass, `return_statistics` adds `mean` and `invstd` to the result, and `return_mask` then `mask`.
     """
-    scalars = _slope(activation, negative_slope) | {"eps": _number("eps", eps)}
-    if not (eps > 0 if training else eps >= 0):
-        raise ValueError(f"eps must be {'above' if training else 'at least'} 0, not {eps}")
+    scalars = _slope(activation, negative_slope) | {"eps": _eps(eps, positive=training)}
     if training and momentum is not None and running_mean is not None:
         scalars["momentum"] = _number("momentum", momentum)
     return calls.forward(
@@ -182,9 +180,10 @@ def _groups(count: object) -> int:
     return int(count)
 
 
-def _eps(eps: object) -> float:
-    if not (number := _number("eps", eps)) >= 0:
-        raise ValueError(f"eps must be at least 0, not {eps}")
+def _eps(eps: object, positive: bool = False) -> float:
+    number = _number("eps", eps)
+    if not (number > 0 if positive else number >= 0):
+        raise ValueError(f"eps must be {'above' if positive else 'at least'} 0, not {eps}")
     return number
 
 
