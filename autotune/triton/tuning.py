@@ -73,12 +73,13 @@ def tuned_config(
     former = entry and not entry.failed and Config.from_dict(entry.config)
     configs = sorted(op.configs, key=lambda config: config != former)
     settings = kernel_settings(tuner.settings)
-    settings = dataclasses.replace(settings, trials=settings.trials or len(configs), vote=True)
+    trials = settings.trials or len(configs)
+    settings = dataclasses.replace(settings, trials=trials, vote=True, needs_majority=True)
     with evaluator_for(device_name(ordinal)) as evaluator:
         snapshot = _snapshot(tuner, {**arguments, **op.configs[configs[0]].all_kwargs()}, arguments)
         op.builder = Call(tuner.fn, arguments, snapshot.arguments, grid, device).builder
         survey = _Survey(evaluator, case, snapshot, [*tuner.reset_to_zero, *tuner.restore_value])
-        tries_all = not (settings.time or entry) and (settings.trials or 0) >= len(configs)
+        tries_all = not (settings.time or entry) and trials >= len(configs)
         survey.compile_ahead(
             configs if tries_all else configs[: _WITNESSES if entry else _FIRST_COMPILED]
         )
@@ -120,11 +121,9 @@ def _winner(tuner: CheckingAutotuner, op: TritonOp, tuned: TuneResult) -> Config
         for trial in tuned.trials
     }
     if wrong := [trial for trial in tuned.trials if trial.outcome is Outcome.WRONG]:
-        verdict = "are wrong, and were left out"
-        if len(wrong) >= sum(bool(trial.timing) for trial in tuned.trials):
-            verdict = "differ from the winner, which has no majority and so may be wrong itself"
         warnings.warn(
-            f"{len(wrong)} of {len(tuned.trials)} configs of {op.case.id} {verdict}. "
+            f"{len(wrong)} of {len(tuned.trials)} configs of {op.case.id} are wrong, "
+            "and were left out. "
             f"With {wrong[0].config}, {wrong[0].reason}",
             stacklevel=1,
         )

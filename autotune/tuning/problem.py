@@ -68,7 +68,13 @@ class ProblemSearch:
             settings.sampler, self._budget, settings.seed, lambda: time.monotonic() > deadline
         )
         cut_short = len(search.trials) < min(self._budget, len(self._candidates))
-        if settings.vote and self._is_outvoted(fixture):
+        if dispute := self._outvoted(fixture) or self._undecided():
+            self._result.failure = dispute
+            # Until the user has settled it, no call may take either side for right.
+            for trial in [trial for trial in search.trials.values() if trial.timing]:
+                self._record(
+                    Trial(trial.config, Outcome.WRONG, reason="most configs disagree with it")
+                )
             return
         selected = search.select_winner(settings.metric)
         untried = len(self._candidates) - len(search.trials)
@@ -81,24 +87,33 @@ class ProblemSearch:
             why = f"{first.config} {first.outcome}: {first.reason}"
             self._result.failure = f"no candidate passed; {why}"
 
-    def _is_outvoted(self, fixture: Fixture) -> bool:
+    def _outvoted(self, fixture: Fixture) -> str | None:
+        """How the other configs have outvoted the baseline, if they have."""
         result, trials = self._result, self._search.trials
-        result.majority = outvoting(
-            self._evaluator, fixture, self._candidates.plans, trials.values()
+        if self._settings.vote:
+            plans = self._candidates.plans
+            result.majority = outvoting(self._evaluator, fixture, plans, trials.values())
+        if not result.majority:
+            return None
+        rival = result.majority[0]
+        return (
+            f"{len(result.majority)} of {len(trials)} configs agree with each other, and not "
+            f"with the first, {self._case.op.reference}. With {rival}, {trials[rival].reason}. "
+            "Say which is right, with expected= or baseline="
         )
-        if result.majority:
-            rival = result.majority[0]
-            result.failure = (
-                f"{len(result.majority)} of {len(trials)} configs agree with each other, and not "
-                f"with the first, {self._case.op.reference}. With {rival}, {trials[rival].reason}. "
-                "Say which is right, with expected= or baseline="
-            )
-            # Until the user has said, no call may take either side for right.
-            for trial in [trial for trial in trials.values() if trial.timing]:
-                self._record(
-                    Trial(trial.config, Outcome.WRONG, reason="most configs disagree with it")
-                )
-        return bool(result.majority)
+
+    def _undecided(self) -> str | None:
+        """How the configs lack the majority that they need, if they do."""
+        trials = self._search.trials.values()
+        wrong = [trial for trial in trials if trial.outcome is Outcome.WRONG]
+        passed = sum(bool(trial.timing) for trial in trials)
+        if not (self._settings.needs_majority and wrong) or passed > len(wrong):
+            return None
+        return (
+            "its configs give different results, and no majority says which is right. "
+            f"With {wrong[0].config}, {wrong[0].reason}. "
+            "Mend or remove the wrong ones, or widen tolerance= if they only round differently"
+        )
 
     def _record(self, trial: Trial) -> None:
         if plan := self._candidates.plans.get(trial.config):

@@ -44,6 +44,8 @@ class Settings:
     """Whether to time on one copy of the operands, as a loop over the same arrays sees them."""
     vote: bool = False
     """Whether the baseline is only presumed right, so that the other configs can outvote it."""
+    needs_majority: bool = False
+    """Whether nothing may win unless most configs agree, since no user chose the baseline."""
 
     def budget(self, device: Device, candidates: int) -> int:
         """How many of a problem's candidates to try."""

@@ -79,10 +79,18 @@ def wrong_configs_lose_even_if_first_and_an_added_one_alone_is_tried():
     assert more.configs_timings == kernel.configs_timings
 
 
-def a_winner_without_a_majority_is_not_called_right():
+def nothing_wins_without_a_majority_until_the_configs_are_mended():
     x, y = torch.randn(2, 100, device=DEVICE)
-    with pytest.warns(match="no majority and so may be wrong itself"):
+    with pytest.raises(autotune.AutotuneError, match="no majority"):
         autotune.triton.autotune(BLOCKS, ["n"])(twice)[(1,)](x, y, 99, 1)
+
+    for _ in range(2):  # The second tuner must find no winner that the first has stored.
+        with pytest.raises(autotune.AutotuneError, match="no majority"):
+            autotune.triton.autotune([buggy(1), BLOCKS[0]], ["n"])(twice)[grid](x, y, 100, 1)
+    for n in (100, 99):
+        y.zero_()
+        autotune.triton.autotune(BLOCKS, ["n"])(twice)[grid](x, y, n, 1)
+        torch.testing.assert_close(y[:n], 2 * x[:n])
 
 
 def a_fault_costs_one_config():

@@ -29,7 +29,7 @@ def test_it_takes_the_place_of_triton_s_tuner(run, backend):
     run(
         backend.name,
         "wrong_configs_lose_even_if_first_and_an_added_one_alone_is_tried",
-        "a_winner_without_a_majority_is_not_called_right",
+        "nothing_wins_without_a_majority_until_the_configs_are_mended",
         "views_keep_their_strides_and_overlaps",
         "triton_s_hooks_and_pruning_hold",
         "a_key_waits_for_data_that_shows_something",
