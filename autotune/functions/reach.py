@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from numbers import Number
+from operator import is_not
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -52,6 +53,7 @@ class Reach:
         self._modules: list[ModuleType] = []
         self._holders: list[Mapping[str, object]] = []
         self._assigned: set[str] = set()
+        self._mutated: set[str] = set()
         self._watched: list[tuple[Callable[[str], object], str, object]] = []
         self._versions: dict[str, str] = {}
         self._hash = hashlib.sha256()
@@ -60,14 +62,24 @@ class Reach:
         self._visit_members()
         for holder in [*self._holders, *map(vars, self._modules)]:
             self._watch(holder, self.members & holder.keys())
-        self._watched = [each for each in self._watched if each[1] not in self._assigned]
+        # Several functions may read one variable, and a call should look it up only once.
+        unique = {(read, name): value for read, name, value in self._watched}
+        self._watched = [(read, n, x) for (read, n), x in unique.items() if n not in self._assigned]
+        self._collections = [
+            (value, [*value])
+            for _, name, value in self._watched
+            if isinstance(value, list | set | deque) and name not in self._mutated
+        ]
         self.digest = self._hash.hexdigest()[:16]
         self.versions = " ".join(f"{n}={v}" for n, v in sorted(self._versions.items()))
 
     def is_outdated(self) -> bool:
-        """Whether something that it reads by name, and never assigns, has since been replaced."""
-        for read, name, value in self._watched:  # noqa: SIM110 (every call pays for this)
+        """Whether something that it reads by name, and never changes, has since changed."""
+        for read, name, value in self._watched:
             if read(name) is not value:
+                return True
+        for now, before in self._collections:
+            if len(now) != len(before) or any(map(is_not, now, before)):
                 return True
         return False
 
@@ -131,7 +143,9 @@ class Reach:
         self._visit(kind)
         if is_users(sys.modules.get(kind.__module__)) or kind in (SimpleNamespace, Namespace):
             self._holders.append(getattr(value, "__dict__", {}))
-            self._visit(object.__getstate__(value))  # This has its slots too.
+            self._visit(state := object.__getstate__(value))
+            slots = state[1] if isinstance(state, tuple) else {}
+            self._watched += [(partial(getattr, value), n, x) for n, x in slots.items()]
         elif hasattr(value, "shape") and hasattr(value, "dtype"):
             self._note(str(value.shape), str(value.dtype))
         elif kind.__name__ == "dtype":
@@ -154,9 +168,10 @@ class Reach:
         scope |= {name: _contents(cell) for name, cell in cells.items()}
         for name in [*_state(steps, scope)]:
             scope.pop(name, None)
+        self._assigned.update(step.argval for step in steps if step.opname in _STORES)
+        self._mutated.update(step.argval for step in _mutated(steps))
         self._watch(function.__globals__, scope.keys() - cells.keys())
         self._watched += [(partial(_contents, cells[n]), n, scope[n]) for n in scope.keys() & cells]
-        self._assigned.update(step.argval for step in steps if step.opname in _STORES)
         self._note([*scope])
         self._visit([*scope.values()])
         self._visit([getattr(function, part, None) for part in ("__wrapped__", "registry")])
@@ -198,15 +213,20 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 
 def _state(steps: list[dis.Instruction], scope: Mapping[str, object]) -> Iterator[str]:
     """The variables that the code changes, such as a log or a memo. They are not part of it."""
+    yield from (step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF"))
+    for step in _mutated(steps):
+        if step.opname in _LOADS and isinstance(scope.get(step.argval), list | dict | set):
+            yield step.argval
+
+
+def _mutated(steps: list[dis.Instruction]) -> Iterator[dis.Instruction]:
+    """The steps that load a variable or an attribute in order to change it in place."""
     for step, second, third in zip(steps, steps[1:], steps[2:], strict=False):
         is_mutator = second.opname in _ATTRIBUTES and second.argval in _MUTATORS
         is_augmented = (third.opname, third.arg) == ("COPY", 2)  # As in `counts[key] += 1`.
         is_changed = is_mutator or is_augmented or third.opname == "STORE_SUBSCR"
-        is_container = step.opname in _LOADS and isinstance(
-            scope.get(step.argval), list | dict | set
-        )
-        if step.opname in ("STORE_GLOBAL", "STORE_DEREF") or (is_container and is_changed):
-            yield step.argval
+        if is_changed and step.opname in _LOADS + _ATTRIBUTES:
+            yield step
 
 
 def _imports(steps: list[dis.Instruction], package: str) -> Iterator[str]:

@@ -85,11 +85,16 @@ CHANGES = {
     "class": ("class c:\n  n = 1\ndef f(): return c.n", "c.n = 2"),
     "item": ("c = {'n': 1}\ndef f(): return c['n']", "c['n'] = 2"),
     "module": ("c = types.ModuleType('__main__'); c.n = 1\ndef f(): return c.n", "c.n = 2"),
+    "list item": ("c = [1]\ndef f(): return c[0]", "c[0] = 2"),
+    "longer list": ("c = [1]\ndef f(): return sum(c)", "c.append(2)"),
+    "set": ("c = {1}\ndef f(): return max(c)", "c.add(2)"),
+    "slot": ("class C: __slots__ = 'n'\nc = C(); c.n = 1\ndef f(): return c.n", "c.n = 2"),
     "closure": ("f = (lambda n: lambda: n)(1)", "f.__closure__[0].cell_contents = 2"),
 }
 COUNTERS = {
     "global": "n = 0\ndef g():\n  global n; n += 1\ndef f(): g(); return n",
     "attribute": "c = types.SimpleNamespace(n=0)\ndef f(): c.n += 1",
+    "log": "c = types.SimpleNamespace(log=[])\ndef f(): c.log.append(1)",
     "item": "c = {'n': 0}\ndef f(): c['n'] += 1",
 }
 
