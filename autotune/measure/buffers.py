@@ -44,7 +44,7 @@ class RotatingBuffers:
         inputs: Mapping[str, Memory],
         warm: bool = False,
     ) -> None:
-        self._backend, self._signature, self._inputs = backend, signature, inputs
+        self._backend, self.signature, self.inputs = backend, signature, inputs
         self._in_place = inputs.keys() & signature.outputs.keys()
         self._warm, self._unthrottled = warm, Unthrottled(backend.is_throttled)
         nbytes = signature.bytes_read + signature.bytes_written
@@ -64,11 +64,11 @@ class RotatingBuffers:
 
     def caller(self, program: Runner, plan: Plan) -> Callable[[int], None]:
         """A function that launches `program` as the call with a given number."""
-        backend, scalars = self._backend, self._signature.scalars
+        backend, scalars = self._backend, self.signature.scalars
         workspace = {name: backend.allocate(part.nbytes) for name, part in plan.workspace.items()}
         rotations = [
             (name, self._slabs[name].address, _pitch(tensor.nbytes), self._copies(name))
-            for name, tensor in self._signature.tensors.items()
+            for name, tensor in self.signature.tensors.items()
         ]
 
         def call(index: int) -> None:
@@ -116,7 +116,7 @@ class RotatingBuffers:
 
     def _restore(self, name: str, copies: int) -> None:
         """Fill the first copy from the input, and the rest by doubling what is filled."""
-        slab, pristine = self._slabs[name], self._inputs[name]
+        slab, pristine = self._slabs[name], self.inputs[name]
         self._backend.copy(slab, pristine)
         filled, end = _pitch(pristine.nbytes), copies * _pitch(pristine.nbytes)
         while (nbytes := min(filled, end - filled)) > 0:

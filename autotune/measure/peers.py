@@ -2,14 +2,11 @@
 
 import itertools
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from autotune.accuracy import HostArray
-from autotune.backends.protocol import Backend, Reset, Timer
+from autotune.backends.protocol import Backend, Memory, Reset, Timer
 from autotune.contract import Peer, UsageError
 from autotune.measure.buffers import RotatingBuffers
 from autotune.measure.timing import steady_timer, wall_clock_timer
@@ -23,9 +20,7 @@ except ImportError:
 class PeerBuffers:
     """The inputs as PyTorch tensors, which rotate as those of `ours` do."""
 
-    def __init__(
-        self, backend: Backend, inputs: Mapping[str, HostArray], ours: RotatingBuffers
-    ) -> None:
+    def __init__(self, backend: Backend, ours: RotatingBuffers) -> None:
         self._backend: Any = backend
         self._ours, self._stream = ours, None
         if backend.device.is_gpu:
@@ -33,7 +28,7 @@ class PeerBuffers:
         if "torch._dynamo" in sys.modules:  # Importing it takes seconds.
             torch.compiler.reset()  # Each problem gets code compiled for its own shapes.
         with torch.cuda.stream(self._stream):
-            self._pristine = {name: _tensor(x).to(backend.name) for name, x in inputs.items()}
+            self._pristine = {name: self._tensor(name) for name in ours.inputs}
             self._sets = [self._copies(self._pristine) for _ in range(ours.sets)]
 
     def timer(self, peer: Peer, *, wall_clock: bool = False) -> Timer:
@@ -59,6 +54,13 @@ class PeerBuffers:
             return wall_clock_timer(self._backend, call, partial(reset, 1) if changed else None)
         (call_us,) = make_timer(min(2, self._ours.most_calls))(1)
         return steady_timer(make_timer, len(self._sets), call_us, most_calls=self._ours.most_calls)
+
+    def _tensor(self, name: str) -> torch.Tensor:
+        memory, tensor = self._ours.inputs[name], self._ours.signature.inputs[name]
+        dtype = getattr(torch, tensor.dtype)
+        copy = torch.empty(tensor.shape, dtype=dtype, device=self._backend.name)
+        self._backend.copy(Memory(copy.data_ptr(), memory.nbytes), memory)
+        return copy
 
     def _copies(self, names: Iterable[str]) -> dict[str, torch.Tensor]:
         return {name: self._pristine[name].clone() for name in names}
@@ -89,10 +91,3 @@ class PeerBuffers:
 
         timer: Timer = self._backend.replay_timer(replay, count, reset)
         return timer
-
-
-def _tensor(array: HostArray) -> torch.Tensor:
-    """Through bytes, since PyTorch takes no NumPy array of bfloat16 or of an 8-bit float."""
-    tensor = torch.empty(array.shape, dtype=getattr(torch, array.dtype.name))
-    tensor.view(-1).view(torch.uint8).numpy()[:] = array.reshape(-1).view(np.uint8)
-    return tensor

@@ -84,7 +84,7 @@ class Bench:
             if peers:
                 from autotune.measure.peers import PeerBuffers
 
-                tensors = PeerBuffers(backend, inputs, buffers)
+                tensors = PeerBuffers(backend, buffers)
                 for name, peer in peers.items():
                     try:
                         timers[name] = tensors.timer(peer, wall_clock=wall_clock)

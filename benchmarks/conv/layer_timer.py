@@ -5,6 +5,7 @@ A NumPy reference would take minutes for these layers, so the `direct` algorithm
 
 import contextlib
 import csv
+import importlib
 import math
 from functools import cache
 
@@ -28,23 +29,32 @@ PASSES = {"forward": ops.FORWARD, "data": ops.DATA_GRADIENT, "weight": ops.WEIGH
 
 _NOISE_SIZE = 2**22 - 3
 _SCREENING_US = 300.0
+_ROUNDS, _SAMPLES = 2, 3
 
 
-def read_layers(path, batch=32, dtype="bfloat16"):
-    """The network, the pass and the problem, for each pass of each row."""
-    with path.open(newline="") as file:
+def read_layers(path, batch=None, dtype="bfloat16"):
+    """The network, the pass and the problem, for each pass of each row.
+
+    A size names all its axes, as in `48x48x48`. A window's numbers may, or one stands for all.
+    """
+    with path.open(newline="", encoding="utf-8-sig") as file:
         for row in csv.DictReader(file):
             network, op = row.pop("network"), row.pop("op")
-            fields = {name: int(value) for name, value in row.items()}
-            fields |= {"batch": batch, "dtype": dtype, "size": (fields["size"],) * 2}
+            fields = {name: tuple(map(int, value.split("x"))) for name, value in row.items()}
+            fields |= {"batch": batch or fields["batch"], "dtype": dtype}
             for name, each in (PASSES if op == "conv" else {"transposed": ops.TRANSPOSED}).items():
                 yield network, name, each.problem(**fields)
 
 
 def label(problem):
+    def axes(values):
+        return "x".join(map(str, values if len(set(values)) > 1 else values[:1]))
+
     groups = f" /{problem.groups}" * (problem.groups > 1)
-    window = f"k{problem.kernel_size[0]} s{problem.stride[0]}"
-    return f"{problem.in_channels}>{problem.out_channels}{groups} {problem.size[0]}px {window}"
+    size = "x".join(map(str, (problem.batch, *problem.size)))
+    window = f"k{axes(problem.kernel_size)} s{axes(problem.stride)}"
+    dilation = f" d{axes(problem.dilation)}" * (max(problem.dilation) > 1)
+    return f"{problem.in_channels}>{problem.out_channels}{groups} {size} {window}{dilation}"
 
 
 def as_kernels_see(problem):
@@ -70,12 +80,18 @@ class LayerTimer:
         self._comparer = Comparer(self.backend)
         self._noise = cache(lambda *kind: uploaded(self.backend, _noise(*kind)))
 
-    def start(self):
-        """Make the GPU's context, which takes long enough not to make others wait for it."""
+    def start(self, with_cudnn=False):
+        """Make the context and the imports, which take too long to make others wait for them."""
         self.backend.synchronize()
+        if with_cudnn:
+            importlib.import_module("autotune.measure.peers").torch.empty(
+                1, device=self.backend.name
+            )
 
     def load(self, problem, reference):
         self._problem, self._buffers, self._inputs, self._captured = problem, None, None, None
+        self._expected = None
+        self.backend.free_bytes()  # This gives the last layer's memory back.
         self._signature = signature = problem.tensors()
         self._inputs = {
             name: self._random(tensor, name == "norm_var", 4096 * number)
@@ -98,19 +114,16 @@ class LayerTimer:
             self._check(program, plan)
         return min(timer(2))
 
-    def beside_cudnn(self, candidate):
-        """Our time and cuDNN's, by the method of `autotune bench`."""
-        from autotune.measure.peers import PeerBuffers
-
+    def time(self, candidate, with_cudnn):
+        """Our time, and cuDNN's if it is wanted, by the method of `autotune bench`."""
         self._check(program := self._program(candidate), candidate.plan)
-        ours = self._buffers.timer(program, candidate.plan)
-        inputs = {
-            name: self.backend.download(self._inputs[name], numpy_dtype(x.dtype)).reshape(x.shape)
-            for name, x in self._signature.inputs.items()
-        }
-        peer = OPS[type(self._problem)].peers(self._problem)["PyTorch NHWC"]
-        theirs = PeerBuffers(self.backend, inputs, self._buffers).timer(peer)
-        return [timing.time_us for timing in interleave([ours, theirs], 5)]
+        timers = [self._buffers.timer(program, candidate.plan)]
+        if with_cudnn:
+            from autotune.measure.peers import PeerBuffers
+
+            peer = OPS[type(self._problem)].peers(self._problem)["PyTorch NHWC"]
+            timers.append(PeerBuffers(self.backend, self._buffers).timer(peer))
+        return [timing.time_us for timing in interleave(timers, _ROUNDS, _SAMPLES)]
 
     def _program(self, candidate):
         return Program(self.backend, candidate.plan, self._signature, candidate.binaries)

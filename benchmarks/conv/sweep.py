@@ -16,6 +16,7 @@ from autotune.runtime.worker import Worker
 
 _COMPILE_SECONDS = 120
 _CANDIDATE_SECONDS = 3
+_PASS_SECONDS = 10  # cuDNN tries all of its algorithms in this time.
 _MOST_CRASHES = 2  # Each costs a new process, so that kind of kernel is then given up.
 # Capturing a graph takes longer than timing it, so several processes take turns at the GPU.
 _SCREENING_PROCESSES = 4
@@ -51,18 +52,25 @@ class Sweep:
         with ThreadPoolExecutor(_SCREENING_PROCESSES) as threads:
             yield from threads.map(screen_one, self._jobs)
 
-    def beside_cudnn(self):
-        """Yield each problem with the time of its one config, and cuDNN's."""
+    def time(self, with_cudnn):
+        """Yield each problem with the time of its one config, and cuDNN's if it is wanted.
+
+        A problem whose kernel fails is reported, and has no times.
+        """
         worker = self._worker()
-        compiled = [
-            (problem, *map(self._compiled, (reference, *plans.values())))
-            for problem, reference, plans in self._jobs
-        ]
-        for problem, reference, candidate in compiled:
-            self._load(worker, problem, reference)
-            with gpu_lock(self._backend):
-                times = worker.call("beside_cudnn", candidate)
-            yield problem, *times
+        for problem, reference, plans in self._jobs:
+            try:
+                worker.call("start", with_cudnn)
+                reference, candidate = map(self._compiled, (reference, *plans.values()))
+                self._load(worker, problem, reference)
+                with gpu_lock(self._backend):
+                    times = worker.call("time", candidate, with_cudnn, timeout=_PASS_SECONDS)
+            except AutotuneError as error:
+                print(f"{type(problem).__name__} {label(problem)} failed: {str(error)[:400]}")
+                times = []
+                if not isinstance(error, CompileError) and "are wrong" not in str(error):
+                    worker.stop()
+            yield problem, times
 
     def _screen(self, worker, problem, reference, plans):
         times, checked, loaded = {}, set(), False
