@@ -28,6 +28,7 @@ PLUGINS_VARIABLE = "AUTOTUNE_PLUGINS"
 """Lists plugin files, separated as in `PATH`."""
 
 _BUILT_IN = "autotune.plugins"
+_SHARED = "autotune.plugins.common"  # It serves the built-in plugins, and is not one.
 _HOOK = hooks.autotune_families.__name__
 _PATTERNS_HOOK = hooks.autotune_torch_patterns.__name__
 
@@ -124,7 +125,8 @@ _Found = Iterator[tuple[str, Callable[[], object]]]
 def _built_in() -> _Found:
     package = importlib.import_module(_BUILT_IN)
     for module in pkgutil.iter_modules(package.__path__, f"{_BUILT_IN}."):
-        yield module.name, partial(importlib.import_module, module.name)
+        if module.name != _SHARED:
+            yield module.name, partial(importlib.import_module, module.name)
 
 
 def _installed() -> _Found:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from numbers import Real
 
 from autotune import Array
+from autotune.plugins.common.epilogue import ACTIVATIONS
 from autotune.plugins.conv import calls
-from autotune.plugins.conv.epilogue import ACTIVATIONS
 
 Size = int | Sequence[int]
 BatchNorm = tuple[Array, Array, Array | None, Array | None, float]

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from autotune import FLOATS, Tensor, dispatcher, per_axis
+from autotune.plugins.common.epilogue import NORM_TENSORS
 from autotune.plugins.conv import ops
-from autotune.plugins.conv.epilogue import NORM_TENSORS
 from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient
 from autotune.plugins.conv.transposed import Transposed
 

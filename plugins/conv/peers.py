@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from autotune import Peer
-from autotune.plugins.conv.epilogue import Epilogue
+from autotune.plugins.common.epilogue import Epilogue
 from autotune.plugins.conv.problems import Conv, DataGradient
 from autotune.plugins.conv.transposed import Transposed
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from autotune import FLOATS, Signature, Tensor, per_axis
-from autotune.plugins.conv.epilogue import Epilogue
+from autotune.plugins.common.epilogue import Epilogue
 
 DTYPES = (*FLOATS, "tf32")
 
@@ -132,7 +132,7 @@ class Forward(Epilogue, Conv):
         self.normalise_epilogue(self.dtype)
 
     def tensors(self) -> Signature:
-        return self.signature(self.input, self.weight, self.output)
+        return self.signature(self.output, x=self.input, weight=self.weight)
 
 
 @dataclass(frozen=True, kw_only=True)

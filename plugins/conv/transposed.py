@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from autotune import Algorithm, Device, Plan, Signature
-from autotune.plugins.conv.epilogue import Epilogue
+from autotune.plugins.common.epilogue import Epilogue
 from autotune.plugins.conv.problems import DataGradient, normalise_geometry
 
 
@@ -19,7 +19,7 @@ class FusedDataGradient(Epilogue, DataGradient):
         self.require_limits()
 
     def tensors(self) -> Signature:
-        return self.signature(self.output, self.weight, self.input)
+        return self.signature(self.input, x=self.output, weight=self.weight)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from autotune import Algorithm, Device, Launch, Plan, Source, require
+from autotune.plugins.common.epilogue import Epilogue
 from autotune.plugins.conv.common.cost import CostedPlan
 from autotune.plugins.conv.common.geometry import (
     INDEX32_LIMIT,
     ceil_div,
     geometry_of,
 )
-from autotune.plugins.conv.epilogue import Epilogue
 from autotune.plugins.conv.problems import Conv, DataGradient, Flipped, Forward
 
 _FLIP = Source(Path(__file__).with_name("flip.cu"))

@@ -14,7 +14,7 @@
 #pragma once
 
 #include "channels.cuh"
-#include "epilogue.cuh"
+#include "geometry.cuh"
 
 struct Coordinate {
   Index offset;

@@ -5,22 +5,10 @@
 // in. Batch and image sizes are arguments, so a new size costs no compile.
 #pragma once
 
-#include <autotune/block.cuh>
-#include <autotune/copy.cuh>
-#include <autotune/divide.cuh>
-#include <autotune/epilogue/columns.cuh>
-#include <autotune/numeric.cuh>
-#include <autotune/overlap.cuh>
-#include <autotune/vector.cuh>
+#include "../../common/split_k.cuh"
 
-using namespace autotune;
-
-using Element = DTYPE;
-using Accumulator = Wide<Element>;
-// An element offset is unsigned: one that points into the padding wraps round, and adding a tap's
-// offset brings it back.
-using Index = INDEX;
-
+// A and B are x and weight in the forward pass, grad and weight in the data gradient, and grad and
+// x in the weight gradient.
 enum class Pass { forward, data_gradient, weight_gradient };
 constexpr Pass pass = Pass::PASS;
 
@@ -55,35 +43,8 @@ struct Tiles {
   Index count;  // in the whole batch
 };
 
-struct Operands {
-  // A and B are x and weight in the forward pass, grad and weight in the data gradient, and grad
-  // and x in the weight gradient.
-  const Element *a, *b;
-  const Element *bias, *residual;
-  Element* out;
-#if BATCH_NORM
-  NormTensors<NORM_DTYPE> norm;
-#endif
-#if LEAKY
-  Accumulator negative_slope;
-#else
-  static constexpr Accumulator negative_slope = 0;
-#endif
-};
-
 __device__ __forceinline__ bool within(int coordinate, int size) {
   return unsigned(coordinate) < unsigned(size);
-}
-
-// Hides from the compiler how `value` was computed. A constant that is added later then becomes a
-// load's immediate offset, where the compiler would otherwise fold it in and repeat the arithmetic.
-template <class Integer>
-__device__ __forceinline__ Integer opaque(Integer value) {
-#ifdef __CUDA_ARCH__
-  if constexpr (sizeof(Integer) == 4) asm volatile("" : "+r"(value));
-  if constexpr (sizeof(Integer) == 8) asm volatile("" : "+l"(value));
-#endif
-  return value;
 }
 
 // Spreads a grid of items over the block's threads. Each thread keeps one column and steps down it.
@@ -102,20 +63,4 @@ __device__ __forceinline__ void for_each_in_block(Start start) {
       if (offset + rows_per_pass <= rows || row + offset < rows) visit(offset);
     }
   }
-}
-
-// Prefetches the start of A and B into the L2, then waits for the previous kernel to finish.
-__device__ __forceinline__ void await_operands(const Operands& operands, const Shape& shape) {
-  constexpr unsigned max_blocks = 128;  // so few blocks all run in the first wave
-  const unsigned block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-  if (block < max_blocks && threadIdx.x == 0) {
-    const unsigned blocks = max(min(gridDim.x * gridDim.y * gridDim.z, max_blocks), 1u);
-    const auto prefetch_part = [&](const Element* operand, unsigned bytes) {
-      const unsigned part = (bytes / blocks + 128) / 128 * 128, first = min(block * part, bytes);
-      prefetch(reinterpret_cast<const char*>(operand) + first, min(part, bytes - first));
-    };
-    prefetch_part(operands.a, shape.a_prefetch_bytes);
-    prefetch_part(operands.b, shape.b_prefetch_bytes);
-  }
-  await_previous_kernel();
 }

@@ -6,19 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from autotune import Device, Divisor, Kernel, Source, ctype, require
-from autotune.plugins.conv import epilogue
+from autotune import Device, Divisor, Kernel, Source, require
+from autotune.plugins.common.product import INDEX32_LIMIT as INDEX32_LIMIT
+from autotune.plugins.common.product import Product
+from autotune.plugins.common.product import ceil_div as ceil_div
 from autotune.plugins.conv.problems import Conv, DataGradient, Flipped, Forward
-
-INDEX32_LIMIT = 2**31 - 2**24  # leaves room for a tile or a K-split that runs past the end
 
 _LARGE_MULTIPLY_ADDS = 2**28  # for each multiprocessor
 # Every block needs the weights at once, but only the first blocks' images are worth prefetching.
 _PREFETCH_BYTES = {"weight": 16 << 20, "x": 4 << 20, "grad": 4 << 20}
-
-
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
 
 
 def require_tensor_cores(conv: Conv, device: Device) -> None:
@@ -28,14 +24,13 @@ def require_tensor_cores(conv: Conv, device: Device) -> None:
     require(not emulation_is_slow, "the CPU back end emulates tensor cores too slowly")
 
 
-class Geometry:
+class Geometry(Product):
     """A problem as the GEMMs of gemm_view.cuh. One axis is treated as two, with a height of one."""
 
     def __init__(self, conv: Conv) -> None:
         def at_least_2d(sizes: tuple[int, ...], fill: int = 1) -> tuple[int, ...]:
             return sizes if len(sizes) > 1 else (fill, *sizes)
 
-        self.itemsize = conv.input.itemsize
         self.in_size, self.out_size = at_least_2d(conv.size), at_least_2d(conv.out_size)
         self.kernel_size, self.stride = at_least_2d(conv.kernel_size), at_least_2d(conv.stride)
         self.dilation, self.extent = at_least_2d(conv.dilation), at_least_2d(conv.extent)
@@ -52,18 +47,10 @@ class Geometry:
         self.m, self.n, self.k = self._gemm_shape(conv, pixels)
 
         signature = conv.tensors()
-        (written,) = signature.outputs.values()
-        self.outputs, self.result_channels = written.size, written.shape[-1]
-        self.accumulator_dtype = "float64" if conv.dtype == "float64" else "float32"
-        a, b, *rest = signature.inputs
-        self.batch_norm, self.residual = "norm_mean" in rest, "residual" in rest
-        self.plain = not rest
-        """Whether the epilogue reads no tensor."""
-        self.operands = a, b, *epilogue.arguments(signature)
-
         sizes = (tensor.size for tensor in signature.tensors.values())
-        wide = max(*sizes, self.gemms * self.m * self.n) >= INDEX32_LIMIT
-        self.index = np.uint64 if wide else np.uint32
+        largest_index = max(*sizes, self.gemms * self.m * self.n)
+        super().__init__(signature, getattr(conv, "activation", None), largest_index)
+        a, b, *_ = signature.inputs
         prefetched = (min(signature.inputs[name].nbytes, _PREFETCH_BYTES[name]) for name in (a, b))
         divisors = tuple(map(Divisor, grid))
         self.shape = (self.in_size, self.out_size, divisors, self.index(pixels), *prefetched)
@@ -71,10 +58,7 @@ class Geometry:
         windows = self.kernel_size, self.stride, self.padding, self.dilation, self.gcd
         clipped = any(conv.padding + conv.end_padding)
         self.pointwise = conv.taps == 1 and not clipped and max(conv.stride) == 1
-        self._defines: dict[str, Any] = {
-            "DTYPE": ctype(conv.stored_dtype),
-            "INDEX": ctype("uint64" if wide else "uint32"),
-            **epilogue.macros(signature, getattr(conv, "activation", None)),
+        self._defines |= {
             "PASS": conv.name,
             "RANK": len(grid),
             "WINDOWS": tuple(zip(*windows, strict=True)),
@@ -104,10 +88,6 @@ class Geometry:
         axes = zip((height, width), self.stride, self.kernel_size, strict=True)
         return math.prod((outputs - 1) * stride + kernel for outputs, stride, kernel in axes)
 
-    def vector(self, channels: int, device: Device, max_bytes: int = 16) -> int:
-        """The widest access, in elements, that divides `channels` and suits the alignment."""
-        return math.gcd(channels, max(min(max_bytes, device.alignment) // self.itemsize, 1))
-
     def affine_table_bytes(self, channels: int) -> int:
         """The static shared memory that epilogue.cuh's `AffineTable` takes."""
         return 8 * channels * self.batch_norm
@@ -115,10 +95,6 @@ class Geometry:
     def kernel(self, source: Source, name: str, **defines: Any) -> Kernel:
         """A kernel that may include channels.cuh."""
         return self.shared_kernel(source, name, **self._channels, **defines)
-
-    def shared_kernel(self, source: Source, name: str, **defines: Any) -> Kernel:
-        """A kernel whose channel counts are arguments, so that many layers share it."""
-        return source.kernel(name, **self._defines, **defines)
 
     def tiles(self, batch: int, along_y: int, along_x: int) -> tuple[Divisor, Divisor, np.generic]:
         """The `Tiles` argument of geometry.cuh."""

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from autotune import Algorithm, Device, Plan
-from autotune.plugins.conv.epilogue import Epilogue
+from autotune.plugins.common.epilogue import Epilogue
 from autotune.plugins.conv.problems import Conv, DataGradient
 
 

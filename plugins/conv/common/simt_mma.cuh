@@ -2,7 +2,6 @@
 #pragma once
 
 #include "gemm_view.cuh"
-#include "split_k.cuh"
 
 // Loads `vector` consecutive elements along K, from `k` on, for each of some rows of A or columns
 // of B.

@@ -11,8 +11,8 @@ from autotune import Config, numpy_dtype
 from autotune.contract import Rejected
 from autotune.measure.fixture import make_inputs
 from autotune.plugins import conv
+from autotune.plugins.common.epilogue import ACTIVATIONS, NORM_TENSORS, Epilogue
 from autotune.plugins.conv import ops, reference
-from autotune.plugins.conv.epilogue import ACTIVATIONS, NORM_TENSORS, Epilogue
 from autotune.plugins.conv.problems import DTYPES
 
 torch = pytest.importorskip("torch")

@@ -17,7 +17,7 @@
 //   SKEW                   padding in a row of the patch, against bank conflicts
 //   RESIDENT               the blocks that must fit on a multiprocessor
 #include "../../common/channels.cuh"
-#include "../../common/epilogue.cuh"
+#include "../../common/geometry.cuh"
 
 constexpr bool transposed = pass == Pass::data_gradient;
 

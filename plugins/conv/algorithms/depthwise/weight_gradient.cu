@@ -14,7 +14,7 @@
 //   THREADS_K              K-split threads: those that divide a tile's strips among them
 //   COPY_VECTOR            the elements in one copy to shared memory
 //   RESIDENT               the blocks that must fit on a multiprocessor
-#include "../../common/split_k.cuh"
+#include "../../common/geometry.cuh"
 
 using Accumulators = Vector<Accumulator, VECTOR>;
 

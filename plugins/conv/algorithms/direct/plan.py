@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
-from autotune.plugins.conv.common import split_k
+from autotune.plugins.common import split_k
 from autotune.plugins.conv.common.geometry import Geometry, ceil_div, geometry_of
 from autotune.plugins.conv.problems import Conv, Forward, WeightGradient
 

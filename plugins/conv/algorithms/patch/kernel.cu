@@ -117,7 +117,7 @@ __device__ __forceinline__ void mainloop(Tile& tile, unsigned patch) {
   const int lane_word = uses_ldmatrix ? lane / 16 * 4 : lane % 4,
             last_lane_word = uses_ldmatrix ? 4 : 3;
   const unsigned* window = words_at(patch + window_offset(lane_pixel) + lane_word);
-  const Quarter part = quarter<false>(lane / 8);
+  const auto part = gemm::quarter<Element, false>(lane / 8);
   const unsigned* filters = words_at((part.mn + lane % 8) * filter_pitch + part.k / per_word);
 
   const auto at = [&](int pixel, int word, bool last) {
@@ -143,7 +143,7 @@ __device__ __forceinline__ void mainloop(Tile& tile, unsigned patch) {
     }
 #pragma unroll
     for (int j = 0; j < TILE_N / 16; ++j) {
-      set_b_pair(b, j, load_matrices(filters + 16 * j * filter_pitch + 8 * step));
+      gemm::set_b_pair(b, j, load_matrices(filters + 16 * j * filter_pitch + 8 * step));
     }
   };
 

@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from autotune import Algorithm, Config, Device, Divisor, Launch, Plan, Source, require
+from autotune.plugins.common import split_k
 from autotune.plugins.conv.algorithms.wgmma_sm90.cost import ForwardTiling
 from autotune.plugins.conv.algorithms.wgmma_sm90.limits import (
     MAX_CLUSTER,
@@ -20,7 +21,7 @@ from autotune.plugins.conv.algorithms.wgmma_sm90.limits import (
 from autotune.plugins.conv.algorithms.wgmma_sm90.pixels import MAX_COPY_PIXELS, PixelGrid
 from autotune.plugins.conv.algorithms.wgmma_sm90.stencil import stencil_of
 from autotune.plugins.conv.algorithms.wgmma_sm90.weights import DIAGONAL_SLAB, Weights
-from autotune.plugins.conv.common import flip, split_k
+from autotune.plugins.conv.common import flip
 from autotune.plugins.conv.common.cost import CostedPlan, MainKernel
 from autotune.plugins.conv.common.geometry import INDEX32_LIMIT, ceil_div, geometry_of
 from autotune.plugins.conv.problems import Conv

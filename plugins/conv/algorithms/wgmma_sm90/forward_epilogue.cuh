@@ -3,7 +3,7 @@
 
 #include <autotune/gemm/tile_writer.cuh>
 
-#include "../../common/epilogue.cuh"
+#include "../../common/geometry.cuh"
 #include "forward_loaders.cuh"
 
 // A tile of the result, as a matrix of pixels by channels.

@@ -24,7 +24,7 @@
 #include <autotune/gemm/mainloop.cuh>
 #include <autotune/gemm/split_k.cuh>
 
-#include "../../common/split_k.cuh"
+#include "../../common/geometry.cuh"
 #include "pixels.cuh"
 
 constexpr int consumer_m = A_ROW_BYTES / sizeof(Element), consumer_n = N_BLOCKS * row_channels;

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune import Algorithm, Config, Device, Divisor, Launch, Plan, Source, require
+from autotune.plugins.common import split_k
 from autotune.plugins.conv.algorithms.wgmma_sm90.cost import WeightGradientTiling
 from autotune.plugins.conv.algorithms.wgmma_sm90.limits import (
     MAX_STAGES,
@@ -16,7 +17,6 @@ from autotune.plugins.conv.algorithms.wgmma_sm90.limits import (
 )
 from autotune.plugins.conv.algorithms.wgmma_sm90.pixels import MAX_COPY_PIXELS, PixelGrid, row_bytes
 from autotune.plugins.conv.algorithms.wgmma_sm90.stencil import stencil_of
-from autotune.plugins.conv.common import split_k
 from autotune.plugins.conv.common.cost import CostedPlan, MainKernel
 from autotune.plugins.conv.common.geometry import ceil_div, geometry_of
 from autotune.plugins.conv.problems import WeightGradient

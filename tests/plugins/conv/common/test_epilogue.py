@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from autotune import Config
 from autotune.dispatch import choose
 from autotune.plugins import conv
+from autotune.plugins.common.epilogue import ACTIVATIONS
 from autotune.plugins.conv import ops
-from autotune.plugins.conv.epilogue import ACTIVATIONS
 from autotune.plugins.conv.problems import Forward
 from autotune.plugins.conv.transposed import Transposed
 from autotune.store import Store, read_results, shipped_store, write_results

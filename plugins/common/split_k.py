@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune import Device, Launch, Plan, Source, Tensor
-from autotune.plugins.conv.common.geometry import Geometry, ceil_div
+from autotune.plugins.common.product import Product, ceil_div
 
 MAX_ACCUMULATED = 2**14
 """Tensor cores round toward zero, so an accumulator that takes more terms drifts too far."""
@@ -13,30 +13,30 @@ _SOURCE = Source(Path(__file__).with_name("split_k_reduce.cu"))
 _THREADS = 128
 
 
-def min_splits(geometry: Geometry, existing: int) -> int:
+def min_splits(product: Product, existing: int) -> int:
     """The least factor on top of an `existing` K-split that keeps within `MAX_ACCUMULATED`."""
-    return max(ceil_div(geometry.k, existing * MAX_ACCUMULATED), 1)
+    return max(ceil_div(product.k, existing * MAX_ACCUMULATED), 1)
 
 
-def kernel_args(geometry: Geometry, splits: int) -> tuple[Any, ...]:
+def kernel_args(product: Product, splits: int) -> tuple[Any, ...]:
     """The `Operands`, `Shape` and `Partials` of a kernel whose workspace has `splits` parts."""
-    partials = "partials" if splits > 1 else None, geometry.index(geometry.outputs)
-    return geometry.operands, geometry.shape, partials
+    partials = "partials" if splits > 1 else None, product.index(product.outputs)
+    return product.operands, product.shape, partials
 
 
-def with_reduction(geometry: Geometry, device: Device, launch: Launch, splits: int) -> Plan:
+def with_reduction(product: Product, device: Device, launch: Launch, splits: int) -> Plan:
     """`launch`, followed by the kernel that adds up its workspace if that has several parts."""
     if splits == 1:
         return Plan([launch])
-    vector = min(geometry.vector(geometry.outputs if geometry.plain else geometry.n, device), 4)
+    vector = min(product.vector(product.outputs if product.plain else product.n, device), 4)
     threads_k = 1 if splits <= 8 else 4 if splits <= 32 else 16
     threads_x = _THREADS // threads_k
-    kernel = geometry.shared_kernel(
-        _SOURCE, "conv_split_k_reduce", VECTOR=vector, THREADS_X=threads_x, THREADS_K=threads_k
+    kernel = product.shared_kernel(
+        _SOURCE, "split_k_reduce", VECTOR=vector, THREADS_X=threads_x, THREADS_K=threads_k
     )
-    operands, _, workspace = kernel_args(geometry, splits)
-    args = operands, workspace, splits, geometry.result_channels
-    blocks = ceil_div(geometry.outputs // vector, threads_x)
+    operands, _, workspace = kernel_args(product, splits)
+    args = operands, workspace, splits, product.result_channels
+    blocks = ceil_div(product.outputs // vector, threads_x)
     reduce = Launch(kernel, blocks, (threads_x, threads_k), args, overlap=True)
-    partials = Tensor((splits, geometry.outputs), geometry.accumulator_dtype)
+    partials = Tensor((splits, product.outputs), product.accumulator_dtype)
     return Plan([launch, reduce], {"partials": partials})

@@ -4,7 +4,7 @@
 
 #include <autotune/epilogue/elements.cuh>
 
-#include "geometry.cuh"
+#include "operands.cuh"
 
 // The bias and the batch norm, as one step.
 __device__ __forceinline__ auto affine_of(const Operands& operands) {

@@ -9,7 +9,7 @@
 #include "split_k.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS_X* THREADS_K)
-    conv_split_k_reduce(Operands operands, Partials partials, int splits, int channels) {
+    split_k_reduce(Operands operands, Partials partials, int splits, int channels) {
   constexpr int batch = 8;  // the loads that a thread has in flight
   const Index offset = (Index(blockIdx.x) * THREADS_X + threadIdx.x) * VECTOR;
   const bool wanted = offset < partials.outputs;

@@ -1,4 +1,4 @@
-"""The epilogue: its fields and tensors, what common/epilogue.cuh needs, and its meaning."""
+"""The epilogue: its fields and tensors, what epilogue.cuh needs, and its meaning."""
 
 import itertools
 import math
@@ -62,8 +62,8 @@ class Epilogue:
     def epilogue_fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(Epilogue)}
 
-    def signature(self, x: Tensor, weight: Tensor, y: Tensor) -> Signature:
-        inputs = {"x": x, "weight": weight}
+    def signature(self, y: Tensor, **inputs: Tensor) -> Signature:
+        """The product's two `inputs`, then the epilogue's tensors."""
         scalars: dict[str, np.generic] = {}
         real = np.float64 if y.dtype == "float64" else np.float32
         if self.bias:
@@ -94,7 +94,7 @@ class Epilogue:
         return y
 
     def finished_by_pytorch(self, y: Any, tensors: Mapping[str, Any]) -> Any:
-        """The steps after the bias, which PyTorch's convolution adds, on its own tensors."""
+        """The steps after the bias, which PyTorch's layers add, on its own tensors."""
         from torch.nn import functional
 
         if self.batch_norm:

@@ -1,0 +1,1 @@
+"""What convolution and matmul share: the epilogue, split-K, and their kernels' operands."""
