@@ -77,16 +77,28 @@ __device__ __forceinline__ void tma_load(unsigned shared, const TensorMap& map,
 #undef AUTOTUNE_TMA_LOAD
 }
 
-// Loads the pixels of an im2col map from {channel, x, y, image} on, each offset by `dx` and `dy`.
+// Loads the pixels of an im2col map of 4 or 5 axes from {channel, x, y, ..., image} on, each moved
+// by `offsets`, which begin with that along x.
+template <int rank>
 __device__ __forceinline__ void tma_load_im2col(unsigned shared, const TensorMap& map,
-                                                const int (&at)[4], unsigned short dx,
-                                                unsigned short dy, Barrier& done) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(shared),
-      "l"(&map), "r"(done.address()), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "h"(dx),
-      "h"(dy)
-      : "memory");
+                                                const int (&at)[rank],
+                                                const unsigned short (&offsets)[rank - 2],
+                                                Barrier& done) {
+#define AUTOTUNE_TMA_LOAD(axes, names, offset_names, ...)                                      \
+  asm volatile("cp.async.bulk.tensor." axes                                                    \
+               ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes"                   \
+               " [%0], [%1, {" names "}], [%2], {" offset_names "};" ::"r"(shared),            \
+               "l"(&map), "r"(done.address()), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), \
+               __VA_ARGS__                                                                     \
+               : "memory")
+  if constexpr (rank == 4) {
+    AUTOTUNE_TMA_LOAD("4d", "%3, %4, %5, %6", "%7, %8", "h"(offsets[0]), "h"(offsets[1]));
+  } else {
+    static_assert(rank == 5);
+    AUTOTUNE_TMA_LOAD("5d", "%3, %4, %5, %6, %7", "%8, %9, %10", "r"(at[4]), "h"(offsets[0]),
+                      "h"(offsets[1]), "h"(offsets[2]));
+  }
+#undef AUTOTUNE_TMA_LOAD
 }
 
 }  // namespace autotune

@@ -56,8 +56,9 @@ def plan(
     """`stages` are those of A, and `resident` is the blocks on a multiprocessor."""
     consumers = consumer_warpgroups
     require_wgmma(conv, device)
+    require(len(conv.size) <= 2, "there are three axes")
     geometry, stencil, weights = geometry_of(conv), stencil_of(conv), _weights_of(conv)
-    tf32x3, row, phase_taps = conv.dtype == "float32", weights.row_bytes, stencil.phase_taps
+    tf32x3, row, phase_taps = conv.dtype == "float32", weights.row_bytes, stencil.phase_taps()
     require(tile_n == 32 or tile_n < 2 * weights.slab_results, "the tile is wider than the GEMM")
     whole_slab = tile_n == DIAGONAL_SLAB and split == 1
     require(whole_slab or not weights.diagonal, "narrow groups take one slab to a tile")
@@ -65,7 +66,7 @@ def plan(
     require(overlapping or not halo, "a halo is for a few taps that overlap")
     threads, registers = _registers(conv, consumers, m64_tiles, tile_n, resident, row)
 
-    pixel_grid, tile_m = PixelGrid.over(conv, halo, halo), 64 * consumers * m64_tiles
+    pixel_grid, tile_m = PixelGrid.over(conv, 2 * halo), 64 * consumers * m64_tiles
     slab_n_tiles = ceil_div(weights.slab_results, tile_n)
     n_tiles = slab_n_tiles * ceil_div(weights.results, weights.slab_results)
     m_tiles, room = ceil_div(pixel_grid.pixels, tile_m), resident * device.multiprocessors
@@ -83,7 +84,8 @@ def plan(
     a_loads = ceil_div(all_a_loads, split)
     require((split - 1) * a_loads < all_a_loads, "a K-split would be empty")
     k_tiles = ceil_div(weights.sets, split) * sum(phase_taps) if halo else a_loads
-    a_rows = tile_m + halo * ((stencil.y.extent - 1) * pixel_grid.width + stencil.x.extent - 1)
+    y, x = stencil.axes
+    a_rows = tile_m + halo * ((y.extent - 1) * pixel_grid.size[-1] + x.extent - 1)
     copies = ceil_div(a_rows, MAX_COPY_PIXELS)
     copy_pixels = 8 * ceil_div(a_rows, 8 * copies)
     require(copies <= 32, "the halo is too large")
@@ -118,7 +120,7 @@ def plan(
         B_RESIDENT=b_fits and (halo or weights.diagonal > 0),
         DIAGONAL=weights.diagonal,
         MIXES_GROUPS=0 < weights.diagonal < 16 or (conv.groups > 1 and overreads),
-        HALO=halo,
+        HALO=2 * halo,
         TF32X3=tf32x3,
         K_SPLITS=split,
         **registers,

@@ -24,28 +24,29 @@ struct ResultTile {
   }
 
   __device__ __forceinline__ bool locate_row(int row, Index& pixel) const {
-    const Pixel at = pixel_of(row);
-    const bool in_batch = unsigned(at.number) < tiling.pixels;
-    pixel = at.number;
+    Pixel step = pixel_of(row);
+    const bool in_batch = unsigned(step.number) < tiling.pixels;
+    pixel = step.number;
     if (!HALO && PHASE_COUNT == 1) return in_batch;
-    return locate_result(shape, at.image, at.y * footprint(0).phases + tile.remainder_y,
-                         at.x * footprint(1).phases + tile.remainder_x, pixel) &
-           in_batch;
+#pragma unroll
+    for (int axis = 0; axis < axes; ++axis) {
+      step.at[axis] = step.at[axis] * footprint(axis).phases + tile.remainder[axis];
+    }
+    return locate(result_size(shape), step.image, step.at, pixel) & in_batch;
   }
 
   __device__ __forceinline__ float simt_dot(const Operands& operands, const Pixel& at,
                                             int result) const {
     const int sources = DIAGONAL ? DIAGONAL : tiling.channels.slab_sources;
     const int results = DIAGONAL ? DIAGONAL : tiling.channels.slab_results;
-    const int first = result / results * sources, *size = source_size(shape);
+    const int first = result / results * sources;
     float sum = 0;
 #pragma unroll 1
     for (KTile k; k.channel == 0 && tile.tap_count() > 0; k.advance(tile)) {
-      const int y = at.top() + tile.y.offset(k.i), x = at.left() + tile.x.offset(k.j);
-      if (!within(y, size[0]) || !within(x, size[1])) continue;
-      const Index pixel = (Index(at.image) * size[0] + y) * size[1] + x;
+      Index pixel;
+      if (!locate(source_size(shape), at.image, at.source(tile.offsets(k.tap)), pixel)) continue;
       const Element* source = operands.a + pixel * tiling.channels.sources + first;
-      const int tap = tile.tap_index(k.i, k.j);
+      const int tap = tile.tap_index(k.tap);
       float tap_sum = 0;
 #pragma unroll 1
       for (int i = 0; i < sources; ++i) {

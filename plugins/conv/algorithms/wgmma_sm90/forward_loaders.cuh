@@ -81,10 +81,9 @@ struct SourceLoader : gemm::Loader<SourceLoader> {
         Barrier& full = acquire();
         if (lane < tiling.a_copies) {
           start.load_source(address(stage) + lane * tiling.a_copy_bytes, map,
-                            first_source + k.channel, HALO ? 0 : tile.y.offset(k.i),
-                            HALO ? 0 : tile.x.offset(k.j), full);
+                            first_source + k.channel, tile.offsets(k.tap, first_halo_axis), full);
         }
-        HALO ? void(k.channel += row_channels) : k.advance(tile);
+        k.advance(tile, first_halo_axis);
       });
     }
   }
@@ -92,8 +91,10 @@ struct SourceLoader : gemm::Loader<SourceLoader> {
   // With a halo, each tap starts at another row.
   __device__ __forceinline__ gemm::KMajorTile<ROW_BYTES> tile(unsigned stage, const Tile& tile,
                                                               const KTile& k) const {
-    const unsigned tap_row = tile.y.offset(k.i) * tiling.width.value + tile.x.offset(k.j);
-    return {address(stage) + (first_row + (HALO ? tap_row : 0)) * ROW_BYTES};
+    const Coordinates offsets = tile.offsets(k.tap);
+    const unsigned tap_row = (HALO > 1 ? offsets[axes - 2] * tiling.size[axes - 1].value : 0) +
+                             (HALO > 0 ? offsets[axes - 1] : 0);
+    return {address(stage) + (first_row + tap_row) * ROW_BYTES};
   }
 };
 
@@ -117,7 +118,7 @@ struct WeightLoader : gemm::Loader<WeightLoader> {
     KTile k = KTile::first_of(tile);
 #pragma unroll 1
     for (int left = tile.k_tiles(); left > 0; --left, k.advance(tile)) {
-      const int tap = tile.tap_index(k.i, k.j), channel = k.channel;
+      const int tap = tile.tap_index(k.tap), channel = k.channel;
       fill([&](unsigned stage, auto acquire) {
         const unsigned address = b_stage(stage);
         load(address, tap, channel, acquire());
@@ -181,6 +182,6 @@ struct DiagonalLoader : gemm::Loader<DiagonalLoader> {
   }
 
   __device__ __forceinline__ WeightTile tile(unsigned, const Tile& tile, const KTile& k) const {
-    return {unsigned(tile.tap_index(k.i, k.j))};
+    return {unsigned(tile.tap_index(k.tap))};
   }
 };

@@ -28,13 +28,18 @@ using SplitK = gemm::ClusterSplitK<K_SPLITS>;
 
 struct KTile;
 
+// The axes from this one on share a stage of A among their taps.
+constexpr int first_halo_axis = axes - HALO;
+constexpr int halo_taps =
+    (HALO > 0 ? window(axes - 1).kernel : 1) * (HALO > 1 ? window(axes - 2).kernel : 1);
+
 // One phase of an output tile. K runs over the channel sets, and within each over the taps. B is
-// loaded for each K-tile, and with a halo A is loaded once for all taps.
+// loaded for each K-tile, and A once for all the taps of a halo.
 struct Tile : Stencil, gemm::Work {
   using Position = KTile;
-  static constexpr bool reuses_a = HALO;
+  static constexpr bool reuses_a = HALO > 0;
   // The tap loop is unrolled unless its length differs between phases.
-  static constexpr int unrolled = PHASE_COUNT == 1 ? taps : 1;
+  static constexpr int unrolled = PHASE_COUNT == 1 ? halo_taps : 1;
 
   unsigned first_pixel;
   int channel_sets;
@@ -52,32 +57,46 @@ struct Tile : Stencil, gemm::Work {
     }
   }
 
-  __device__ __forceinline__ int k_tiles_per_a_load() const { return HALO ? tap_count() : 1; }
+  __device__ __forceinline__ int k_tiles_per_a_load() const {
+    return PHASE_COUNT == 1 ? halo_taps : tap_count(first_halo_axis);
+  }
 
   // These two are the block's share.
   __device__ __forceinline__ int k_end() const {
-    return SplitK::share(channel_sets * (HALO ? tap_count() > 0 : tap_count()));
+    return SplitK::share(channel_sets * tap_count(0, first_halo_axis) * (k_tiles_per_a_load() > 0));
   }
   __device__ __forceinline__ int k_tiles() const { return k_end() * k_tiles_per_a_load(); }
 };
 
 // A position along a tile's K. It counts, because a phase's number of taps is no constant.
 struct KTile {
-  int channel = 0, i = 0, j = 0;
+  int channel = 0;
+  Coordinates tap = {};
 
   // The block's first K-tile.
   static __device__ __forceinline__ KTile first_of(const Tile& tile) {
-    if (K_SPLITS == 1) return {};
-    const int first = SplitK::index() * tile.k_tiles(), tap = first % tile.tap_count();
-    return {first / tile.tap_count() * row_channels, tap / tile.x.count, tap % tile.x.count};
+    KTile first;
+    if (K_SPLITS == 1) return first;
+    int rest = SplitK::index() * tile.k_tiles();
+#pragma unroll
+    for (int axis = axes - 1; axis >= 0; --axis) {
+      first.tap[axis] = rest % tile.along[axis].count;
+      rest /= tile.along[axis].count;
+    }
+    first.channel = rest * row_channels;
+    return first;
   }
 
-  __device__ __forceinline__ void advance(const Tile& tile) {
-    if (taps > 1 && ++j < tile.x.count) return;
-    j = 0;
-    if (taps > 1 && ++i < tile.y.count) return;
-    i = 0;
-    channel += row_channels;
+  // Moves on to the next tap along the axes before `end`, or else to the next channels.
+  __device__ __forceinline__ void advance(const Tile& tile, int end = axes) {
+    bool wraps = true;
+#pragma unroll
+    for (int axis = end - 1; axis >= 0; --axis) {
+      if (window(axis).kernel == 1 || !wraps) continue;
+      wraps = ++tap[axis] >= tile.along[axis].count;
+      if (wraps) tap[axis] = 0;
+    }
+    if (wraps) channel += row_channels;
   }
 };
 

@@ -13,32 +13,49 @@ constexpr int row_channels = ROW_BYTES / sizeof(Element);
 // Pixels are numbered row by row through images of this size. It is the stencil's steps, and with a
 // halo also the padding on one side.
 struct PixelGrid {
-  Divisor width, height;
+  Divisor size[axes];
   unsigned pixels;  // in the whole batch
 };
 
+// Loads the pixels of an im2col map from `corner` on, each moved by `offsets`.
+__device__ __forceinline__ void load_pixels(unsigned shared, const TensorMap& map, int channel,
+                                            int image, const Coordinates& corner,
+                                            const Coordinates& offsets, Barrier& done) {
+  int at[axes + 2] = {channel};
+  unsigned short moved_by[axes];
+#pragma unroll
+  for (int axis = 0; axis < axes; ++axis) {
+    at[axes - axis] = corner[axis];
+    moved_by[axes - 1 - axis] = offsets[axis];
+  }
+  at[axes + 1] = image;
+  tma_load_im2col(shared, map, at, moved_by, done);
+}
+
 struct Pixel {
-  int number, x, y, image;
+  int number, image;
+  Coordinates at;
 
   __device__ __forceinline__ Pixel(const PixelGrid& grid, unsigned rest) : number(rest) {
-    x = take_coordinate(rest, grid.width);
-    y = take_coordinate(rest, grid.height);
+#pragma unroll
+    for (int axis = axes - 1; axis >= 0; --axis) at[axis] = take_coordinate(rest, grid.size[axis]);
     image = rest;
   }
 
-  // The corner of the pixel's footprint in the source.
-  __device__ __forceinline__ int left() const {
-    return x * footprint(1).stride - footprint(1).padding;
-  }
-  __device__ __forceinline__ int top() const {
-    return y * footprint(0).stride - footprint(0).padding;
+  // The source's pixel at these offsets in the footprint.
+  __device__ __forceinline__ Coordinates source(Coordinates offsets = {}) const {
+#pragma unroll
+    for (int axis = 0; axis < axes; ++axis) {
+      offsets[axis] += at[axis] * footprint(axis).stride - footprint(axis).padding;
+    }
+    return offsets;
   }
 
   // Loads the source from this pixel on, at one offset in the footprint. A pointwise layer's source
   // is a plain matrix.
   __device__ __forceinline__ void load_source(unsigned shared, const TensorMap& map, int channel,
-                                              int dy, int dx, Barrier& done) const {
+                                              const Coordinates& offsets, Barrier& done) const {
     if (POINTWISE) return tma_load(shared, map, {channel, number}, done);
-    tma_load_im2col(shared, map, {channel, left(), top(), image}, dx, dy, done);
+    load_pixels(shared, map, channel, image, source(), offsets, done);
   }
 };

@@ -1,5 +1,8 @@
 """The numbering of pixels in pixels.cuh, and the tensor maps that follow it."""
 
+import itertools
+import math
+import operator
 from typing import NamedTuple
 
 from autotune import Divisor, TensorMap, require
@@ -24,38 +27,38 @@ def row_bytes(conv: Conv, channels: int, padded: bool = False) -> int:
 
 
 class PixelGrid(NamedTuple):
-    """Pixels numbered through images of `height` by `width`: the stencil's steps, or more."""
+    """Pixels numbered through images of that `size`: the stencil's steps, or more."""
 
     conv: Conv
-    height: int
-    width: int
+    size: tuple[int, ...]
 
     @classmethod
-    def over(cls, conv: Conv, halo_y: bool, halo_x: bool) -> "PixelGrid":
-        stencil = stencil_of(conv)
-        grid = cls(conv, _length(stencil.y, halo_y), _length(stencil.x, halo_x))
+    def over(cls, conv: Conv, halo_axes: int) -> "PixelGrid":
+        """The last `halo_axes` axes have a halo."""
+        axes = enumerate(reversed(stencil_of(conv).axes))
+        grid = cls(conv, tuple(_length(axis, number < halo_axes) for number, axis in axes)[::-1])
         require(grid.pixels < INDEX32_LIMIT, "there are too many pixels")
         return grid
 
     @property
     def pixels(self) -> int:
-        return self.conv.batch * self.height * self.width
+        return self.conv.batch * math.prod(self.size)
 
     @property
-    def argument(self) -> tuple[Divisor, Divisor, int]:
-        return Divisor(self.width), Divisor(self.height), self.pixels
+    def argument(self) -> tuple[tuple[Divisor, ...], int]:
+        return tuple(map(Divisor, self.size)), self.pixels
 
     def source_map(self, name: str, row: int, pixels: int) -> TensorMap:
         """A map that loads `row` bytes of the source, at one tap, for that many pixels."""
-        y, x, group_sources, _ = stencil_of(self.conv)
-        channels, first = group_sources * self.conv.groups, (-y.padding, -x.padding)
-        size, stride = (y.source, x.source), (y.stride, x.stride)
-        return self._map(name, channels, size, first, stride, row, pixels)
+        axes, group_sources, _ = stencil_of(self.conv)
+        size, first, stride = zip(*((a.source, -a.padding, a.stride) for a in axes), strict=True)
+        return self._map(name, group_sources * self.conv.groups, size, first, stride, row, pixels)
 
     def gradient_map(self, name: str, row: int, pixels: int) -> TensorMap:
         """A map that loads that many pixels of the output's gradient, with zeros on padding."""
         size = geometry_of(self.conv).out_size
-        return self._map(name, self.conv.out_channels, size, (0, 0), (1, 1), row, pixels)
+        first, stride = (0,) * len(size), (1,) * len(size)
+        return self._map(name, self.conv.out_channels, size, first, stride, row, pixels)
 
     def _map(
         self,
@@ -67,18 +70,20 @@ class PixelGrid(NamedTuple):
         row: int,
         pixels: int,
     ) -> TensorMap:
-        conv, geometry, (rows, columns) = self.conv, geometry_of(self.conv), size
+        conv, geometry = self.conv, geometry_of(self.conv)
         pitch, box = channels * geometry.itemsize, (row // geometry.itemsize, pixels)
         if geometry.pointwise:
             return TensorMap(name, conv.dtype, (channels, self.pixels), (pitch,), box, swizzle=row)
-        axes = zip(first, (self.height, self.width), stride, size, strict=True)
+        axes = zip(first, self.size, stride, size, strict=True)
         last = tuple(start + (count - 1) * step - (end - 1) for start, count, step, end in axes)
-        require(min(last) >= -128 and max(last) < 128, "the window is too large for a tensor map")
+        limit = 2 ** (16 // len(size) - 1)  # The axes share 16 bits for a corner, and for a tap.
+        fits = min(first + last) >= -limit and max(first + last) < limit
+        require(fits and max(conv.extent) < 2 * limit, "the window is too large for a tensor map")
         return TensorMap(
             name,
             conv.dtype,
-            shape=(channels, columns, rows, conv.batch),
-            strides=(pitch, pitch * columns, pitch * columns * rows),
+            shape=(channels, *size[::-1], conv.batch),
+            strides=tuple(itertools.accumulate(size[::-1], operator.mul, initial=pitch)),
             box=box,
             swizzle=row,
             steps=(1, *stride[::-1], 1),

@@ -10,6 +10,14 @@
 
 constexpr bool is_data_gradient = pass == Pass::data_gradient;
 
+// A number for each axis of an image, the outermost first.
+struct Coordinates {
+  int along[axes];
+
+  __host__ __device__ constexpr int& operator[](int axis) { return along[axis]; }
+  __host__ __device__ constexpr int operator[](int axis) const { return along[axis]; }
+};
+
 // What one step along an axis reads of the source, over all of its phases.
 struct Footprint {
   int phases, stride, padding, extent;
@@ -31,11 +39,10 @@ struct AxisTaps {
   }
 };
 
-template <int axis>
-__host__ __device__ constexpr AxisTaps axis_taps(int remainder) {
-  constexpr Window w = window(axis);
+__host__ __device__ constexpr AxisTaps axis_taps(int axis, int remainder) {
+  const Window w = window(axis);
   if (!is_data_gradient) return {w.kernel, 0, 1, 0, w.dilation};
-  constexpr int period = w.stride / w.gcd, padding = footprint(axis).padding;
+  const int period = w.stride / w.gcd, padding = footprint(axis).padding;
   AxisTaps found = {0, 0, period, 0, -w.dilation / w.gcd};
 #pragma unroll
   for (int tap = 0; tap < (period < w.kernel ? period : w.kernel); ++tap) {
@@ -48,21 +55,44 @@ __host__ __device__ constexpr AxisTaps axis_taps(int remainder) {
   return found;
 }
 
-// One phase of a stencil over two axes.
+// One phase of a stencil. A `tap` counts among that phase's taps along each axis.
 struct Stencil {
-  int phase, remainder_y, remainder_x;
-  AxisTaps y, x;
+  int phase;
+  Coordinates remainder = {};
+  AxisTaps along[axes] = {};
 
-  __host__ __device__ constexpr explicit Stencil(unsigned phase)
-      : phase(phase),
-        remainder_y(phase / footprint(1).phases),
-        remainder_x(phase % footprint(1).phases),
-        y(axis_taps<0>(remainder_y)),
-        x(axis_taps<1>(remainder_x)) {}
+  __device__ __forceinline__ explicit Stencil(unsigned rest) : phase(rest) {
+#pragma unroll
+    for (int axis = axes - 1; axis >= 0; --axis) {
+      remainder[axis] = axis > 0 ? rest % footprint(axis).phases : rest;
+      rest /= footprint(axis).phases;
+      along[axis] = axis_taps(axis, remainder[axis]);
+    }
+  }
 
-  __host__ __device__ constexpr int tap_count() const { return y.count * x.count; }
-  __host__ __device__ constexpr int tap_index(int i, int j) const {
-    return y.index(i) * window(1).kernel + x.index(j);
+  // The taps of the axes from `first` up to `end`.
+  __device__ __forceinline__ int tap_count(int first = 0, int end = axes) const {
+    int count = 1;
+#pragma unroll
+    for (int axis = first; axis < end; ++axis) count *= along[axis].count;
+    return count;
+  }
+
+  __device__ __forceinline__ int tap_index(const Coordinates& tap) const {
+    int index = 0;
+#pragma unroll
+    for (int axis = 0; axis < axes; ++axis) {
+      index = index * window(axis).kernel + along[axis].index(tap[axis]);
+    }
+    return index;
+  }
+
+  // A tap's place in the footprint, along the axes up to `end`.
+  __device__ __forceinline__ Coordinates offsets(const Coordinates& tap, int end = axes) const {
+    Coordinates found = {};
+#pragma unroll
+    for (int axis = 0; axis < end; ++axis) found[axis] = along[axis].offset(tap[axis]);
+    return found;
   }
 };
 
@@ -74,10 +104,15 @@ __device__ __forceinline__ const int* result_size(const Shape& shape) {
   return is_data_gradient ? shape.in_size : shape.out_size;
 }
 
-// Finds the flat index of a pixel of the result. Returns false for one outside the image.
-__device__ __forceinline__ bool locate_result(const Shape& shape, Index image, int y, int x,
-                                              Index& pixel) {
-  const int* size = result_size(shape);
-  pixel = (image * size[0] + y) * size[1] + x;
-  return y < size[0] & x < size[1];
+// Finds the flat index of a pixel among images of that `size`. Returns false for one outside them.
+__device__ __forceinline__ bool locate(const int* size, int image, const Coordinates& at,
+                                       Index& pixel) {
+  bool inside = true;
+  pixel = image;
+#pragma unroll
+  for (int axis = 0; axis < axes; ++axis) {
+    pixel = pixel * size[axis] + at[axis];
+    inside &= within(at[axis], size[axis]);
+  }
+  return inside;
 }

@@ -10,7 +10,7 @@ from autotune.plugins.conv.common.geometry import ceil_div, geometry_of
 from autotune.plugins.conv.problems import Conv, DataGradient
 
 _MAX_STRIDE = 8
-_MAX_REACH = 127
+_MAX_EXTENT = 255
 
 
 class Axis(NamedTuple):
@@ -32,32 +32,34 @@ class Axis(NamedTuple):
 
 
 class Stencil(NamedTuple):
-    y: Axis
-    x: Axis
+    axes: tuple[Axis, ...]
     group_sources: int
     group_results: int
 
     @property
     def footprints(self) -> tuple[tuple[int, ...], ...]:
-        return self.y[:4], self.x[:4]
+        return tuple(axis[:4] for axis in self.axes)
 
-    @property
-    def phase_taps(self) -> list[int]:
-        """The number of taps in each phase."""
-        return list(map(math.prod, itertools.product(self.y.taps, self.x.taps)))
+    def phase_taps(self, outer_axes: int = 3) -> list[int]:
+        """The number of taps in each phase, if only that many axes count more than one."""
+        counts = (
+            axis.taps if number < outer_axes else [min(taps, 1) for taps in axis.taps]
+            for number, axis in enumerate(self.axes)
+        )
+        return list(map(math.prod, itertools.product(*counts)))
 
 
 @lru_cache(maxsize=64)
 def stencil_of(conv: Conv) -> Stencil:
     """A weight gradient has the stencil of its forward pass."""
-    require(len(conv.size) <= 2, "there are three axes")
-    reach = max(*conv.extent, *map(sum, zip(conv.padding, conv.end_padding, strict=True)))
-    require(reach <= _MAX_REACH and max(conv.stride) <= _MAX_STRIDE, "the window is too large")
+    small = max(conv.extent) <= _MAX_EXTENT and max(conv.stride) <= _MAX_STRIDE
+    require(small, "the window is too large")
+    axes = range(len(geometry_of(conv).in_size))
     if isinstance(conv, DataGradient):
-        y, x = (_backward_axis(conv, axis) for axis in (0, 1))
-        return Stencil(y, x, conv.group_outputs, conv.group_inputs)
-    y, x = (_forward_axis(conv, axis) for axis in (0, 1))
-    return Stencil(y, x, conv.group_inputs, conv.group_outputs)
+        backward = tuple(_backward_axis(conv, axis) for axis in axes)
+        return Stencil(backward, conv.group_outputs, conv.group_inputs)
+    forward = tuple(_forward_axis(conv, axis) for axis in axes)
+    return Stencil(forward, conv.group_inputs, conv.group_outputs)
 
 
 def _forward_axis(conv: Conv, axis: int) -> Axis:

@@ -47,8 +47,16 @@ struct Tiling : PixelGrid {
 struct NBlock {
   int tap, channel;  // past the end of N, `tap` is at least `taps`
 
-  __device__ __forceinline__ int dy() const { return tap / window(1).kernel * window(0).dilation; }
-  __device__ __forceinline__ int dx() const { return tap % window(1).kernel * window(1).dilation; }
+  __device__ __forceinline__ Coordinates offsets() const {
+    Coordinates found;
+    int rest = tap;
+#pragma unroll
+    for (int axis = axes - 1; axis >= 0; --axis) {
+      found[axis] = (axis > 0 ? rest % window(axis).kernel : rest) * window(axis).dilation;
+      rest /= window(axis).kernel;
+    }
+    return found;
+  }
 };
 
 // The block's tile. Its rows and channels count from the start of the slab.
@@ -128,9 +136,8 @@ struct Producer : StageLoader<Producer> {
         const unsigned to = base + stage * tiling.stage_bytes;
         Barrier& full = acquire();
         if (loads_a && POINTWISE) tma_load(to, a_map, {channel, at.number}, full);
-        if (loads_a && !POINTWISE)
-          tma_load_im2col(to, a_map, {channel, at.x, at.y, at.image}, 0, 0, full);
-        if (loads_b) at.load_source(to, b_map, channel, n_block.dy(), n_block.dx(), full);
+        if (loads_a && !POINTWISE) load_pixels(to, a_map, channel, at.image, at.at, {}, full);
+        if (loads_b) at.load_source(to, b_map, channel, n_block.offsets(), full);
         __syncwarp();
       });
     }
@@ -214,17 +221,16 @@ struct Consumer {
   // One weight's sum over the cluster's K-tiles, in plain multiply-adds.
   __device__ __forceinline__ float simt_dot(const Operands& operands, const Shape& shape,
                                             int output, int input, NBlock n_block) const {
-    const int *in_size = shape.in_size, *out_size = shape.out_size;
     float sum = 0;
 #pragma unroll 1
     for (int first = blockIdx.z * CLUSTER; first < tiling.k_tiles; first += gridDim.z * CLUSTER) {
 #pragma unroll 1
       for (unsigned k = first * TILE_K; k < min((first + CLUSTER) * TILE_K, tiling.pixels); ++k) {
         const Pixel at(tiling, k);
-        const int y = at.top() + n_block.dy(), x = at.left() + n_block.dx();
-        if (at.x >= out_size[1] || !within(y, in_size[0]) || !within(x, in_size[1])) continue;
-        const Index a = (Index(at.image) * out_size[0] + at.y) * out_size[1] + at.x;
-        const Index b = (Index(at.image) * in_size[0] + y) * in_size[1] + x;
+        Index a, b;
+        if (!locate(shape.out_size, at.image, at.at, a) ||
+            !locate(shape.in_size, at.image, at.source(n_block.offsets()), b))
+          continue;
         sum += float(operands.a[a * tiling.outputs + output]) *
                float(operands.b[b * tiling.inputs + input]);
       }

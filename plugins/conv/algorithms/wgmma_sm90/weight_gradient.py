@@ -52,6 +52,7 @@ def plan(
 ) -> Plan:
     """K is split until blocks occupy `fill` percent of the multiprocessors."""
     require_wgmma(conv, device)
+    require(len(conv.size) <= 2, "there are three axes")
     geometry = geometry_of(conv)
     require(geometry.itemsize == 2, "wgmma transposes only 16-bit floats")
     require(conv.group_inputs % 4 == 0, "weights are written four at a time")
@@ -75,7 +76,7 @@ def plan(
     tiles = m_tiles * n_tiles * ceil_div(conv.groups, slab_groups)
     require(tiles <= _MAX_TILES, "there are too many tiles")
 
-    pixel_grid = PixelGrid.over(conv, False, halo)
+    pixel_grid = PixelGrid.over(conv, int(halo))
     k_tiles = ceil_div(pixel_grid.pixels, tile_k)
     blocks = min(device.multiprocessors * fill // 100 // tiles, k_tiles)
     require(cluster <= max(blocks, 1), "the device is full without a cluster of that size")

@@ -30,7 +30,7 @@ class Weights(NamedTuple):
 
     @classmethod
     def of(cls, conv: Conv) -> "Weights":
-        itemsize, (_, _, sources, results) = geometry_of(conv).itemsize, stencil_of(conv)
+        itemsize, (_, sources, results) = geometry_of(conv).itemsize, stencil_of(conv)
         totals = sources * conv.groups, results * conv.groups
         narrow = conv.groups > 1 and sources == results and sources in _DIAGONAL_WIDTHS
         diagonal = sources if narrow and itemsize == 2 and conv.taps <= _MAX_DIAGONAL_TAPS else 0
