@@ -29,9 +29,6 @@ import torch
 import torch._inductor.config
 from zoo import network
 
-from autotune.backends import open_backend
-from autotune.runtime.gpu_lock import gpu_lock
-
 DEVICE = "cuda:0"
 BACKENDS = {"torch.compile": "inductor", "autotune": "autotune"}
 CALLS, ROUNDS = 10, 9
@@ -71,6 +68,14 @@ SUITES = {
 }
 
 
+def locked():
+    # A second start must pay for importing autotune, as a user's does.
+    from autotune.backends import open_backend
+    from autotune.runtime.gpu_lock import gpu_lock
+
+    return gpu_lock(open_backend(DEVICE))
+
+
 @contextlib.contextmanager
 def locked_except_in_compiles():
     """Yields a list, which gains the seconds of each compile. Searches for kernels are locked."""
@@ -87,12 +92,12 @@ def locked_except_in_compiles():
     def take(event):
         if is_compile(event):
             seconds[-1] += time.perf_counter()
-            held.enter_context(gpu_lock(open_backend(DEVICE)))
+            held.enter_context(locked())
 
     torch._dynamo.on_compile_start(release)
     torch._dynamo.on_compile_end(take)
     with held:
-        held.enter_context(gpu_lock(open_backend(DEVICE)))
+        held.enter_context(locked())
         yield seconds
         torch.cuda.synchronize()
     torch._dynamo.callback_handler.clear()
@@ -187,7 +192,7 @@ def contenders(row, options, cache):
     model, x, moved = set_up(row, options, cache)
     if row.is_graph:
         torch.cuda.set_stream(torch.cuda.Stream(DEVICE))  # The default stream cannot be captured.
-    open_backend(DEVICE)
+    locked()  # This opens the device, and takes no lock yet.
     torch.compile(lambda x: x + 1)(torch.ones(2, device=DEVICE))  # It starts Inductor for both.
     with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         expected = copy.deepcopy(model).to(DEVICE)(x.to(DEVICE))
@@ -219,7 +224,7 @@ def compare(row, options, cache, all_loaded, all_compiled):
     finally:
         all_compiled.wait()
 
-    with gpu_lock(open_backend(DEVICE)):
+    with locked():
         peaks = {}
         for label, step in steps.items():
             torch.cuda.reset_peak_memory_stats()

@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from autotune.backends.cpu import CpuBackend
-from autotune.backends.protocol import Backend
+from autotune.backends.protocol import Backend, missing
 from autotune.contract import DeviceError, UsageError
 
 
@@ -13,12 +13,20 @@ def choose_backend(request: str) -> tuple[Backend, str]:
     name = request.strip().lower()
     if name == "auto":
         try:
-            return open_backend("cuda:0"), "the first GPU"
+            return _complete("cuda:0"), "the first GPU"
         except DeviceError as error:
             return open_backend("cpu"), str(error)
     if not re.fullmatch(r"cpu|cuda(:\d{1,4})?", name):
         raise UsageError(f"device must be auto, cpu, cuda or cuda:N, not {request!r}")
-    return open_backend("cuda:0" if name == "cuda" else name), "as requested"
+    return _complete("cuda:0" if name == "cuda" else name), "as requested"
+
+
+def _complete(name: str) -> Backend:
+    """A back end that has all the tools for measuring, some of which it loads only on demand."""
+    backend = open_backend(name)
+    if backend.device.is_gpu:
+        backend.versions()
+    return backend
 
 
 @cache
@@ -29,7 +37,5 @@ def open_backend(name: str) -> Backend:
     try:
         from autotune.backends.cuda.backend import CudaBackend
     except ImportError as error:
-        raise DeviceError(
-            f"no GPU can be used: {error.name or 'CuPy'} cannot be imported; see `autotune doctor`"
-        ) from error
+        raise missing(error) from error
     return CudaBackend(int(name.removeprefix("cuda:")))

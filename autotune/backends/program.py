@@ -1,7 +1,7 @@
 """A plan, compiled, loaded and packed, so that a launch only fills in what changes."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -17,23 +17,34 @@ from autotune.contract import AutotuneError, Launch, Plan, Signature
 Bound = Callable[..., None]
 """Takes addresses and run-time scalars by position, then a stream, and launches."""
 
-Inlined = Callable[[Scope, Sequence[str]], str]
+Detour = tuple[str, str]
+"""A condition on the addresses alone, and what to return in place of launching when it holds."""
+
+Inlined = Callable[[Scope, Sequence[str], Detour], str]
 """Takes expressions for those values, and gives statements that launch on `stream`."""
 
-# Each thread borrows argument blocks of its own, which is quicker than taking a lock.
+NO_DETOUR: Detour = "False", ""
+
+# Each thread borrows argument blocks of its own, which is quicker than taking a lock. A loop's
+# addresses repeat, and then the blocks hold them already.
 _LAUNCH = """try:
-        [{parts}] = binding = {idle}.pop()
+        [held, rare, {parts}] = binding = {idle}.pop()
     except IndexError:
-        [{parts}] = binding = {bind}()
+        [held, rare, {parts}] = binding = {bind}()
+    if held != (wanted := ({addresses}stream,)):
+        if {detour[0]}: {idle}.append(binding); return {detour[1]}
+        [{rare_parts}] = rare
+        {rare_statements}
+        binding[0] = wanted
     {statements}
     {idle}.append(binding)"""
 _ADDRESS = "{0}[0] = {value}"
 _INSIDE = "{0}[0] = {value} + {1}"
 _TENSOR_MAP = "{0}[:] = {1}[{value}]"
 _SCALAR = """try: {0}({1}, 0, {value})
-    except REFUSALS: {2}({1}, 0, {value})"""
-_STEP = """{1}[0] = stream
-    if status := {0}(): {2}(status)"""
+except REFUSALS: {2}({1}, 0, {value})"""
+_STREAM = "{0}[0] = stream"
+_STEP = "if status := {0}(): {1}(status)"
 
 _Statement = tuple[str, str | None, Sequence[Any]]
 """A template from above, the name of the value that it stores, and the objects that it uses."""
@@ -64,7 +75,6 @@ class Program:
         self.writable: set[str] = set()
         """The buffers that some kernel takes through a pointer that may not be const."""
         self._statements = self._bind()
-        self._idle = [_parts(self._statements)]
         self.names = tuple(dict.fromkeys(name for _, name, _ in self._statements if name))
         """The tensors, workspaces and scalars that the launches use."""
 
@@ -74,7 +84,7 @@ class Program:
         Any thread may call it, on any stream of the current device, also during a graph's capture.
         """
         scope, values = Scope(), [f"value{number}" for number in range(len(names))]
-        body = self.inlined(names)(scope, values)
+        body = self.inlined(names)(scope, values, NO_DETOUR)
         return scope.define(f"def launch({', '.join([*values, 'stream'])}):\n    {body}")
 
     def inlined(self, names: Sequence[str]) -> Inlined:
@@ -82,18 +92,29 @@ class Program:
         if missing := [name for name in self.names if name not in names]:
             raise TypeError(f"the plan also needs {', '.join(missing)}")
 
-        def write(scope: Scope, values: Sequence[str]) -> str:
-            statements, parts = [], list[str]()
-            for template, name, objects in self._statements:
-                own = [f"part{len(parts) + number}" for number in range(len(objects))]
-                statements.append(template.format(*own, value=name and values[names.index(name)]))
-                parts += own
+        def write(scope: Scope, values: Sequence[str], detour: Detour) -> str:
+            given = dict(zip(names, values, strict=True))
+
+            # A scalar that the scope names is a constant.
+            varying = {name for name in self._scalars if name in given and given[name] not in scope}
+
+            def bind() -> list[Any]:
+                rare, usual = map(_parts, _parted(self._bind(), varying))
+                return [None, rare, *usual]
+
+            rare, usual = _parted(self._statements, varying)
+            rare_parts, rare_lines = _written("rare", rare, given)
+            parts, lines = _written("part", usual, given)
             scope["REFUSALS"] = REFUSALS
             return _LAUNCH.format(
-                parts=", ".join(parts),
-                idle=scope.name(self._idle),
-                bind=scope.name(lambda: _parts(self._bind())),
-                statements="\n    ".join(statements),
+                idle=scope.name([bind()]),
+                bind=scope.name(bind),
+                addresses="".join(f"{given[name]}, " for name in names if name in self._buffers),
+                detour=detour,
+                rare_parts=rare_parts,
+                rare_statements="\n        ".join(rare_lines),
+                parts=parts,
+                statements="\n    ".join(lines),
             )
 
         return write
@@ -127,7 +148,8 @@ class Program:
                 (_TENSOR_MAP, described.tensor, [place, self._backend.tensor_maps(described)])
                 for described, place in block.tensor_maps
             ]
-        return stores + [(_STEP, None, step) for step in steps]
+        stores += [(_STREAM, None, [step.stream]) for step in steps]
+        return stores + [(_STEP, None, [step.enqueue, step.recover]) for step in steps]
 
     def _store_address(self, name: str, slot: Slot) -> _Statement:
         tensor = self._buffers[name]
@@ -146,5 +168,28 @@ def queued_launches(plan: Plan, binaries: Sequence[Binary]) -> list[tuple[Launch
     return queued
 
 
+def _parted(
+    statements: Sequence[_Statement], varying: Container[str]
+) -> tuple[list[_Statement], list[_Statement]]:
+    """Those that run only when an address or the stream has changed, and those that always run."""
+    rare, usual = list[_Statement](), list[_Statement]()
+    for statement in statements:
+        template, name, _ = statement
+        (usual if template is _STEP or name in varying else rare).append(statement)
+    return rare, usual
+
+
 def _parts(statements: Sequence[_Statement]) -> tuple[Any, ...]:
     return tuple(part for *_, objects in statements for part in objects)
+
+
+def _written(
+    prefix: str, statements: Sequence[_Statement], values: Mapping[Any, str]
+) -> tuple[str, list[str]]:
+    """The names of the statements' parts, and their lines of source."""
+    parts, lines = list[str](), list[str]()
+    for template, name, objects in statements:
+        own = [f"{prefix}{len(parts) + number}" for number in range(len(objects))]
+        lines += template.format(*own, value=values.get(name)).splitlines()
+        parts += own
+    return ", ".join(parts), lines

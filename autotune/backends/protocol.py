@@ -8,7 +8,7 @@ import numpy as np
 
 from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import Binary, Compiler
-from autotune.contract import Device, Launch, TensorMap
+from autotune.contract import Device, DeviceError, Launch, TensorMap
 
 Stream = int
 PER_THREAD_STREAM = 2
@@ -128,3 +128,9 @@ class Backend(Protocol):
 
         A `foreign` call is a user's code, which may do what no graph can hold.
         """
+
+
+def missing(error: ImportError) -> DeviceError:
+    return DeviceError(
+        f"no GPU can be used: {error.name or 'CuPy'} cannot be imported; see `autotune doctor`"
+    )

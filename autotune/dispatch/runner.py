@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from autotune.backends.generated import Scope, each
-from autotune.backends.program import Inlined
+from autotune.backends.program import NO_DETOUR, Inlined
 from autotune.contract import Array, Tensor
 from autotune.dispatch.arrays import ArrayAdapter, adapter_for
 from autotune.dispatch.operands import share_memory
@@ -65,24 +65,23 @@ class Runner:
         pairs = itertools.combinations(names, 2)
         return (pair for pair in pairs if self.operands[pair[0]].is_written)
 
-    def _define(self, arguments: int, paths: Sequence[Path], detour: str = "") -> Run:
+    def _define(self, arguments: int, paths: Sequence[Path], needs_copies: str = "") -> Run:
         adapter, scope = self.adapter, Scope()
         arrays = dict(zip(self.operands, map(_array, paths), strict=True))
         values = ", ".join(map(_value, paths))
         lines = [f"def run({each('arg#, value#, ', range(arguments))}):"]
-        if detour:
+        detour = NO_DETOUR
+        if needs_copies:
             on_lists = self._define(1, [(0, index) for index in range(len(paths))])
             scope["on_copies"] = partial(self._on_copies, on_lists)
-            lines.append(
-                f"if {detour}: return on_copies([{', '.join(arrays.values())}], [{values}])"
-            )
+            detour = needs_copies, f"on_copies([{', '.join(arrays.values())}], [{values}])"
         # Each call allocates its workspace, so the library keeps streams and graphs apart.
         for number, (name, tensor) in enumerate(self.new.items()):
             lines.append(each(adapter.allocation(scope, tensor, self.ordinal), [number]))
             arrays[name] = f"new{number}"
         launched = [*map(_value, paths), *(f"address{n}" for n in range(len(self.new)))]
         lines.append(f"stream = {adapter.stream(scope, self.ordinal)}")
-        lines.append(self.launch(scope, launched))
+        lines.append(self.launch(scope, launched, detour))
         if adapter.must_keep and self.new:
             must_keep, keep = map(scope.name, (adapter.must_keep, adapter.keep))
             new = ", ".join(arrays[name] for name in self.new)

@@ -132,7 +132,10 @@ def with_state(position: int, adapter: ArrayAdapter, ordinal: int, launch: Bound
                 launch_with_state(*values)
                 state.write(copy.read())
 
-    return lambda scope, values: f"{scope.name(launch_with_state)}({', '.join(values)}, stream)"
+    return lambda scope, values, detour: (
+        f"if {detour[0]}: return {detour[1]}\n"
+        f"    {scope.name(launch_with_state)}({', '.join(values)}, stream)"
+    )
 
 
 @cache

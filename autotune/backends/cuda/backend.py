@@ -3,10 +3,9 @@
 import contextlib
 import threading
 from collections.abc import Callable, Hashable, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
-import cupy
 import numpy as np
 from cuda.bindings import driver
 
@@ -26,8 +25,19 @@ from autotune.backends.protocol import (
     Step,
     Stream,
     Timer,
+    missing,
 )
 from autotune.contract import Launch, ResourceError, TensorMap
+
+
+@cache
+def _cupy() -> Any:
+    """It takes a second to load, and calls on PyTorch's tensors never need it."""
+    try:
+        import cupy
+    except ImportError as error:
+        raise missing(error) from error
+    return cupy
 
 
 class CudaBackend:
@@ -44,15 +54,15 @@ class CudaBackend:
     @cached_property
     def _stream(self) -> Any:
         """The stream for measuring. Making it also makes this GPU the current one."""
-        cupy.cuda.Device(self._ordinal).use()
-        return cupy.cuda.Stream(non_blocking=True)
+        _cupy().cuda.Device(self._ordinal).use()
+        return _cupy().cuda.Stream(non_blocking=True)
 
     @property
     def stream(self) -> Stream:
         return int(self._stream.ptr)
 
     def versions(self) -> dict[str, str]:
-        return {"driver": driver_version(), "nvrtc": nvrtc_version(), "cupy": cupy.__version__}
+        return {"driver": driver_version(), "nvrtc": nvrtc_version(), "cupy": _cupy().__version__}
 
     def other_processes(self) -> int:
         with contextlib.suppress(Exception):  # NVML is often missing or barred in a container.
@@ -78,8 +88,8 @@ class CudaBackend:
         return False
 
     def dedicate(self) -> None:
-        cupy.cuda.Device(self._ordinal).use()
-        vars(self)["_stream"] = cupy.cuda.Stream()
+        _cupy().cuda.Device(self._ordinal).use()
+        vars(self)["_stream"] = _cupy().cuda.Stream()
         self._stream.use()
 
     def total_bytes(self) -> int:
@@ -87,14 +97,14 @@ class CudaBackend:
 
     def free_bytes(self) -> int:
         with self._stream:
-            cupy.get_default_memory_pool().free_all_blocks()
-            return int(cupy.cuda.runtime.memGetInfo()[0])
+            _cupy().get_default_memory_pool().free_all_blocks()
+            return int(_cupy().cuda.runtime.memGetInfo()[0])
 
     def allocate(self, nbytes: int) -> Memory:
         try:
             with self._stream:
-                pointer = cupy.cuda.alloc(nbytes)
-        except cupy.cuda.memory.OutOfMemoryError:
+                pointer = _cupy().cuda.alloc(nbytes)
+        except _cupy().cuda.memory.OutOfMemoryError:
             raise ResourceError(f"out of GPU memory: cannot allocate {nbytes:,} bytes") from None
         return Memory(pointer.ptr, nbytes, pointer)
 
@@ -186,7 +196,7 @@ class CudaBackend:
         """A timer for a graph of `count` calls, which `replay` launches on this stream."""
 
         def mark() -> Any:
-            event = cupy.cuda.Event()
+            event = _cupy().cuda.Event()
             event.record(self._stream)
             return event
 
@@ -200,7 +210,7 @@ class CudaBackend:
                 spans.append((start, mark()))
             self.synchronize()
             # The first replay is not timed: it keeps the GPU busy while the host queues the rest.
-            return [1000 * cupy.cuda.get_elapsed_time(*span) / count for span in spans[1:]]
+            return [1000 * _cupy().cuda.get_elapsed_time(*span) / count for span in spans[1:]]
 
         return sample
 

@@ -17,6 +17,7 @@ from autotune import torch_internals
 from autotune.backends import open_backend
 from autotune.backends.binaries import build
 from autotune.backends.generated import Scope
+from autotune.backends.program import NO_DETOUR
 from autotune.backends.protocol import Backend
 from autotune.contract import WIDEST_ALIGNMENT, AutotuneError, Config, Kernel, Op
 from autotune.dispatch import Prepared, memo, prepare
@@ -91,12 +92,13 @@ class Layer(NamedLayer):
         values = {name: f"address{n}" for n, name in enumerate(tensors)}
         addresses = ", ".join(values.values())
         lines = [f"def launch({addresses}):"]
+        if_unaligned = NO_DETOUR
         if is_guarded:
-            any_input = " | ".join(values[name] for name in call.inputs)
             changes = (f"{scope.name(x)}() != {scope.name(x())}" for x in self._template.settings)
-            unusual = scope.name(recorders), f"({any_input}) & {WIDEST_ALIGNMENT - 1}", *changes
-            detour = scope.name(partial(self._detour, sizes))
-            lines.append(f"if {' or '.join(unusual)}: return {detour}({addresses})")
+            detour = f"{scope.name(partial(self._detour, sizes))}({addresses})"
+            lines.append(f"if {' or '.join([scope.name(recorders), *changes])}: return {detour}")
+            any_input = " | ".join(values[name] for name in call.inputs)
+            if_unaligned = f"({any_input}) & {WIDEST_ALIGNMENT - 1}", detour
         if workspace := prepared.workspace:
             # Each call allocates its own, so PyTorch keeps streams and graphs apart.
             padded = (x.nbytes + -x.nbytes % _WORKSPACE_ALIGNMENT for x in workspace.values())
@@ -107,7 +109,7 @@ class Layer(NamedLayer):
             values |= {name: f"start + {at}" for name, at in zip(workspace, offsets, strict=True)}
         values |= {name: scope.name(scalar) for name, scalar in call.scalars.items()}
         lines.append(f"stream = {TorchAdapter().stream(scope, self._ordinal)}")
-        lines.append(prepared.program().inlined([*values])(scope, [*values.values()]))
+        lines.append(prepared.program().inlined([*values])(scope, [*values.values()], if_unaligned))
         return scope.define("\n    ".join(lines))
 
     def _start_compiles(self) -> None:
@@ -126,7 +128,7 @@ class Layer(NamedLayer):
         return prepare(op, problem, self._ordinal, alignment)
 
 
-@lru_cache(maxsize=memo.LIMIT)  # Like layers share their packed arguments.
+@lru_cache(maxsize=memo.LIMIT)  # Like layers share their plan.
 def _with_config(op: Op[Any], problem: object, ordinal: int, config: Config) -> Prepared:
     prepared = Prepared(op, problem, ordinal, WIDEST_ALIGNMENT, config)
     prepared.program()
