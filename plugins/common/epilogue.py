@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,14 @@ from autotune import Signature, Tensor, ctype
 Values = NDArray[Any]
 
 NORM_TENSORS = ("norm_mean", "norm_var", "norm_weight", "norm_bias")
+_TANH_SCALE = math.sqrt(8 / math.pi)
 # Each takes the negative slope too.
 _FUNCTIONS: dict[str, Callable[[Values, Any], Any]] = {
     "relu": lambda y, _: np.maximum(y, 0),
     "relu6": lambda y, _: np.clip(y, 0, 6),
     "silu": lambda y, _: y * np.exp(-np.logaddexp(0, -y)),
     "gelu": lambda y, _: y * np.vectorize(math.erfc, [float])(-y / math.sqrt(2)) / 2,
+    "gelu_tanh": lambda y, _: y * np.exp(-np.logaddexp(0, -_TANH_SCALE * (y + 0.044715 * y**3))),
     "hardswish": lambda y, _: y * np.clip(y + 3, 0, 6) / 6,
     "leaky_relu": lambda y, slope: np.where(y < 0, y * slope, y),
     "mish": lambda y, _: y * np.tanh(np.logaddexp(0, y)),
@@ -102,7 +105,15 @@ class Epilogue:
             y = functional.batch_norm(y, tensors["norm_mean"], tensors["norm_var"], *affine)
         if self.residual:
             y += tensors["residual"]
-        return getattr(functional, self.activation)(y) if self.activation else y
+        return pytorch_activation(self.activation)(y) if self.activation else y
+
+
+def pytorch_activation(name: str) -> Any:
+    from torch.nn import functional
+
+    if name == "gelu_tanh":
+        return partial(functional.gelu, approximate="tanh")
+    return getattr(functional, name)
 
 
 def macros(signature: Signature, activation: str | None) -> dict[str, Any]:

@@ -1,20 +1,21 @@
 // A matrix product as an outside plugin would write it, from the shared parts alone.
 //
 // It writes `before = a b + bias + residual` in float32, and `y = ACTIVATION(before * gate)`. These
-// four are slices of columns, whose rows lie `pitch` apart.
+// four are slices of columns, whose rows lie `pitch` apart. The TMA stores y, unless K is split.
 #include <autotune/epilogue/columns.cuh>
 #include <autotune/epilogue/elements.cuh>
 #include <autotune/gemm/mainloop.cuh>
 #include <autotune/gemm/matrix.cuh>
-#include <autotune/gemm/tile_writer.cuh>
+#include <autotune/gemm/staged_writer.cuh>
 
 using namespace autotune;
 using Element = DTYPE;
 
-struct Config {
+struct Config : gemm::MatrixConfig {
   using Element = ::Element;
   using SplitK = gemm::ClusterSplitK<SPLITS>;
-  static constexpr int consumers = CONSUMERS, m64_tiles = M64_TILES, tile_n = TILE_N, stages = 3;
+  static constexpr int tile_m = 64 * CONSUMERS * M64_TILES, tile_n = TILE_N;
+  static constexpr int cluster_m = CLUSTER_M;
   static constexpr bool a_mn_major = A_MN_MAJOR, b_mn_major = B_MN_MAJOR;
 };
 
@@ -30,38 +31,41 @@ struct Gate {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(128 * CONSUMERS + 64, 1)
+extern "C" __global__ void __launch_bounds__(128 * CONSUMERS + 32, 1)
     matmul(const __grid_constant__ TensorMap a_map, const __grid_constant__ TensorMap b_map,
-           gemm::MatrixGrid grid, const Element* bias, const Element* residual, const Element* gate,
-           float* before, Element* y, int first, int pitch) {
-  using A = gemm::MatrixLoader<Config, true>;
-  using B = gemm::MatrixLoader<Config, false>;
-  using Tile = gemm::MatrixTile<Config>;
-  __shared__ gemm::Pipeline<Config::stages> a_pipeline, b_pipeline;
-  if (threadIdx.x == 0) a_pipeline.init(4 * CONSUMERS), b_pipeline.init(4 * CONSUMERS);
-  fence_barrier_init();
+           const __grid_constant__ TensorMap y_map, gemm::MatrixGrid grid, const Element* bias,
+           const Element* residual, const Element* gate, float* before, Element* y, int pitch) {
+  using Loader = gemm::MatrixLoader<Config>;
+  using Acc = gemm::Accumulators<Element, M64_TILES, TILE_N>;
+  constexpr auto activation = ActivationKind::ACTIVATION;
+  __shared__ gemm::MatrixPipeline<Config> pipeline;
+  if (threadIdx.x == 0) pipeline.init(4 * CONSUMERS, grid.stages);
+  fence_barrier_init<CLUSTER_M>();
 
-  const A a{{}, a_map, a_pipeline};
-  const B b{{}, b_map, b_pipeline};
-  const gemm::PersistentScheduler<gemm::MatrixGrid, Tile> scheduler{grid};
-  const int producer = warp_index() - 4 * CONSUMERS;
-  if (producer >= 0) {
-    if (producer == 0 && lane_index() == 0) gemm::produce(a, scheduler);
-    if (producer == 1 && lane_index() == 0) gemm::produce(b, scheduler);
+  const Loader loader{{}, a_map, b_map, grid, pipeline, gemm::warpgroup_row<M64_TILES>()};
+  const gemm::MatrixScheduler<Config> scheduler{grid};
+  if (warp_index() == 4 * CONSUMERS) {
+    if (lane_index() == 0) gemm::produce(loader, scheduler);
     return;
   }
 
-  const Epilogue epilogue(Bias(bias), Residual(residual + first), Store(before + first),
-                          Gate{gate + first},
-                          Store<Element, ActivationKind::ACTIVATION>(y + first));
-  gemm::Mainloop<gemm::DenseMma<Element, 4>, A, B> mainloop{a, b};
-  gemm::Accumulators<Element, M64_TILES, TILE_N> acc = {};
+  const Epilogue steps{Bias(bias), Residual(residual), Store(before), Gate{gate},
+                       Activate<activation, Element>{}};
+  const unsigned past_stages = loader.address(grid.stages);
+  gemm::Mainloop<gemm::DenseMma<Element, 4>, Loader, gemm::MatrixB<Config>> mainloop{loader,
+                                                                                     {{}, loader}};
+  gemm::StagedWriter<Acc, Element, 2> writer(past_stages);
+  Acc acc = {};
   await_previous_kernel();
-  scheduler.for_each([&](const Tile& tile) {
+  scheduler.for_each([&](const auto& tile) {
+    const gemm::MatrixOutput<Config> output{grid, tile, pitch, &y_map};
     mainloop.run<false>(acc.values, tile);
-    Config::SplitK::reduce(acc, gemm::shared_pointer<float>(b.address(Config::stages)));
-    gemm::write_tile<Config::SplitK>(acc, gemm::MatrixOutput<Config>{grid, tile, pitch}, epilogue);
-    __syncwarp();
+    if constexpr (SPLITS > 1) {
+      Config::SplitK::reduce(acc, gemm::shared_pointer<float>(past_stages));
+      gemm::write_tile<Config::SplitK>(acc, output, Epilogue{steps, Store(y)});
+    } else {
+      writer.write_tile(acc, output, Epilogue{steps, Store(Staged<Element>{})});
+    }
   });
-  if (SPLITS > 1) leave_cluster();
+  SPLITS > 1 ? leave_cluster() : writer.finish();
 }

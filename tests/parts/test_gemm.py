@@ -17,7 +17,8 @@ from tests.plugins.harness import H100, check
 
 ROOT = Path(__file__).parents[2]
 SOURCE = Source(Path(__file__).with_name("matmul.cu"))
-MARGIN = 8  # the columns on each side of the slice
+MARGIN = 8  # the columns after the slice
+STAGES = 3
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Product:
     b_mn_major: bool = False
 
     def tensors(self):
-        wide = self.m, self.n + 2 * MARGIN
+        wide = self.m, self.n + MARGIN
         outputs = {"before": Tensor(wide, "float32"), "y": Tensor(wide, self.dtype)}
         shapes = {
             "a": (self.k, self.m) if self.a_mn_major else (self.m, self.k),
@@ -47,7 +48,7 @@ def reference(problem, **given):
     a, b, bias, residual, gate, before, y = (
         given[name].astype(np.float64) for name in problem.tensors().inputs
     )
-    inside = np.s_[:, MARGIN:-MARGIN]
+    inside = np.s_[:, :-MARGIN]
     product = (a.T if problem.a_mn_major else a) @ (b if problem.b_mn_major else b.T)
     before[inside] = product + bias + residual[inside]
     y[inside] = np.maximum(before * gate, 0)[inside]
@@ -61,17 +62,22 @@ def small_integers(problem, rng):
     }
 
 
-def plan(problem, device, consumers, m64_tiles, tile_n, splits):
+def plan(problem, device, consumers, m64_tiles, tile_n, splits, cluster_m):
     tensors, tile_m = problem.tensors().inputs, 64 * consumers * m64_tiles
-    tile_k = 128 // tensors["a"].itemsize
+    itemsize, pitch = tensors["a"].itemsize, problem.n + MARGIN
+    tile_k = 128 // itemsize
 
-    def tensor_map(name, is_mn_major, size):
+    def operand_map(name, is_mn_major, size, sharers):
         rows, columns = tensors[name].shape
-        pitch, box = columns * tensors[name].itemsize, (64, 64) if is_mn_major else (tile_k, size)
-        return TensorMap(name, problem.dtype, (columns, rows), (pitch,), box, swizzle=128)
+        box = (tile_k, (tile_k if is_mn_major else size) // sharers, 1, 1)
+        strides = (columns * itemsize,) * 3
+        return TensorMap(name, problem.dtype, (columns, rows, 1, 1), strides, box, swizzle=128)
 
-    m_tiles, n_tiles = -(-problem.m // tile_m), -(-problem.n // tile_n)
-    at_once = m_tiles if splits > 1 else 2
+    y_shape, y_strides = (problem.n, problem.m, 1), (pitch * itemsize,) * 2
+    rows, columns = -(-problem.m // (tile_m * cluster_m)), -(-problem.n // tile_n)
+    tiles, group = rows * columns, 4
+    divisors = (tiles, group * columns, group, rows % group or group)
+    order = (*map(Divisor, divisors), rows // group, tiles)
     kernel = SOURCE.kernel(
         "matmul",
         DTYPE=ctype(problem.dtype),
@@ -80,21 +86,34 @@ def plan(problem, device, consumers, m64_tiles, tile_n, splits):
         M64_TILES=m64_tiles,
         TILE_N=tile_n,
         SPLITS=splits,
+        CLUSTER_M=cluster_m,
         A_MN_MAJOR=problem.a_mn_major,
         B_MN_MAJOR=problem.b_mn_major,
     )
-    args = (
-        tensor_map("a", problem.a_mn_major, tile_m),
-        tensor_map("b", problem.b_mn_major, tile_n),
-        (Divisor(n_tiles), m_tiles, at_once, problem.m, problem.n, -(-problem.k // tile_k)),
-        *("bias", "residual", "gate", "before", "y", MARGIN, problem.n + 2 * MARGIN),
+    sizes, one_matrix = (
+        (problem.m, problem.n, -(-problem.k // tile_k)),
+        (Divisor(1), (0, 0), (0, 0)),
     )
-    shared_bytes = 1024 + 3 * 128 * (tile_m + tile_n) + (splits > 1) * 4 * tile_m * tile_n
-    grid, threads = (at_once * n_tiles, splits), 128 * consumers + 64
-    return Plan([Launch(kernel, grid, threads, args, shared_bytes, cluster=(1, splits))])
+    args = (
+        operand_map("a", problem.a_mn_major, tile_m, 1),
+        operand_map("b", problem.b_mn_major, tile_n, cluster_m),
+        TensorMap("y", problem.dtype, y_shape, y_strides, (tile_k, 16, 1), swizzle=128),
+        (order, *sizes, *one_matrix, STAGES, tile_m),
+        *("bias", "residual", "gate", "before", "y", pitch),
+    )
+    after_stages = 4 * tile_m * tile_n if splits > 1 else 4 * consumers * 2 * 16 * 128
+    shared_bytes = 1024 + STAGES * 128 * (tile_m + tile_n) + after_stages
+    grid, threads = (tiles if splits > 1 else 2 * cluster_m, splits), 128 * consumers + 32
+    return Plan([Launch(kernel, grid, threads, args, shared_bytes, cluster=(cluster_m, splits))])
 
 
-SPACE = {"consumers": (2, 1), "m64_tiles": (1, 2), "tile_n": (128, 64), "splits": (1, 4)}
+SPACE = {
+    "consumers": (2, 1),
+    "m64_tiles": (1, 2),
+    "tile_n": (128, 64),
+    "splits": (1, 4),
+    "cluster_m": (1, 2),
+}
 OP = autotune.Op(
     "outside_matmul",
     Product,
@@ -110,6 +129,8 @@ CASES = {
         {"m64_tiles": 2, "tile_n": 64},
     ),
     "transposed": (Product(m=696, a_mn_major=True, b_mn_major=True), {}),
+    "multicast": (Product(m=600), {"cluster_m": 2}),
+    "multicast_of_rows": (Product(m=600, b_mn_major=True), {"cluster_m": 2, "tile_n": 64}),
     "split_k": (Product(m=70), {"consumers": 1, "splits": 4}),
     "tf32": (Product(dtype="float32"), {"tile_n": 64}),
 }

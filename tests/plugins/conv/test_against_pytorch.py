@@ -11,7 +11,7 @@ from autotune import Config, numpy_dtype
 from autotune.contract import Rejected
 from autotune.measure.fixture import make_inputs
 from autotune.plugins import conv
-from autotune.plugins.common.epilogue import ACTIVATIONS, NORM_TENSORS, Epilogue
+from autotune.plugins.common.epilogue import ACTIVATIONS, NORM_TENSORS, Epilogue, pytorch_activation
 from autotune.plugins.conv import ops, reference
 from autotune.plugins.conv.problems import DTYPES
 
@@ -108,7 +108,7 @@ def by_pytorch(op, problem, inputs, eps=EPS, negative_slope=SLOPE):
     y = y.movedim(1, -1) + tensors.get("residual", 0)
     if problem.activation == "leaky_relu":
         return functional.leaky_relu(y, negative_slope).numpy()
-    return (getattr(functional, problem.activation)(y) if problem.activation else y).numpy()
+    return (pytorch_activation(problem.activation)(y) if problem.activation else y).numpy()
 
 
 def window_of(problem):

@@ -6,7 +6,18 @@
 
 namespace autotune {
 
-enum class ActivationKind { none, relu, relu6, leaky_relu, hardswish, sigmoid, silu, gelu, mish };
+enum class ActivationKind {
+  none,
+  relu,
+  relu6,
+  leaky_relu,
+  hardswish,
+  sigmoid,
+  silu,
+  gelu,
+  gelu_tanh,
+  mish
+};
 
 // An activation whose result will be rounded to `Stored`. Only leaky ReLU reads `negative_slope`.
 template <ActivationKind kind, class Stored>
@@ -76,8 +87,8 @@ struct Activation {
         {-3.28548290e-4f, 5.92291888e-3f, -4.86498325e-2f, -0.463346065f, -1.14976355f},
         {-4.90916660e-4f, 7.25496467e-3f, -5.23376726e-2f, -0.459384084f, -1.15106976f}};
     const float t = fabsf(z), *c = fits[int(fit)];
-    const float cubic = ((c[0] * t + c[1]) * t + c[2]) * t;
-    const float tail = approximate_exp2(((cubic + c[3]) * t + c[4]) * t - 1);
+    const float high = ((c[0] * t + c[1]) * t + c[2]) * t;
+    const float tail = approximate_exp2(((high + c[3]) * t + c[4]) * t - 1);
     return z < 0 ? tail : 1 - tail;
   }
 
@@ -87,18 +98,24 @@ struct Activation {
     return excess * inverse(excess + 2);
   }
 
+  // GELU's tanh form is z times the logistic of z (linear + cubic z z), as tanh is 2 logistic - 1.
+  static constexpr Real linear = 1.59576912160573071176, cubic = 0.044715 * 1.59576912160573071176;
+
   // The smooth activations, except the sigmoid, are z times this factor.
   static __device__ __forceinline__ Real gate(Real z) {
     if constexpr (kind == Kind::hardswish) {
       return fmin(fmax(fma(z, 1 / Real(6), Real(0.5)), Real(0)), Real(1));
     }
     if constexpr (kind == Kind::gelu) return normal_cdf<Fit::absolute>(z);
+    if constexpr (kind == Kind::gelu_tanh) return logistic(z * fma(z * z, cubic, linear));
     return kind == Kind::mish ? tanh_softplus(z) : logistic(z);
   }
 
   static __device__ __forceinline__ Real gate_derivative(Real z) {
     if constexpr (kind == Kind::gelu) return power_of_e(-z * z / 2) * Real(0.39894228040143267794);
     const Real value = gate(z);
+    if constexpr (kind == Kind::gelu_tanh)
+      return value * (1 - value) * fma(z * z, 3 * cubic, linear);
     return kind == Kind::mish ? (1 - value * value) * logistic(z) : value * (1 - value);
   }
 };

@@ -52,16 +52,20 @@ __device__ __forceinline__ unsigned round_pair(float low, float high, bfloat16) 
 }
 #endif
 
+// Stands for the output that a `gemm::StagedWriter` sends with the TMA.
+template <class Stored>
+struct Staged {};
+
 // Writes the values to an output, and leaves them as they are, so each `Store` is one more output.
 // An activation that only this output needs belongs here, where rounding may give it for nothing.
-template <class Stored, ActivationKind kind = ActivationKind::none>
+template <class Stored, ActivationKind kind = ActivationKind::none, class Target = Stored*>
 struct Store {
   using Real = Wide<Stored>;
 
-  Stored* out;
+  Target out;
   Real negative_slope;
 
-  __device__ __forceinline__ explicit Store(Stored* out, Real negative_slope = 0)
+  __device__ __forceinline__ explicit Store(Target out, Real negative_slope = 0)
       : out(out), negative_slope(negative_slope) {}
 
   template <int count, class Place>
@@ -94,5 +98,10 @@ struct Store {
     return convert<Stored>(values);
   }
 };
+
+template <class Stored>
+Store(Stored*) -> Store<Stored>;
+template <class Stored>
+Store(Staged<Stored>) -> Store<Stored, ActivationKind::none, Staged<Stored>>;
 
 }  // namespace autotune

@@ -2,7 +2,8 @@
 //
 // Producers and consumers make the same loader. It derives from `Loader`, and has:
 //   pipeline(), stages()         its ring, and how many stages of that it uses
-//   load_bytes()                 what the loads of one stage bring
+//   load_bytes()                 what the loads of one stage bring, those that other blocks
+//                                multicast included
 //   for_each_stage(work, fill)   calls `fill(load)` for each stage of the work, in order, where
 //                                `load(stage, acquire)` issues that stage's TMA loads. It must
 //                                first call `acquire()`, which waits until the stage is free, and
@@ -35,9 +36,10 @@ struct Loader {
 };
 
 // Calls `visit(state, load)` for each stage, in the order in which they enter the pipeline.
+// Returns the state after the last.
 template <class AnyLoader, class Scheduler, class Visit>
-__device__ __forceinline__ void for_each_stage(const AnyLoader& loader, const Scheduler& scheduler,
-                                               Visit visit) {
+__device__ __forceinline__ PipelineState for_each_stage(const AnyLoader& loader,
+                                                        const Scheduler& scheduler, Visit visit) {
   PipelineState state;
   const auto visit_work = [&](const auto& work) {
     loader.for_each_stage(work, [&](auto load) {
@@ -46,13 +48,14 @@ __device__ __forceinline__ void for_each_stage(const AnyLoader& loader, const Sc
     });
   };
   loader.is_resident() ? scheduler.for_one_tile(visit_work) : scheduler.for_each(visit_work);
+  return state;
 }
 
 // All that a producer does.
 template <class AnyLoader, class Scheduler>
 __device__ __forceinline__ void produce(const AnyLoader& loader, const Scheduler& scheduler) {
   await_previous_kernel();
-  for_each_stage(loader, scheduler, [&](PipelineState state, auto load) {
+  const auto end = for_each_stage(loader, scheduler, [&](PipelineState state, auto load) {
     load(state.stage, [&]() -> Barrier& {
       Barrier& full = loader.pipeline().full[state.stage];
       loader.pipeline().producer_acquire(state);
@@ -61,6 +64,7 @@ __device__ __forceinline__ void produce(const AnyLoader& loader, const Scheduler
       return full;
     });
   });
+  if (!loader.is_resident()) loader.pipeline().producer_tail(end, loader.stages());
 }
 
 }  // namespace autotune::gemm

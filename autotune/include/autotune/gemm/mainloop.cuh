@@ -18,6 +18,13 @@ struct Mainloop {
   // K-tile late if the MMAs are asynchronous, so that the tensor cores always have one queued.
   template <bool accumulate, class Work, int m64_tiles, int count>
   __device__ __forceinline__ void run(float (&acc)[m64_tiles][count], const Work& work) {
+    run<accumulate>(acc, work, [] {});
+  }
+
+  // The same, which calls `issued()` as soon as the last MMA is queued.
+  template <bool accumulate, class Work, int m64_tiles, int count, class Issued>
+  __device__ __forceinline__ void run(float (&acc)[m64_tiles][count], const Work& work,
+                                      Issued issued) {
     constexpr int unrolled = Mma::is_async ? Work::unrolled : 1;
     if constexpr (Mma::is_async) {
       // A path that skips a loop can make ptxas copy accumulators that are still in flight.
@@ -53,12 +60,21 @@ struct Mainloop {
       if (!Mma::is_async) a.pipeline().consumer_release(previous_a);
       a_state.advance(a.stages());
     }
+    issued();
     if constexpr (Mma::is_async) {
       warpgroup_wait<0>();
       if (!Work::is_last) a.pipeline().consumer_release(previous_a);
       if (!Work::is_last && !b.is_resident()) release_b(previous_b);
       fence_registers(acc);
     }
+  }
+
+  // Passes over the stages of work that another consumer takes.
+  template <class Work>
+  __device__ __forceinline__ void skip(const Work& work) {
+    const int loads = ceil_div(work.k_end() - work.k_first(), work.k_stride());
+    a_state.advance(a.stages(), loads);
+    if constexpr (B::has_pipeline) b_state.advance(b.stages(), loads * work.k_tiles_per_a_load());
   }
 
   // Call this before each output tile. A resident B is then read again from its first stage.

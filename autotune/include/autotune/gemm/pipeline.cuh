@@ -26,18 +26,26 @@ struct PipelineState {
   __device__ __forceinline__ void advance(unsigned stages) {
     if (++stage == stages) stage = 0, parity ^= 1;
   }
+
+  __device__ __forceinline__ void advance(unsigned stages, unsigned steps) {
+#pragma unroll 1
+    for (stage += steps; stage >= stages; stage -= stages) parity ^= 1;
+  }
 };
 
 // The barriers of a ring. How many of the stages are used may be decided at run time.
-template <int max_stages>
+//
+// If a cluster of several `blocks` multicasts into the ring, a stage is free only once all of them
+// have released it. So they must all pass the same number of stages through it.
+template <int max_stages, int blocks = 1>
 struct Pipeline {
   Barrier full[max_stages], empty[max_stages];
 
-  // One thread calls this, and then the whole block calls `fence_barrier_init`.
+  // One thread calls this, and then the whole block calls `fence_barrier_init<blocks>`.
   __device__ __forceinline__ void init(unsigned consumer_warps, int stages = max_stages) {
     for (int stage = 0; stage < stages; ++stage) {
       full[stage].init(1);
-      empty[stage].init(consumer_warps);
+      empty[stage].init(consumer_warps * blocks);
     }
   }
 
@@ -51,7 +59,19 @@ struct Pipeline {
 
   // Hands a stage back to the producer. Every lane of every consumer warp must call it.
   __device__ __forceinline__ void consumer_release(unsigned stage) {
-    if (threadIdx.x % 32 == 0) empty[stage].arrive();
+    if constexpr (blocks == 1) {
+      if (lane_index() == 0) empty[stage].arrive();
+    } else {
+      if (lane_index() < blocks) empty[stage].arrive_in(lane_index());
+    }
+  }
+
+  // Keeps a block alive until the others' last releases have reached it.
+  __device__ __forceinline__ void producer_tail(PipelineState state, unsigned stages) {
+    if constexpr (blocks > 1) {
+#pragma unroll 1
+      for (unsigned i = 0; i < stages; ++i, state.advance(stages)) producer_acquire(state);
+    }
   }
 };
 

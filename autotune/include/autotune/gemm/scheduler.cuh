@@ -33,21 +33,24 @@ struct Work {
 // Each block keeps one column of tiles, and steps down it. The grid's x is `m_tiles_at_once` times
 // `n_tiles`, which are members of `Grid`, as is `m_tiles`. `Tile::for_each(grid, m_tile, visit)`
 // gives the work of one output tile.
-template <class Grid, class Tile>
+//
+// The `cluster_m` blocks of a cluster along x take consecutive tiles of one column, and so can
+// share B. `m_tiles_at_once` is a multiple of that. Their last tiles may lie past the end.
+template <class Grid, class Tile, int cluster_m = 1>
 struct PersistentScheduler {
   const Grid& grid;
 
   __device__ __forceinline__ unsigned n_tile() const {
-    unsigned block = blockIdx.x;
-    return take_coordinate(block, grid.n_tiles);
+    unsigned cluster = blockIdx.x / cluster_m;
+    return take_coordinate(cluster, grid.n_tiles);
   }
 
   template <class Visit>
   __device__ __forceinline__ void for_each(Visit visit) const {
 #pragma unroll 1
-    for (unsigned m_tile = blockIdx.x / grid.n_tiles; m_tile < grid.m_tiles;
+    for (unsigned m_tile = blockIdx.x / cluster_m / grid.n_tiles * cluster_m; m_tile < grid.m_tiles;
          m_tile += grid.m_tiles_at_once) {
-      Tile::for_each(grid, m_tile, visit);
+      Tile::for_each(grid, m_tile + blockIdx.x % cluster_m, visit);
     }
   }
 
@@ -55,6 +58,50 @@ struct PersistentScheduler {
   template <class Visit>
   __device__ __forceinline__ void for_one_tile(Visit visit) const {
     Tile::for_each(grid, 0, visit);
+  }
+};
+
+// An order of the tiles of a batch of matrices. It runs down a group of a few rows of tiles, column
+// by column, so that the tiles in flight share few rows of A and columns of B, which the L2 holds.
+// With clusters, its tiles are those of whole clusters.
+struct GroupedOrder {
+  Divisor matrix_tiles, group_tiles;
+  Divisor group_rows, last_rows;  // the rows of tiles in a whole group, and in one that is not
+  unsigned whole_groups, tiles;
+};
+
+// The blocks along the grid's x take the tiles of a `GroupedOrder` in turn. A cluster along x takes
+// `cluster_m` by `cluster_n` neighbours, of which some may lie past the edge. The work of one is
+// `Tile::at(grid, matrix, m_tile, n_tile)`, and the order is `grid.order`.
+template <class Grid, class Tile, int cluster_m = 1, int cluster_n = 1>
+struct GroupedScheduler {
+  static constexpr unsigned blocks = cluster_m * cluster_n;
+  const Grid& grid;
+
+  __device__ __forceinline__ Tile first_tile() const { return tile(blockIdx.x / blocks); }
+
+  template <class Visit>
+  __device__ __forceinline__ void for_each(Visit visit) const {
+#pragma unroll 1
+    for (unsigned i = blockIdx.x / blocks; i < grid.order.tiles; i += gridDim.x / blocks) {
+      visit(tile(i));
+    }
+  }
+
+  template <class Visit>
+  __device__ __forceinline__ void for_one_tile(Visit visit) const {
+    visit(first_tile());
+  }
+
+ private:
+  __device__ __forceinline__ Tile tile(unsigned matrix) const {
+    const GroupedOrder& order = grid.order;
+    unsigned group = take_coordinate(matrix, order.matrix_tiles);
+    unsigned column = take_coordinate(group, order.group_tiles);
+    const Divisor rows = group < order.whole_groups ? order.group_rows : order.last_rows;
+    const unsigned row = group * order.group_rows.value + take_coordinate(column, rows);
+    return Tile::at(grid, matrix, row * cluster_m + blockIdx.x % cluster_m,
+                    column * cluster_n + blockIdx.x % blocks / cluster_m);
   }
 };
 

@@ -8,8 +8,18 @@
 
 namespace autotune::gemm {
 
-// Writes the small part of each float of a tile, `tile_bytes` further on. It is the bits that
-// tensor cores drop. All of `threads` consecutive threads must call this.
+// The bits of each float that tensor cores drop.
+__device__ __forceinline__ Vector<float, 4> small_parts(Vector<float, 4> values) {
+#pragma unroll
+  for (float& value : values.items) {
+    value -= __uint_as_float(__float_as_uint(value) & 0xffffe000);
+    value = __uint_as_float(round_to_tf32(value));
+  }
+  return values;
+}
+
+// Writes the small part of each float of a tile, `tile_bytes` further on. All of `threads`
+// consecutive threads must call this.
 template <int tile_bytes, int threads>
 __device__ __forceinline__ void write_small_parts(float* own) {
   constexpr int vectors = tile_bytes / 16 / threads;
@@ -21,12 +31,7 @@ __device__ __forceinline__ void write_small_parts(float* own) {
     for (int i = 0; i < batch; ++i) values[i] = load<4>(own + i * threads * 4);
 #pragma unroll
     for (int i = 0; i < batch; ++i) {
-#pragma unroll
-      for (float& value : values[i].items) {
-        value -= __uint_as_float(__float_as_uint(value) & 0xffffe000);
-        value = __uint_as_float(round_to_tf32(value));
-      }
-      store(own + tile_bytes / 4 + i * threads * 4, values[i]);
+      store(own + tile_bytes / 4 + i * threads * 4, small_parts(values[i]));
     }
   }
 }

@@ -37,12 +37,15 @@ struct TilePlace {
   }
 
   // A row or a vector that does not exist reads one that does.
-  template <class Stored>
-  __device__ __forceinline__ Vector<Stored, Acc::vector> load(const Stored* tensor) const {
+  __device__ __forceinline__ Index read_offset() const {
     int found;
     locate_column(output, column + Acc::vector_column(), found);
-    const Index offset = (has_row ? matrix_row : 0) * output.pitch() + found;
-    return Acc::reordered(autotune::load<Acc::vector>(tensor + offset));
+    return (has_row ? matrix_row : 0) * output.pitch() + found;
+  }
+
+  template <class Stored>
+  __device__ __forceinline__ Vector<Stored, Acc::vector> load(const Stored* tensor) const {
+    return Acc::reordered(autotune::load<Acc::vector>(tensor + read_offset()));
   }
 
   template <class Stored, class Visit>
@@ -73,6 +76,16 @@ struct TilePlace {
     }
   }
 };
+
+// The place of the vector at `Accumulators::at(row, column)`, which is in the tile's `tile_row`.
+template <class Acc, class Output>
+__device__ __forceinline__ TilePlace<Acc, Output> place_of(const Output& output, int tile_row,
+                                                           int row, int column) {
+  typename Output::Index matrix_row;
+  const bool has_row = output.locate_row(tile_row, matrix_row);
+  const auto start = matrix_row * output.pitch() + output.first_column() + Acc::vector_column();
+  return {output, row, column, matrix_row, has_row, start};
+}
 
 // Writes the vectors that this block owns. Returns the sum of their accumulators, which is not
 // finite if any of them is not.

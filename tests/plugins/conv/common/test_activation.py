@@ -3,16 +3,17 @@ import pytest
 from numpy.testing import assert_array_equal, assert_array_less
 
 from autotune.plugins import conv
+from autotune.plugins.common.epilogue import pytorch_activation
 
 torch = pytest.importorskip("torch")
 
-APPROXIMATED = ["gelu", "silu", "hardswish", "mish", "sigmoid"]
+APPROXIMATED = ["gelu", "gelu_tanh", "silu", "hardswish", "mish", "sigmoid"]
 
 
 def ours_and_exact(arrays, x, activation):
     one = arrays.put(np.ones((1, 1, 1), np.float16))
     y = conv.conv1d(arrays.put(x.reshape(1, -1, 1)), one, activation=activation)
-    exact = getattr(torch.nn.functional, activation)(torch.from_numpy(x).double())
+    exact = pytorch_activation(activation)(torch.from_numpy(x).double())
     return arrays.get(y).ravel(), exact.numpy()
 
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from autotune import Config
 from autotune.dispatch import choose
 from autotune.plugins import conv
-from autotune.plugins.common.epilogue import ACTIVATIONS
+from autotune.plugins.common.epilogue import ACTIVATIONS, pytorch_activation
 from autotune.plugins.conv import ops
 from autotune.plugins.conv.problems import Forward
 from autotune.plugins.conv.transposed import Transposed
@@ -20,13 +20,12 @@ from tests.plugins.conv.harness import DENSE, FAMILY, check
 @pytest.mark.parametrize("activation", [name for name in ACTIVATIONS if "relu" not in name])
 @pytest.mark.parametrize(("dtype", "rounding"), [("float16", 2**-10), ("float32", 1e-6)])
 def test_an_activation_is_right_far_from_zero_and_keeps_a_nan(arrays, activation, dtype, rounding):
-    functional = pytest.importorskip("torch.nn.functional")
-    import torch
+    torch = pytest.importorskip("torch")
 
     x = np.array([np.nan, -6e4, -100, -20, -3, -1e-3, 0, 2.9, 19, 21, 50, 100, 6e4], dtype)
     one = arrays.put(np.ones((1, 1, 1), dtype))
     got = conv.conv1d(arrays.put(x.reshape(1, -1, 1)), one, activation=activation)
-    expected = getattr(functional, activation)(torch.tensor(x).double())
+    expected = pytorch_activation(activation)(torch.tensor(x).double())
     assert_allclose(arrays.get(got).ravel(), expected, rounding, 1e-7)
 
 
