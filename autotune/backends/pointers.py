@@ -18,7 +18,7 @@ _STAND_INS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class UserTensor(Tensor):
     """The buffer of an array that no plugin has chosen for its kernel."""
 

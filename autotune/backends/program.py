@@ -66,6 +66,13 @@ class Program:
                 f"the plan zeroes {min(stray)!r}, but only these outputs and workspaces can start "
                 f"at zero: {sorted(writable)}"
             )
+        whole = {*plan.zeroed, *(name for x in plan.launches for name in x.constants.values())}
+        if strided := [
+            name for name, x in signature.tensors.items() if x.strides and name in whole
+        ]:
+            raise AutotuneError(
+                f"{strided[0]} is not dense, so it cannot be zeroed or be a constant"
+            )
         if binaries is None:
             binaries = [build(backend.compiler, kernel) for kernel in plan.kernels]
         self.plan, self.binaries = plan, binaries

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -18,10 +18,12 @@ from autotune.contract import (
     Device,
     Family,
     Op,
+    Plan,
     UsageError,
 )
 from autotune.contract.names import match_name, unknown_name
 from autotune.measure.checker import Strictness
+from autotune.measure.device_reference import reference_plan
 from autotune.measure.evaluator import Evaluator
 from autotune.measure.fixture import Fixture, make_fixture
 from autotune.measure.peaks import reads_of, rereads_of, work_of
@@ -101,6 +103,8 @@ class _OpCheck:
         kernels = {kernel.identity for run in self._runs for kernel in run.plan.kernels}
         self._report.kernels = len(kernels)
         runner.evaluator.compile_ahead((run.plan for run in self._runs), Strictness.FULL)
+        self._references = {} if config or only.alignment else self._plan_references(defaults)
+        runner.evaluator.compile_ahead(self._references.values())
 
     def run(self) -> Report:
         evaluator = self._runner.evaluator
@@ -119,7 +123,26 @@ class _OpCheck:
                 crashes[algorithm] += _CRASHES_COUNTED.get(trial.outcome, 0)
         for algorithm, count in skipped.items():
             self._report.untested.append(f"{count} more runs of {algorithm}, after its failures")
+        for sample, plan in self._references.items():
+            evaluator.load(self._fixtures[sample])
+            trial = evaluator.check_quickly(Config("device_reference"), plan)
+            if trial.outcome is not Outcome.PASSED:
+                self._fail(f"device_reference {trial.outcome}", trial.reason, sample)
         return self._report
+
+    def _plan_references(self, samples: Iterable[int]) -> dict[int, Plan]:
+        """The op's reference on the device, as a candidate for each sample."""
+        runner, plans = self._runner, {}
+        for number in samples if self._op.device_reference else ():
+            problem, outputs = self._samples[number], self._fixtures[number].signature.outputs
+            try:
+                with plugin_code("planning device_reference", runner.evaluator.timeout):
+                    plans[number] = reference_plan(
+                        self._op, problem, runner.backend.device, outputs
+                    )
+            except AutotuneError as error:
+                self._fail("cannot be tried", str(error), number)
+        return plans
 
     def _prepare(self, numbers: list[int]) -> dict[int, Config]:
         """Work out each sample's reference, and return the config that it gets untuned."""

@@ -17,7 +17,8 @@ from autotune.contract.op import Algorithm, Family, Op, Peer, Tolerance, Work
 from autotune.contract.plan import Argument, Divisor, Launch, Plan
 from autotune.contract.sizes import per_axis
 from autotune.contract.source import Kernel, Source
-from autotune.contract.tensor import Array, Signature, Tensor
+from autotune.contract.strides import layout_field
+from autotune.contract.tensor import Array, Noise, Signature, Tensor
 from autotune.contract.tensor_map import TensorMap
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "Family",
     "Kernel",
     "Launch",
+    "Noise",
     "Op",
     "Peer",
     "Plan",
@@ -51,6 +53,7 @@ __all__ = [
     "Work",
     "ctype",
     "hookimpl",
+    "layout_field",
     "numpy_dtype",
     "per_axis",
     "require",

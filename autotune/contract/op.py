@@ -134,7 +134,7 @@ class Op(Generic[Problem]):
     It is for an op whose algorithms have no `estimate`, and overrules any that they have.
     """
     inputs: Callable[[Problem, np.random.Generator], Mapping[str, Any]] | None = None
-    """Values for the inputs that cannot be random noise, such as indices."""
+    """Values, or a `Noise`, for each input that cannot be the usual noise, such as indices."""
     check: Callable[[Problem], Tolerance] | None = None
     work: Callable[[Problem], Work] | None = None
     samples: Sequence[Problem] = ()
@@ -146,6 +146,9 @@ class Op(Generic[Problem]):
     """The inputs that any algorithm must read twice, unless they stay in the L2."""
     reads: Callable[[Problem], int] | None = None
     """The bytes of input that any algorithm must read, where that is not all of them."""
+    device_reference: Callable[[Problem, Device], Plan] | None = None
+    """Takes the place of `reference` for large problems on a GPU. Its plan reads and writes the
+    operands as dense arrays, with float64 in place of each real float."""
 
     def __post_init__(self) -> None:
         declarations.require_name("an op", self.name)
@@ -154,9 +157,9 @@ class Op(Generic[Problem]):
         if not (isinstance(self.reference, Config) or (self.reference is None and self.verify)):
             declarations.require_functions(self, "reference")
         optional = ("default", "borrows", "inputs", "check", "work", "peers", "verify")
-        limits = ("rereads", "reads")
+        more = ("rereads", "reads", "device_reference")
         declarations.require_functions(
-            self, *(f for f in (*optional, *limits) if getattr(self, f) is not None)
+            self, *(f for f in (*optional, *more) if getattr(self, f) is not None)
         )
         declarations.expect(
             isinstance(self.algorithms, Mapping)

@@ -128,6 +128,8 @@ class Plan:
         if not (listed and all(isinstance(launch, Launch) for launch in self.launches)):
             raise TypeError("a plan's launches must be a list of autotune.Launch")
         require_well_formed(self.workspace)
+        if not all(tensor.is_dense for tensor in self.workspace.values()):
+            raise TypeError("a workspace must be dense")
         if not (isinstance(self.zeroed, list | tuple) and _are_names(self.zeroed)):
             raise TypeError(f"a plan's zeroed must be a tuple of names, not {self.zeroed!r}")
         object.__setattr__(self, "zeroed", tuple(self.zeroed))

@@ -1,5 +1,6 @@
 """The interface behind which the arrays of NumPy, CuPy and PyTorch are alike."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -49,6 +50,19 @@ class ArrayAdapter(ABC):
     def tensor(self, array: Array) -> Tensor:
         return Tensor(array.shape, array.dtype.name)
 
+    def strided_tensor(self, array: Array) -> Tensor:
+        """With the array's strides, if a kernel could follow them. Otherwise it is dense."""
+        tensor, strides = self.tensor(array), self.strides(array)
+        if self.is_plain(array) and not any(stride % array.itemsize for stride in strides):
+            with contextlib.suppress(ValueError):
+                steps = tuple(stride // array.itemsize for stride in strides)
+                return Tensor(tensor.shape, tensor.dtype, steps)
+        return tensor
+
+    def has_layout(self, array: Array, tensor: Tensor) -> bool:
+        """Whether a kernel for `tensor` can use the array's memory as it is."""
+        return self.is_dense(array) if tensor.is_dense else self.strided_tensor(array) == tensor
+
     def strides(self, array: Array) -> tuple[int, ...]:
         """In bytes."""
         return tuple(array.strides)
@@ -82,6 +96,19 @@ class ArrayAdapter(ABC):
     @abstractmethod
     def empty_like(self, array: Array) -> Array:
         """A dense, uninitialised array."""
+
+    @abstractmethod
+    def empty_bytes(self, nbytes: int, like: Array) -> Array:
+        """An uninitialised array of bytes, on the device of `like`."""
+
+    def strided_copy(self, array: Array, tensor: Tensor) -> Array:
+        """The array's values in the layout of `tensor`, with one index along a broadcast axis."""
+        stored = tensor.unbroadcast
+        source = array[tuple(map(slice, stored.shape))]
+        strides = tuple(stride * stored.itemsize for stride in stored.stride())
+        copy = self.view(self.empty_bytes(stored.span_bytes, array), 0, source, strides)
+        self.assign(copy, source)
+        return copy
 
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
         """The array's values in NumPy. They may share its memory."""

@@ -40,6 +40,9 @@ class NumpyAdapter(ArrayAdapter):
     def empty_like(self, array: Array) -> Array:
         return np.empty(array.shape, array.dtype.newbyteorder("="))
 
+    def empty_bytes(self, nbytes: int, like: Array) -> Array:
+        return np.empty(nbytes, np.uint8)
+
     def view(self, memory: Array, offset: int, like: Array, strides: tuple[int, ...]) -> Array:
         return np.ndarray(like.shape, like.dtype.newbyteorder("="), memory, offset, strides)
 
@@ -88,6 +91,9 @@ class CupyAdapter(ArrayAdapter):
 
     def empty_like(self, array: Array) -> Array:
         return self._cupy.empty(array.shape, array.dtype)
+
+    def empty_bytes(self, nbytes: int, like: Array) -> Array:
+        return self._cupy.empty(nbytes, np.uint8)
 
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
         with array.device:

@@ -1,7 +1,8 @@
 """One kind of library call, validated and planned, so that repeating it only runs it."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from autotune.contract import DTYPES, WIDEST_ALIGNMENT, Array, Op
@@ -35,6 +36,7 @@ class Call:
         out: Array | Sequence[Array] | None,
         scalars: Sequence[str],
         differentiable: str | None,
+        strided: Collection[str] = (),
     ) -> None:
         is_listed = isinstance(out, tuple | list) and len(out) > 0
         outs: Sequence[Array] = () if out is None else out if is_listed else (out,)
@@ -44,6 +46,12 @@ class Call:
         arrays |= zip(labels, outs, strict=True)
         self._adapter, self._ordinal = common_location(arrays or states or inputs)
         tensors = {label: adapter_for(label, x).tensor(x) for label, x in (arrays | states).items()}
+        for label, x in arrays.items():
+            if ("out" if label in labels else label) in strided:
+                tensors[label] = self._adapter.strided_tensor(x)
+        if "out" in strided:
+            described = tuple(map(tensors.get, labels)) if len(labels) > 1 else tensors.get("out")
+            describe = partial(describe, out=described)
 
         try:
             problem = describe(*map(tensors.get, inputs), *options)
@@ -55,6 +63,8 @@ class Call:
         results = [name for name in signature.outputs if name not in signature.inputs]
         if outs and len(outs) != len(results):
             raise TypeError(f"out must have one array for each of {results}, not {len(outs)}")
+        if not outs and not all(signature.outputs[name].is_dense for name in results):
+            raise TypeError("out must be an array, since only dense results are allocated")
         expected = dict(zip(labels, map(signature.outputs.__getitem__, results), strict=False))
         require_tensors({**signature.inputs, **expected}, tensors)
         require_scalars(signature, scalars)
@@ -103,11 +113,12 @@ class Call:
         adapter = self._adapter
         if is_written := name in self._signature.outputs:
             require_writable(label, adapter, array)
-        if is_dense := adapter.is_dense(array):
+        tensor = self._signature.tensors[name]
+        if fits := adapter.has_layout(array, tensor):
             self._alignment = math.gcd(self._alignment, adapter.address(array))
-        is_read = name in self._signature.inputs
+        is_read, strided = name in self._signature.inputs, None if tensor.is_dense else tensor
         self._operands[name] = Operand(
-            path, span_of(adapter, array), is_read, is_written, needs_copy=not is_dense
+            path, span_of(adapter, array), is_read, is_written, not fits, strided=strided
         )
 
     def _compile_and_run(self, *arguments: object) -> Any:

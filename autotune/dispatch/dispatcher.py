@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from autotune.backends.generated import each
 from autotune.contract import Array, Op
+from autotune.contract.names import unknown_name
 from autotune.dispatch import memo
 from autotune.dispatch.call import Call
 from autotune.dispatch.keys import entry_scope, inspection, inspector, lookup
@@ -36,18 +37,23 @@ _inspect = inspector(inspect_state)
 
 
 def dispatcher(
-    op: Op[Problem], *arrays: str, differentiable: str | None = None
+    op: Op[Problem], *arrays: str, differentiable: str | None = None, strided: Sequence[str] = ()
 ) -> Callable[[Callable[..., Problem]], Callable[..., Any]]:
     """Turn a function that describes a call into one that runs it.
 
     The function's first parameters are the inputs named in `arrays`, each as a `Tensor` or None.
     The rest are options. It returns the problem, and runs once for each distinct call.
 
+    Only the arrays named in `strided` come with their strides, and `"out"` there adds the keyword
+    `out`. An array whose layout is not that of the problem's tensor is copied.
+
     The result takes the same arguments by position, with real arrays; then `out=` and the op's
     run-time scalars by keyword. It returns the output, or a tuple of them. Its attributes `op`,
-    `describe` and `arrays` are what it was made from. It refuses a tensor that needs a gradient,
-    and names the `differentiable` function to use instead.
+    `describe`, `arrays` and `strided` are what it was made from. It refuses a tensor that needs a
+    gradient, and names the `differentiable` function to use instead.
     """
+    for name in set(strided).difference(arrays, ["out"]):
+        raise unknown_name("array", name, [*arrays, "out"])
     dispatched_ops[op.name] = op
 
     def decorate(describe: Callable[..., Problem]) -> Callable[..., Any]:
@@ -63,7 +69,7 @@ def dispatcher(
                 if known := memo.calls.get(key):
                     return known
             given = dict(zip(arrays, inputs, strict=True))
-            call = Call(op, describe, given, options, out, scalars, differentiable)
+            call = Call(op, describe, given, options, out, scalars, differentiable, strided)
             return memo.remember(memo.calls, key, call)
 
         args, with_out = each("arg#, ", range(len(arrays))), len(arrays) + 1
@@ -78,7 +84,7 @@ def dispatcher(
             describe=describe, find=find, report=_report, inspect=_inspect, dumps=marshal.dumps
         )
         entry = scope.define(source)
-        vars(entry).update(op=op, describe=describe, arrays=arrays)
+        vars(entry).update(op=op, describe=describe, arrays=arrays, strided=tuple(strided))
         return entry
 
     return decorate

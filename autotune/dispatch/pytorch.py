@@ -109,6 +109,9 @@ class TorchAdapter(ArrayAdapter):
     def empty_like(self, array: Array) -> Array:
         return self._torch.empty(array.shape, dtype=array.dtype, device=array.device)
 
+    def empty_bytes(self, nbytes: int, like: Array) -> Array:
+        return self._torch.empty(nbytes, dtype=self._torch.uint8, device=like.device)
+
     # Both go through bytes, since PyTorch and NumPy do not share bfloat16 or the 8-bit floats.
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
         flat = self.dense_copy(array).cpu().view(-1).view(self._torch.uint8).numpy()

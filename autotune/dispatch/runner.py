@@ -1,6 +1,7 @@
 """The second half of every call: it allocates, launches, and returns the results."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -31,6 +32,8 @@ class Operand:
     needs_copy: bool = False
     may_be_written: bool = False
     """Whether the kernel could write it, although it is not meant to."""
+    strided: Tensor | None = None
+    """How the kernel expects it, if that is not dense."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,8 @@ class Runner:
     def function(self, arguments: int) -> Run:
         """The function for calls with that many arguments."""
         paths = [operand.path for operand in self.operands.values()]
-        detours = [
-            f"{a.span.start - b.span.stop} < {_value(b.path)} - {_value(a.path)} < "
-            f"{a.span.stop - b.span.start}"
-            for a, b in ((self.operands[x], self.operands[y]) for x, y in self._hazards())
-        ]
+        pairs = ((self.operands[x], self.operands[y]) for x, y in self._hazards())
+        detours = [_overlap_test(a, b) for a, b in pairs]
         if any(operand.needs_copy for operand in self.operands.values()):
             detours = ["True"]
         run = self._define(arguments, paths, " or ".join(detours))
@@ -97,7 +97,7 @@ class Runner:
         return [name for name, operand in self.operands.items() if operand.is_written]
 
     def _on_copies(self, run: Run, given: list[Array], given_values: list[Any]) -> Any:
-        """`run` on dense copies of the arrays that need one, or that overlap an output."""
+        """`run` on copies of the arrays that need one, or that overlap an output."""
         arrays = dict(zip(self.operands, given, strict=True))
         values = dict(zip(self.operands, given_values, strict=True))
         overlapped = self._overlapped_inputs(arrays, values)
@@ -106,6 +106,8 @@ class Runner:
             if operand.needs_copy or name in overlapped:
                 adapter = adapter_for(name, arrays[name])
                 copy = adapter.dense_copy if operand.is_read else adapter.empty_like
+                if operand.strided:
+                    copy = partial(adapter.strided_copy, tensor=operand.strided)
                 copies[name] = copy(arrays[name])
                 values[name] = adapter.address(copies[name])
         # The arrays only stand for the results, so the copies need not take their places.
@@ -131,6 +133,18 @@ class Runner:
                 elif share_memory(self.adapter, arrays[written], arrays[other]):
                     raise ValueError(f"outputs must not overlap, but {written} and {other} do")
         return found
+
+
+def _overlap_test(a: Operand, b: Operand) -> str:
+    """An expression that is false only if the two share no byte."""
+    apart = f"{_value(b.path)} - {_value(a.path)}"
+    test = f"{a.span.start - b.span.stop} < {apart} < {a.span.stop - b.span.start}"
+    if a.strided and b.strided and a.strided.pitch and b.strided.pitch:
+        # Slices of one array, as in a concatenation, may interleave.
+        pitch = math.gcd(*(x.itemsize * (x.pitch or 0) for x in (a.strided, b.strided)))
+        row_a, row_b = (x.itemsize * x.shape[-1] for x in (a.strided, b.strided))
+        test += f" and not {row_a} <= ({apart}) % {pitch} <= {pitch - row_b}"
+    return test
 
 
 def _array(path: Path) -> str:

@@ -38,7 +38,7 @@ class Buffer:
         if is_strided and self.span and not is_usual:
             self.strides, offset = adapter.strides(array), misalignment - self.span.start
             shape = ((offset + self.span.stop) // numpy_dtype(dtype).itemsize,)
-        self.tensor = UserTensor(shape, dtype, self.element, offset)
+        self.tensor = UserTensor(shape, dtype, element=self.element, offset=offset)
 
     @property
     def operands(self) -> Iterator[Operand]:

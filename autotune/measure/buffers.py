@@ -56,7 +56,7 @@ class RotatingBuffers:
             self.most_calls = max(min(room // nbytes, self.most_calls) // self.sets, 1) * self.sets
         # Each operand's copies share one allocation, since hundreds of them would be slow.
         self._slabs = {
-            name: backend.allocate(self._copies(name) * _pitch(tensor.nbytes))
+            name: backend.allocate(self._copies(name) * _pitch(tensor.span_bytes))
             for name, tensor in signature.tensors.items()
         }
         for name in inputs:
@@ -67,7 +67,7 @@ class RotatingBuffers:
         backend, scalars = self._backend, self.signature.scalars
         workspace = {name: backend.allocate(part.nbytes) for name, part in plan.workspace.items()}
         rotations = [
-            (name, self._slabs[name].address, _pitch(tensor.nbytes), self._copies(name))
+            (name, self._slabs[name].address, _pitch(tensor.span_bytes), self._copies(name))
             for name, tensor in self.signature.tensors.items()
         ]
 

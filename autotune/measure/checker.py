@@ -14,15 +14,16 @@ from autotune.contract import WIDEST_ALIGNMENT, AutotuneError, Plan, Signature, 
 from autotune.measure.buffers import uploaded
 from autotune.measure.candidate import Runner
 from autotune.measure.compare import Comparer
+from autotune.measure.device_reference import bounds_for, computed
 from autotune.measure.fixture import Fixture
+from autotune.measure.guards import Guarded, index_near
+from autotune.measure.operands import POISON, Input, downloaded, gathered, placed
 
-_POISON = 0xFF  # These bytes are NaN in every float type, and -1 as an index.
 # A maximum or a minimum ignores NaN. These are huge, hugely negative, and the least unsigned value.
 _OTHER_POISONS = (0x5A, 0xDA, 0x00)
 # Each buffer's guard bands have a byte of their own, so that a copy from one to another shows.
 # As floats, the first are huge, which shows a stray read. The others are tiny, which shows a `+=`.
 _LOUD_BANDS, _QUIET_BANDS = range(0xFE, 0xE0, -1), range(0x01, 0x1F)
-_BAND_BYTES = 4096
 
 
 class Strictness(Enum):
@@ -48,13 +49,6 @@ class Checked:
     """A hash of the outputs' bits."""
 
 
-@dataclass(frozen=True)
-class _Guarded:
-    before: Memory
-    body: Memory
-    after: Memory
-
-
 def narrowest_alignment(signature: Signature) -> int:
     """The alignment of views that start one element into their buffers."""
     itemsizes = (tensor.itemsize for tensor in signature.tensors.values())
@@ -71,14 +65,18 @@ class Checker:
     ) -> None:
         self._backend, self._comparer = backend, comparer
         self._signature, self._repeatable = fixture.signature, fixture.tolerance.repeatable
-        self._poison_could_pass = any(e.resembles_poison for e in fixture.expected.values())
         self.host_inputs = fixture.inputs
-        self.inputs = {name: uploaded(backend, array) for name, array in fixture.inputs.items()}
+        self.inputs = self._placed({**fixture.inputs, **fixture.drawn})
+        self._is_on_host, truth = not fixture.reference, fixture.expected
+        self._expected = {name: uploaded(backend, each.values) for name, each in truth.items()}
+        if fixture.reference:
+            self._expected = computed(backend, fixture.reference, self._signature, self.inputs)
+            truth = bounds_for(backend, self._expected, self._signature, fixture.tolerance)
+        self._poison_could_pass = any(each.resembles_poison for each in truth.values())
         self._truth: dict[str, Expected] = {}
-        self._expected = {name: uploaded(backend, e.values) for name, e in fixture.expected.items()}
         self._absolute: dict[str, float | Memory] = {}
-        self._set_bounds(fixture.expected)
-        self._buffers: dict[str, _Guarded] = {}
+        self._set_bounds(truth)
+        self._buffers: dict[str, Guarded] = {}
         self._alignment = 0
         self.align(alignment)
 
@@ -88,13 +86,15 @@ class Checker:
             self._alignment = alignment
             self._buffers.clear()
             for name, tensor in self._signature.tensors.items():
-                self._buffers[name] = self._guarded(tensor, max(alignment, tensor.itemsize))
+                self._buffers[name] = Guarded(
+                    self._backend, tensor, max(alignment, tensor.itemsize)
+                )
 
     def check(
         self, program: Runner, plan: Plan, strictness: Strictness = Strictness.QUICK
     ) -> Checked:
         """Run `program`, and raise `WrongResult` unless it did exactly its job."""
-        first = self._launch_and_check(program, plan, _POISON)
+        first = self._launch_and_check(program, plan, POISON)
         if self._poison_could_pass:
             self._launch_and_check(program, plan, _OTHER_POISONS[0])
         if strictness is Strictness.FULL:
@@ -105,10 +105,10 @@ class Checker:
 
     def outputs(self, program: Runner, plan: Plan) -> dict[str, HostArray]:
         """What `program` writes, for the host to judge; `WrongResult` if it skips an element."""
-        self._launch_and_check(program, plan, _POISON)
+        self._launch_and_check(program, plan, POISON)
         outputs = {name: self.download(name) for name in self._signature.outputs}
         for name in outputs.keys() - self.inputs.keys() - self._expected.keys():
-            if (skipped := holds(outputs[name], _POISON)).any():
+            if (skipped := holds(outputs[name], POISON)).any():
                 self._launch_and_check(program, plan, _OTHER_POISONS[0])
                 skipped &= holds(self.download(name), _OTHER_POISONS[0])
             if skipped.any():
@@ -127,9 +127,11 @@ class Checker:
         return bool(self._comparer.identical(self._buffers[name].body, self.inputs[name]).bad)
 
     def download(self, name: str) -> HostArray:
-        tensor = self._signature.outputs[name]
-        flat = self._backend.download(self._buffers[name].body, numpy_dtype(tensor.dtype))
-        return flat.reshape(tensor.shape)
+        return downloaded(self._backend, self._signature.outputs[name], self._buffers[name].body)
+
+    def _placed(self, inputs: Mapping[str, Input]) -> dict[str, Memory]:
+        tensors = self._signature.inputs
+        return {name: placed(self._backend, tensors[name], x) for name, x in inputs.items()}
 
     def _set_bounds(self, expected: Mapping[str, Expected]) -> None:
         for name, each in expected.items():
@@ -143,7 +145,7 @@ class Checker:
         try:
             return self._check_outputs(poison)
         except Mismatch:
-            if not self._allow_for_cancellation(program, plan):
+            if not (self._is_on_host and self._allow_for_cancellation(program, plan)):
                 raise
         self._launch(program, plan, poison, self.inputs)
         return self._check_outputs(poison)
@@ -155,8 +157,7 @@ class Checker:
             return {name: self.download(name) for name in self._truth}
 
         def run(inputs: Arrays) -> Arrays:
-            memories = {name: uploaded(self._backend, array) for name, array in inputs.items()}
-            self._launch(program, plan, _POISON, memories)
+            self._launch(program, plan, POISON, self._placed(inputs))
             return outputs()
 
         wider = allowing_for_cancellation(run, self.host_inputs, self._truth, outputs())
@@ -172,22 +173,21 @@ class Checker:
         # Such a workspace would hide the operand, which holds what the last candidate wrote.
         if taken := plan.workspace.keys() & {*self._buffers, *self._signature.scalars}:
             raise WrongResult(f"its workspace {min(taken)} has the name of an operand")
-        workspace = {name: self._guarded(part) for name, part in plan.workspace.items()}
-        buffers, bands = self._buffers | workspace, {}
+        workspace = {name: Guarded(self._backend, part) for name, part in plan.workspace.items()}
+        buffers = self._buffers | workspace
         for index, (name, buffer) in enumerate(buffers.items()):
-            choices = _LOUD_BANDS if (name in inputs) == (poison == _POISON) else _QUIET_BANDS
-            bands[name] = choices[index % len(choices)]
-            self._backend.fill(buffer.before, bands[name])
-            self._backend.fill(buffer.after, bands[name])
             if name in inputs:
                 self._backend.copy(buffer.body, inputs[name])
             else:
                 self._backend.fill(buffer.body, poison)
+            choices = _LOUD_BANDS if (name in inputs) == (poison == POISON) else _QUIET_BANDS
+            buffer.guard(choices[index % len(choices)], name in self._signature.outputs)
         addresses = {name: buffer.body.address for name, buffer in buffers.items()}
         program.launch({**addresses, **self._signature.scalars}, self._backend.stream)
 
         for name, buffer in buffers.items():
-            self._check_bands(name, buffer, bands[name])
+            if where := buffer.breach(self._comparer, name):
+                raise WrongResult(f"it wrote {where}")
         for name in inputs.keys() - self._signature.outputs.keys():
             self._check_unchanged(name, inputs[name])
 
@@ -212,34 +212,21 @@ class Checker:
     def _launch_against_fences(self, program: Runner, plan: Plan) -> None:
         """Guard bands absorb a stray read. Without them, one past the end of a buffer faults."""
         tensors = {**self._signature.tensors, **plan.workspace}
-        buffers = {name: self._backend.allocate(tensor.nbytes) for name, tensor in tensors.items()}
+        buffers = {name: self._backend.allocate(x.span_bytes) for name, x in tensors.items()}
         for name, pristine in self.inputs.items():
             self._backend.copy(buffers[name], pristine)
         addresses = {name: memory.address for name, memory in buffers.items()}
         program.launch({**addresses, **self._signature.scalars}, self._backend.stream)
 
-    def _guarded(self, tensor: Tensor, alignment: int = WIDEST_ALIGNMENT) -> _Guarded:
-        start = _BAND_BYTES + alignment
-        end = start + tensor.nbytes
-        memory = self._backend.allocate(end + _BAND_BYTES)
-        return _Guarded(
-            memory.part(0, start), memory.part(start, tensor.nbytes), memory.part(end, _BAND_BYTES)
-        )
-
-    def _check_bands(self, name: str, buffer: _Guarded, byte: int) -> None:
-        for band, where in ((buffer.before, "before the start"), (buffer.after, "past the end")):
-            if (self._backend.download(band, np.dtype(np.uint8)) != byte).any():
-                raise WrongResult(f"it wrote {where} of {name}")
-
     def _check_unchanged(self, name: str, pristine: Memory) -> None:
         verdict = self._comparer.identical(self._buffers[name].body, pristine)
         if verdict.bad:
-            tensor = self._signature.inputs[name]
-            index = _index(verdict.first_bad // tensor.itemsize, tensor)
+            index = index_near(verdict.first_bad, self._signature.inputs[name])
             raise WrongResult(f"it modified the input {name}, near {name}{index}")
 
     def _check_output(self, name: str, poison: int) -> Checked:
-        tensor, actual = self._signature.outputs[name], self._buffers[name].body
+        tensor = self._signature.outputs[name]
+        actual = gathered(self._backend, tensor, self._buffers[name].body)
         if name not in self._expected:
             return Checked(0.0, self._comparer.identical(actual, actual).digest)
         truth, expected = self._truth[name], self._expected[name]

@@ -19,6 +19,7 @@ from autotune.contract import (
     ctype,
     numpy_dtype,
 )
+from autotune.measure.operands import spread
 
 _SOURCE = Source(Path(__file__).with_name("compare.cu"))
 _VERDICT = np.dtype("u8, u8, u8, f8, f8")
@@ -84,8 +85,7 @@ class Comparer:
 
 
 def compare_plan(device: Device, actual: str, expected: str) -> Plan:
-    # A GPU wants neighbouring threads on neighbouring elements; a CPU wants long runs.
-    threads, chunk = (128, 1) if device.is_gpu else (1, 4096)
+    blocks, threads, chunk = spread(device)
     kernel = _SOURCE.kernel(
         "compare",
         ACTUAL=ctype(DTYPES[actual].part or actual),
@@ -96,4 +96,4 @@ def compare_plan(device: Device, actual: str, expected: str) -> Plan:
         CHUNK=chunk,
     )
     args = ("actual", "expected", "count", "relative", "absolute", "bounds", "verdict")
-    return Plan([Launch(kernel, 12 * device.multiprocessors, threads, args)])
+    return Plan([Launch(kernel, blocks, threads, args)])

@@ -93,7 +93,8 @@ class Evaluator:
     def unload(self, room_for: Signature | None = None) -> None:
         """Give the problem's memory back to the device, and fail if the next one cannot fit."""
         self._fixture, self._loaded = None, False
-        nbytes = room_for.bytes_read + room_for.bytes_written if room_for else 0
+        tensors = (*room_for.inputs.values(), *room_for.outputs.values()) if room_for else ()
+        nbytes = sum(tensor.span_bytes for tensor in tensors)
         self._call("require_room", _COPIES * nbytes)
 
     def load(self, fixture: Fixture) -> None:
@@ -132,9 +133,9 @@ class Evaluator:
         """Give one plan the full check, on tensors aligned to just `alignment` bytes."""
         return self._trial(config, plan, Strictness.FULL, alignment)
 
-    def passes(self, config: Config, plan: Plan) -> bool:
+    def check_quickly(self, config: Config, plan: Plan) -> Trial:
         """Give one plan the quick check, and no time."""
-        return self._trial(config, plan, Strictness.QUICK).outcome is Outcome.PASSED
+        return self._trial(config, plan, Strictness.QUICK)
 
     def recheck(self, case: Case, config: Config) -> Trial | None:
         """The failure, if any, of a config under all that `autotune check` asks on a sample."""
@@ -160,7 +161,7 @@ class Evaluator:
             self.compile_ahead([plan])
             self.unload(room_for=case.op.tensors(case.problem))
         with reference_code(self.timeout):
-            fixture = make_fixture(case.op, case.problem, seed=0)
+            fixture = make_fixture(case.op, case.problem, 0, self.backend.device)
         self.load(fixture)
         [trial] = self.evaluate({config: plan})
         if trial.timing:
@@ -249,9 +250,10 @@ class Evaluator:
 
     def _send_fixture(self) -> None:
         if self._fixture and not (self._loaded and self._worker.running):
-            self._worker.call(
-                "receive", self._fixture.arrays_only
-            )  # It is slow, and needs no lock.
+            # These steps are slow, and need no lock. The worker finds the binaries on disk.
+            if self._fixture.reference:
+                self._building[Strictness.QUICK].finished(self._fixture.reference)
+            self._worker.call("receive", self._fixture.arrays_only)
             self._call("load")
             self._loaded = True
 

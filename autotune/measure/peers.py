@@ -57,13 +57,13 @@ class PeerBuffers:
 
     def _tensor(self, name: str) -> torch.Tensor:
         memory, tensor = self._ours.inputs[name], self._ours.signature.inputs[name]
-        dtype = getattr(torch, tensor.dtype)
-        copy = torch.empty(tensor.shape, dtype=dtype, device=self._backend.name)
+        dtype, device = getattr(torch, tensor.dtype), self._backend.name
+        copy = torch.empty_strided(tensor.shape, tensor.stride(), dtype=dtype, device=device)
         self._backend.copy(Memory(copy.data_ptr(), memory.nbytes), memory)
         return copy
 
     def _copies(self, names: Iterable[str]) -> dict[str, torch.Tensor]:
-        return {name: self._pristine[name].clone() for name in names}
+        return {name: self._tensor(name) for name in names}
 
     def _warmed_up(self, calls: Sequence[Callable[[], object]]) -> Callable[[int], None]:
         # Results are held for a whole rotation, or the allocator would reuse one cached buffer.

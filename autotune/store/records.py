@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from autotune.contract import Config, Device, Op, Rejected, Value
+from autotune.contract.strides import is_layout
 from autotune.store.fingerprints import fingerprint
 
 Microseconds = Annotated[float, msgspec.Meta(ge=0)]
@@ -131,7 +132,11 @@ class Peaks(msgspec.Struct, frozen=True):
 
 def problem_fields(problem: Any) -> Fields:
     # Given the dataclass itself, msgspec would leave out the defaults that it did not set.
-    values = {field.name: getattr(problem, field.name) for field in dataclasses.fields(problem)}
+    values = {
+        field.name: getattr(problem, field.name)
+        for field in dataclasses.fields(problem)
+        if not (is_layout(field) and getattr(problem, field.name) == field.default)
+    }
     return msgspec.json.decode(msgspec.json.encode(values, enc_hook=builtin), type=Fields)
 
 

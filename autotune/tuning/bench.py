@@ -11,9 +11,10 @@ from autotune.backends.program import Program
 from autotune.backends.protocol import Backend, Timer
 from autotune.catalogue import Case
 from autotune.dispatch import Choice, choose
-from autotune.measure.buffers import RotatingBuffers, require_room, uploaded
+from autotune.measure.buffers import RotatingBuffers, require_room
 from autotune.measure.evaluator import Evaluator
-from autotune.measure.fixture import make_inputs
+from autotune.measure.fixture import device_inputs
+from autotune.measure.operands import placed
 from autotune.measure.peaks import measure_peaks
 from autotune.measure.timing import interleave, wall_clock_timer
 from autotune.runtime.gpu_lock import gpu_lock
@@ -69,13 +70,13 @@ class Bench:
         with gpu_lock(backend):
             require_room(backend, 2 * (signature.bytes_read + signature.bytes_written))
         binaries = [build(backend.compiler, kernel) for kernel in plan.kernels]
-        inputs = make_inputs(op, problem, self._seed)
+        inputs = device_inputs(op, problem, self._seed)
         peers = op.peers(problem) if self._peers and op.peers else {}
         timers: dict[str, Timer] = {}
         failures: dict[str, str] = {}
         with gpu_lock(backend):
             program = Program(backend, plan, signature, binaries)
-            pristine = {name: uploaded(backend, array) for name, array in inputs.items()}
+            pristine = {n: placed(backend, x, inputs[n]) for n, x in signature.inputs.items()}
             buffers = RotatingBuffers(backend, signature, pristine)
             if wall_clock := self._clock == "system":
                 ours = wall_clock_timer(backend, buffers.caller(program, plan), buffers.resetter(1))

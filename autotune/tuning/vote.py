@@ -40,4 +40,5 @@ def _agreeing_with_first(
         raise
     except AutotuneError:  # It is wrong by any standard, as when it skips an element.
         return [rival]
-    return [rival, *(config for config in others if evaluator.passes(config, plans[config]))]
+    trials = (evaluator.check_quickly(config, plans[config]) for config in others)
+    return [rival, *(trial.config for trial in trials if trial.outcome is Outcome.PASSED)]

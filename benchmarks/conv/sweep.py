@@ -6,10 +6,12 @@ import queue
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from layer_timer import OPS, LayerTimer, label, reference_plan
+from layer_timer import OPS, LayerTimer, label
 
 from autotune.contract import AutotuneError, CompileError
 from autotune.measure.candidate import CompiledPlan
+from autotune.measure.checker import Mismatch
+from autotune.measure.fixture import device_fixture
 from autotune.runtime.compile_pool import CompilePool
 from autotune.runtime.gpu_lock import gpu_lock
 from autotune.runtime.worker import Worker
@@ -30,10 +32,11 @@ class Sweep:
         self._backend, self._workers = backend, contextlib.ExitStack()
         self._crashes, self._jobs = {}, []
         for problem, configs in jobs:
-            op, reference = OPS[type(problem)], reference_plan(problem, backend.device)
+            op = OPS[type(problem)]
+            fixture = device_fixture(op, problem, 0, backend.device)
             plans = {config: op.plan(problem, backend.device, config) for config in configs}
-            self._jobs.append((problem, reference, plans))
-            for plan in (reference, *plans.values()):
+            self._jobs.append((problem, fixture, plans))
+            for plan in (fixture.reference, *plans.values()):
                 self._compiling(plan)
 
     def screen(self, seconds=math.inf):
@@ -58,21 +61,21 @@ class Sweep:
         A problem whose kernel fails is reported, and has no times.
         """
         worker = self._worker()
-        for problem, reference, plans in self._jobs:
+        for problem, fixture, plans in self._jobs:
             try:
                 worker.call("start", with_cudnn)
-                reference, candidate = map(self._compiled, (reference, *plans.values()))
-                self._load(worker, problem, reference)
+                (candidate,) = map(self._compiled, plans.values())
+                self._load(worker, problem, fixture)
                 with gpu_lock(self._backend):
                     times = worker.call("time", candidate, with_cudnn, timeout=_PASS_SECONDS)
             except AutotuneError as error:
                 print(f"{type(problem).__name__} {label(problem)} failed: {str(error)[:400]}")
                 times = []
-                if not isinstance(error, CompileError) and "are wrong" not in str(error):
+                if not isinstance(error, CompileError | Mismatch):
                     worker.stop()
             yield problem, times
 
-    def _screen(self, worker, problem, reference, plans):
+    def _screen(self, worker, problem, fixture, plans):
         times, checked, loaded = {}, set(), False
         for config, plan in plans.items():
             kind = type(problem), config.algorithm, problem.groups > 1, max(problem.stride) > 1
@@ -81,7 +84,7 @@ class Sweep:
             try:
                 candidate = self._compiled(plan)
                 if not loaded:
-                    loaded = self._load(worker, problem, self._compiled(reference))
+                    loaded = self._load(worker, problem, fixture)
                 worker.call("capture", candidate, min(times.values(), default=10))
                 unchecked = not checked.issuperset(plan.kernels)
                 with gpu_lock(self._backend):
@@ -89,15 +92,16 @@ class Sweep:
                 checked.update(plan.kernels)
             except AutotuneError as error:
                 print(f"{type(problem).__name__} {label(problem)}: {config}: {str(error)[:200]}")
-                if not isinstance(error, CompileError) and "are wrong" not in str(error):
+                if not isinstance(error, CompileError | Mismatch):
                     self._crashes[kind], loaded = self._crashes.get(kind, 0) + 1, False
                     worker.stop()
         return times
 
-    def _load(self, worker, problem, reference):
+    def _load(self, worker, problem, fixture):
+        self._compiled(fixture.reference)  # The worker finds the binaries on disk.
         worker.call("start")
         with gpu_lock(self._backend):
-            worker.call("load", problem, reference)
+            worker.call("load", problem, fixture)
         return True
 
     def _worker(self):

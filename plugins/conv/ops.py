@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from autotune import Algorithm, Config, Device, Op, Plan, Tolerance, Work
-from autotune.plugins.conv import peers, reference, samples, transposed
+from autotune.plugins.conv import device_reference, peers, reference, samples, transposed
 from autotune.plugins.conv.algorithms.depthwise import forward as depthwise
 from autotune.plugins.conv.algorithms.depthwise import weight_gradient as depthwise_weights
 from autotune.plugins.conv.algorithms.direct import plan as direct
@@ -75,6 +75,7 @@ FORWARD = Op(
     work=_work,
     samples=samples.FORWARD,
     peers=peers.peers,
+    device_reference=device_reference.plan,
 )
 DATA_GRADIENT = Op(
     "conv_backward_data",
@@ -95,6 +96,7 @@ DATA_GRADIENT = Op(
     work=_work,
     samples=samples.DATA_GRADIENT,
     peers=peers.peers,
+    device_reference=device_reference.plan,
 )
 WEIGHT_GRADIENT = Op(
     "conv_backward_weight",
@@ -114,6 +116,7 @@ WEIGHT_GRADIENT = Op(
     work=_work,
     samples=samples.WEIGHT_GRADIENT,
     peers=peers.peers,
+    device_reference=device_reference.plan,
 )
 TRANSPOSED = Op(
     "conv_transpose",
@@ -127,6 +130,7 @@ TRANSPOSED = Op(
     work=lambda conv: _work(conv.gradient),
     samples=samples.TRANSPOSED,
     peers=peers.peers,
+    device_reference=device_reference.plan,
 )
 
 ALL: tuple[Op[Any], ...] = (FORWARD, DATA_GRADIENT, WEIGHT_GRADIENT, TRANSPOSED)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from autotune import Noise
 from autotune.plugins.conv.problems import Conv, DataGradient, Forward, WeightGradient
 from autotune.plugins.conv.transposed import Transposed
 
@@ -66,11 +67,11 @@ def weight_gradient(conv: WeightGradient, grad: Values, x: Values) -> Values:
     return total.reshape(conv.weight.shape)
 
 
-def inputs(conv: Forward | Transposed, rng: np.random.Generator) -> dict[str, Values]:
+def inputs(conv: Forward | Transposed, rng: np.random.Generator) -> dict[str, Any]:
     """Weights that keep outputs near one, so that activations bend them, and positive variances."""
     tensors = conv.tensors().inputs
     fan_in = tensors["weight"].size // conv.out_channels
-    values = {"weight": rng.standard_normal(tensors["weight"].shape) / math.sqrt(fan_in)}
+    values: dict[str, Any] = {"weight": Noise(scale=1 / math.sqrt(fan_in))}
     if conv.batch_norm:
         values["norm_var"] = rng.uniform(0.5, 2, conv.out_channels)
     return values
