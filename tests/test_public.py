@@ -25,6 +25,7 @@ HEADERS = [line for line in LINES if line.startswith("<")]
 MODULES = [
     "autotune",
     "autotune.plugins.conv",
+    "autotune.plugins.matmul",
     "autotune.plugins.norm",
     "autotune.plugins.pool",
     "autotune.plugins.random",

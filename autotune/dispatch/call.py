@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from autotune.contract import DTYPES, WIDEST_ALIGNMENT, Array, Op
+from autotune.contract import DTYPES, WIDEST_ALIGNMENT, Array, Op, Signature
 from autotune.dispatch.arrays import adapter_for
 from autotune.dispatch.choice import Choice
 from autotune.dispatch.operands import (
@@ -31,6 +31,7 @@ class Call:
         self,
         op: Op[Any],
         describe: Callable[..., object],
+        as_called: Callable[..., Signature],
         inputs: Mapping[str, Array | None],
         options: Sequence[object],
         out: Array | Sequence[Array] | None,
@@ -59,7 +60,7 @@ class Call:
             if error.obj is not None or not (absent := inputs.keys() - tensors.keys()):
                 raise
             raise TypeError(f"{' or '.join(sorted(absent))} must be an array, not None") from None
-        self._signature = signature = op.tensors(problem)
+        self._signature = signature = as_called(problem, **{x: tensors.get(x) for x in inputs})
         results = [name for name in signature.outputs if name not in signature.inputs]
         if outs and len(outs) != len(results):
             raise TypeError(f"out must have one array for each of {results}, not {len(outs)}")
@@ -125,7 +126,8 @@ class Call:
         adapter, ordinal, operands = self._adapter, self._ordinal, self._operands
         new = {name: x for name, x in self._signature.outputs.items() if name not in operands}
         new |= self.prepared.workspace
-        names = [*operands, *new]
+        own = dict(zip(self._signature.tensors, self.prepared.signature.tensors, strict=True))
+        names = [own.get(name, name) for name in (*operands, *new)]
         program = self.prepared.program()
         launch = program.inlined(names)
         if self._state and self._signature.bytes_written:

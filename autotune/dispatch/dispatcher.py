@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 from autotune.backends.generated import each
-from autotune.contract import Array, Op
+from autotune.contract import Array, Op, Signature
 from autotune.contract.names import unknown_name
 from autotune.dispatch import memo
 from autotune.dispatch.call import Call
@@ -37,7 +37,11 @@ _inspect = inspector(inspect_state)
 
 
 def dispatcher(
-    op: Op[Problem], *arrays: str, differentiable: str | None = None, strided: Sequence[str] = ()
+    op: Op[Problem],
+    *arrays: str,
+    differentiable: str | None = None,
+    strided: Sequence[str] = (),
+    tensors: Callable[..., Signature] | None = None,
 ) -> Callable[[Callable[..., Problem]], Callable[..., Any]]:
     """Turn a function that describes a call into one that runs it.
 
@@ -47,14 +51,18 @@ def dispatcher(
     Only the arrays named in `strided` come with their strides, and `"out"` there adds the keyword
     `out`. An array whose layout is not that of the problem's tensor is copied.
 
+    `tensors(problem, **arrays)` lets calls of many shapes be one problem. It gives the problem's
+    signature as this call sees it: the same memory in the same order, under any names and shapes.
+
     The result takes the same arguments by position, with real arrays; then `out=` and the op's
     run-time scalars by keyword. It returns the output, or a tuple of them. Its attributes `op`,
-    `describe`, `arrays` and `strided` are what it was made from. It refuses a tensor that needs a
-    gradient, and names the `differentiable` function to use instead.
+    `describe`, `arrays`, `strided` and `tensors` are what it was made from. It refuses a tensor
+    that needs a gradient, and names the `differentiable` function to use instead.
     """
     for name in set(strided).difference(arrays, ["out"]):
         raise unknown_name("array", name, [*arrays, "out"])
     dispatched_ops[op.name] = op
+    as_called = tensors or (lambda problem, /, **_: op.tensors(problem))
 
     def decorate(describe: Callable[..., Problem]) -> Callable[..., Any]:
         def find(
@@ -69,7 +77,9 @@ def dispatcher(
                 if known := memo.calls.get(key):
                     return known
             given = dict(zip(arrays, inputs, strict=True))
-            call = Call(op, describe, given, options, out, scalars, differentiable, strided)
+            call = Call(
+                op, describe, as_called, given, options, out, scalars, differentiable, strided
+            )
             return memo.remember(memo.calls, key, call)
 
         args, with_out = each("arg#, ", range(len(arrays))), len(arrays) + 1
@@ -84,7 +94,9 @@ def dispatcher(
             describe=describe, find=find, report=_report, inspect=_inspect, dumps=marshal.dumps
         )
         entry = scope.define(source)
-        vars(entry).update(op=op, describe=describe, arrays=arrays, strided=tuple(strided))
+        vars(entry).update(
+            op=op, describe=describe, arrays=arrays, strided=tuple(strided), tensors=as_called
+        )
         return entry
 
     return decorate

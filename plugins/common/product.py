@@ -5,10 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from autotune import Device, Kernel, Signature, Source, ctype
+from autotune import Device, Kernel, Signature, Source, Tolerance, ctype
 from autotune.plugins.common import epilogue
 
 INDEX32_LIMIT = 2**31 - 2**24  # leaves room for a tile or a K-split that runs past the end
+TOLERANCES = {
+    "float32": Tolerance(l2=3e-6),
+    "tf32": Tolerance(relative=1e-3, floor=4e-3, l2=1e-3),
+}
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

@@ -4,17 +4,13 @@ All take channels-last arrays, and follow PyTorch's rules.
 """
 
 from collections.abc import Callable, Sequence
-from numbers import Real
 
 from autotune import Array
-from autotune.plugins.common.epilogue import ACTIVATIONS
+from autotune.plugins.common.calls import WITHOUT_SCALARS, BatchNorm, epilogue_arguments
 from autotune.plugins.conv import calls
 
 Size = int | Sequence[int]
-BatchNorm = tuple[Array, Array, Array | None, Array | None, float]
 Function = Callable[..., Array]
-
-_WITHOUT_SCALARS = (None, *(name for name in ACTIVATIONS if name != "leaky_relu"))
 
 
 def _named(name: str, function: Function) -> Function:
@@ -22,29 +18,6 @@ def _named(name: str, function: Function) -> Function:
     function.__name__ = function.__qualname__ = name
     function.__module__ = "autotune.plugins.conv"
     return function
-
-
-def _epilogue_arguments(
-    batch_norm: BatchNorm | None, activation: object, negative_slope: float
-) -> tuple[Sequence[Array | None], dict[str, float]]:
-    """The batch norm's tensors, if there is one, and the epilogue's run-time scalars."""
-    scalars = {}
-    if isinstance(activation, str) and activation.lower() == "leaky_relu":
-        scalars["negative_slope"] = _number("negative_slope", negative_slope)
-    if batch_norm is None:
-        return (), scalars
-    if not isinstance(batch_norm, tuple | list) or len(batch_norm) != 5:
-        raise TypeError("batch_norm must be (mean, var, weight, bias, eps)")
-    scalars["eps"] = _number("batch_norm's eps", batch_norm[4])
-    if not scalars["eps"] >= 0:
-        raise ValueError(f"batch_norm's eps must be at least 0, not {batch_norm[4]}")
-    return batch_norm[:4], scalars
-
-
-def _number(name: str, value: object) -> float:
-    if not isinstance(value, float | Real):
-        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
-    return float(value)
 
 
 def forward(rank: int) -> Function:
@@ -68,7 +41,7 @@ def forward(rank: int) -> Function:
 
         `weight` is `[out, *kernel, in / groups]`. `batch_norm` is `(mean, var, weight, bias, eps)`.
         """
-        if batch_norm is None and activation in _WITHOUT_SCALARS:  # Unpacking would slow this call.
+        if batch_norm is None and activation in WITHOUT_SCALARS:  # Unpacking would slow this call.
             return calls.forward(
                 x,
                 weight,
@@ -84,7 +57,7 @@ def forward(rank: int) -> Function:
                 out=out,
             )
         options = rank, activation, groups, stride, padding, dilation, allow_tf32
-        norm, scalars = _epilogue_arguments(batch_norm, activation, negative_slope)
+        norm, scalars = epilogue_arguments(batch_norm, activation, negative_slope)
         call = calls.forward_with_norm if norm else calls.forward
         return call(*norm, x, weight, bias, residual, *options, out=out, **scalars)
 
@@ -114,7 +87,7 @@ def transposed(rank: int) -> Function:
         `weight` is `[in, *kernel, out / groups]`.
         """
         options = rank, activation, groups, output_padding, stride, padding, dilation, allow_tf32
-        norm, scalars = _epilogue_arguments(batch_norm, activation, negative_slope)
+        norm, scalars = epilogue_arguments(batch_norm, activation, negative_slope)
         call = calls.transposed_with_norm if norm else calls.transposed
         return call(*norm, x, weight, bias, residual, *options, out=out, **scalars)
 

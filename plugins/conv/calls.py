@@ -1,16 +1,13 @@
 """From a call's arrays and options to its problem, for any number of spatial axes."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from autotune import FLOATS, Tensor, dispatcher, per_axis
+from autotune.plugins.common.calls import with_batch_norm
 from autotune.plugins.common.epilogue import NORM_TENSORS
 from autotune.plugins.conv import ops
 from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient
 from autotune.plugins.conv.transposed import Transposed
-
-Problem = TypeVar("Problem", Forward, Transposed)
 
 _HINT = "; PyTorch's order would fit, so move axis 1 of {} to the end"
 _ARRAYS = "x", "weight", "bias", "residual"
@@ -83,33 +80,12 @@ def _transposed(
     )
 
 
-def _with_batch_norm(describe: Callable[..., Problem]) -> Callable[..., Problem]:
-    """`describe`, with the tensors of a batch norm ahead of its arguments."""
-
-    def describe_all(
-        mean: Tensor | None,
-        _: Tensor | None,
-        weight: Tensor | None,
-        bias: Tensor | None,
-        *rest: Any,
-    ) -> Problem:
-        return replace(
-            describe(*rest),
-            batch_norm=True,
-            norm_weight=weight is not None,
-            norm_bias=bias is not None,
-            norm_float32=mean is not None and mean.dtype == "float32",
-        )
-
-    return describe_all
-
-
 # A call without a batch norm has a dispatcher of its own, which inspects four arrays fewer.
 forward = dispatcher(ops.FORWARD, *_ARRAYS, differentiable="autotune.torch.conv2d")(_forward)
-forward_with_norm = dispatcher(ops.FORWARD, *NORM_TENSORS, *_ARRAYS)(_with_batch_norm(_forward))
+forward_with_norm = dispatcher(ops.FORWARD, *NORM_TENSORS, *_ARRAYS)(with_batch_norm(_forward))
 transposed = dispatcher(ops.TRANSPOSED, *_ARRAYS)(_transposed)
 transposed_with_norm = dispatcher(ops.TRANSPOSED, *NORM_TENSORS, *_ARRAYS)(
-    _with_batch_norm(_transposed)
+    with_batch_norm(_transposed)
 )
 
 

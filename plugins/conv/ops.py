@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from autotune import Algorithm, Config, Device, Op, Plan, Tolerance, Work
+from autotune.plugins.common.product import TOLERANCES
 from autotune.plugins.conv import device_reference, peers, reference, samples, transposed
 from autotune.plugins.conv.algorithms.depthwise import forward as depthwise
 from autotune.plugins.conv.algorithms.depthwise import weight_gradient as depthwise_weights
@@ -18,11 +19,6 @@ from autotune.plugins.conv.common import flip, patchify
 from autotune.plugins.conv.estimate import estimate_ns
 from autotune.plugins.conv.heuristic import Heuristic
 from autotune.plugins.conv.problems import Conv, DataGradient, Forward, WeightGradient
-
-_TOLERANCES = {
-    "float32": Tolerance(l2=3e-6),
-    "tf32": Tolerance(relative=1e-3, floor=4e-3, l2=1e-3),
-}
 
 
 def _plan(conv: Conv, device: Device, config: Config) -> Plan:
@@ -44,7 +40,7 @@ def _algorithms(given: dict[str, Algorithm]) -> dict[str, Algorithm]:
 
 
 def _check(conv: Conv | transposed.Transposed) -> Tolerance:
-    return _TOLERANCES.get(conv.dtype, Tolerance())
+    return TOLERANCES.get(conv.dtype, Tolerance())
 
 
 def _work(conv: Conv) -> Work:

@@ -10,7 +10,7 @@
 //   warps_m, warps_n  the warps that cover the tile
 //   warps_k           that many sets of warps divide each K-tile among them
 //   k_steps           the MMAs along K that a warp takes of each K-tile
-//   stages            the K-tiles in the pipeline
+//   stages            the K-tiles in the pipeline. With 1, K must fit in one K-tile.
 //   cluster           the blocks of a cluster that divide K among them
 //   acc_pitch         the floats between rows of accumulators. Columns past it are dropped.
 //   tf32x3            as in warp_mma.cuh
@@ -52,21 +52,28 @@ class MultistageMainloop {
   // Starts the first copies. A kernel's own loads overlap them if they come before `run`.
   __device__ __forceinline__ void prologue() const {
 #pragma unroll
-    for (int k_tile = 0; k_tile < stages - 1; ++k_tile) load_k_tile(k_tile, k_tile);
+    for (int k_tile = 0; k_tile < (stages > 1 ? stages - 1 : 1); ++k_tile)
+      load_k_tile(k_tile, k_tile);
   }
 
   // A block of a cluster must end with `leave_cluster`, once it has taken its `sums`.
   __device__ __forceinline__ void run() const {
     const Warp warp;
     Tile tile;
+    if constexpr (stages == 1) {
+      await_copies();
+      __syncthreads();
+      warp.multiply(tile, 0);
+    } else {
 #pragma unroll 1
-    for (int k_tile = 0, current = 0, spare = stages - 1; k_tile < k_tiles; ++k_tile) {
-      await_copies<stages - 2>();
-      __syncthreads();  // This K-tile has arrived, and every warp is done with the previous one.
-      load_k_tile(k_tile + stages - 1, spare);
-      warp.multiply(tile, current * stage_bytes);
-      spare = current;
-      current = current + 1 == stages ? 0 : current + 1;
+      for (int k_tile = 0, current = 0, spare = stages - 1; k_tile < k_tiles; ++k_tile) {
+        await_copies<stages - 2>();
+        __syncthreads();  // This K-tile has arrived, and every warp is done with the previous one.
+        load_k_tile(k_tile + stages - 1, spare);
+        warp.multiply(tile, current * stage_bytes);
+        spare = current;
+        current = current + 1 == stages ? 0 : current + 1;
+      }
     }
     __syncthreads();
     warp.store_to_shared(tile);
@@ -144,7 +151,7 @@ class MultistageMainloop {
   };
 
   __device__ __forceinline__ void load_k_tile(int k_tile, int stage) const {
-    if (k_tile < k_tiles) {
+    if (stages == 1 || k_tile < k_tiles) {
       const Index first = k_first + Index(k_tile) * tile_k;
       a.load_async(stage * stage_bytes, first, k_end);
       b.load_async(stage * stage_bytes + A::bytes, first, k_end);

@@ -33,7 +33,8 @@ class SwizzledLoader {
 
   // The tile starts at `first` along M or N. Rows of A and columns of B from `count` on repeat
   // earlier ones, and their results must be dropped.
-  __device__ __forceinline__ SwizzledLoader(const Operand& operand, Index first, Index count)
+  __device__ __forceinline__ SwizzledLoader(const Operand& operand, Index first,
+                                            Index count = ~Index(0))
       : operand(operand) {
     if constexpr (k_major) {
 #pragma unroll

@@ -1,0 +1,1 @@
+"""Each algorithm has its plan, its likely configs and its estimate beside its kernel."""

@@ -1,0 +1,165 @@
+"""The plan for mma.cu."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
+from autotune.plugins.common import split_k
+from autotune.plugins.common.product import ceil_div
+from autotune.plugins.matmul.estimate import CostedPlan, Costs, estimate_ns, rounds
+from autotune.plugins.matmul.geometry import geometry_of, prefers_tensor_cores
+from autotune.plugins.matmul.problems import Matmul, Operand
+
+_SOURCE = Source(Path(__file__).with_name("mma.cu"))
+_MMA_K_BYTES = 32
+_LARGEST_CLUSTER = 8
+_MAX_COPIES = 16  # of one operand, by one thread, for each K-tile
+_MOST_EMULATED = 2**28  # multiply-adds for each of the CPU's cores
+
+# Each is a tile's M and N, and then its warps along M, N and K.
+_TILES = (
+    *((64, 64, 2, 2, 1), (128, 64, 2, 2, 1), (128, 128, 2, 2, 1), (64, 128, 2, 2, 1)),
+    *((128, 32, 4, 1, 1), (32, 128, 1, 4, 1), (32, 64, 1, 2, 2), (32, 32, 1, 1, 4)),
+    *((256, 16, 4, 1, 1), (16, 256, 1, 4, 1), (64, 16, 2, 1, 2), (16, 64, 1, 2, 2)),
+    *((16, 32, 1, 1, 4), (16, 16, 1, 1, 4), (32, 32, 2, 2, 1), (16, 16, 1, 1, 1)),
+    *((512, 16, 8, 1, 1), (16, 512, 1, 8, 1), (128, 16, 4, 1, 1), (16, 128, 1, 4, 1)),
+    *((256, 32, 8, 1, 1), (32, 256, 1, 8, 1), (128, 64, 4, 2, 1), (64, 128, 2, 4, 1)),
+)
+_SPLITS = (1, 2, 4, 8, 32, 128)
+
+
+class Copies(NamedTuple):
+    """How an operand's K-tile gets to shared memory."""
+
+    vector: int
+    packed: int
+    """The width of its rows, if it moves as one run."""
+    number: int
+    nbytes: int
+
+
+def plan(
+    problem: Matmul,
+    device: Device,
+    tile: tuple[int, ...],
+    k_steps: int,
+    stages: int,
+    split: int,
+    out: int,
+    ahead: bool,
+    resident: int,
+) -> Plan:
+    geometry, tf32x3 = geometry_of(problem), problem.dtype == "float32"
+    require(device.capability >= 80, "the device has no tensor cores of this kind")
+    require(problem.dtype != "float64", "tensor cores are not used for float64")
+    require(problem.k and geometry.outputs, "the product is empty")
+    is_quick = geometry.outputs * problem.k <= _MOST_EMULATED * device.multiprocessors
+    require(device.is_gpu or is_quick, "the CPU back end emulates tensor cores too slowly")
+    tile_m, tile_n, warps_m, warps_n, warps_k = tile
+    threads = 32 * warps_m * warps_n * warps_k
+    registers = tile_m * tile_n * warps_k // threads * (1 + tf32x3)
+    require(registers <= 128, "the accumulators do not fit in registers")
+    require(tile_m == 16 or tile_m < 2 * problem.m, "the tile is taller than the product")
+    require(tile_n == 16 or tile_n < 2 * problem.n, "the tile is wider than the product")
+
+    step_k = warps_k * _MMA_K_BYTES // problem.itemsize
+    require(warps_k == 1 or step_k < 2 * problem.k, "K is too short for warps to share")
+    while k_steps > 1 and k_steps * step_k >= 2 * problem.k:
+        k_steps //= 2
+    tile_k = k_steps * step_k
+    tiles, grid = geometry.tiles(tile_m, tile_n)
+    geometry.require_useful_split(device, split, tiles, least_k=tile_k)
+    if not tf32x3:  # A cluster needs a power of two.
+        split = max(split, 2 ** math.ceil(math.log2(split_k.min_splits(geometry, warps_k))))
+    cluster = split if split <= _LARGEST_CLUSTER and device.capability >= 90 else 1
+    k_tiles = ceil_div(problem.k, tile_k * split)
+    stages = min(stages, k_tiles + 1) if k_tiles > 1 else 1
+
+    a = _copies(problem, device, problem.a, tile_m, tile_k, threads)
+    b = _copies(problem, device, problem.b, tile_n, tile_k, threads)
+    by_rows, whole = (
+        min(geometry.vector(size, device), out) for size in (problem.n, problem.m * problem.n)
+    )
+    packed = problem.n if problem.n <= tile_n and whole > by_rows and split == 1 else 0
+    acc_bytes = 4 * warps_k * tile_m * (packed or tile_n + 8)
+    shared_bytes = max(min(stages, k_tiles) * (a.nbytes + b.nbytes), acc_bytes)
+    kernel = geometry.kernel(
+        _SOURCE,
+        "matmul_mma",
+        **dict(zip(("TILE_M", "TILE_N", "WARPS_M", "WARPS_N", "WARPS_K"), tile, strict=True)),
+        K_STEPS=k_steps,
+        STAGES=stages,
+        SPLIT_K=split > 1,
+        CLUSTER=cluster,
+        A_VECTOR=a.vector,
+        B_VECTOR=b.vector,
+        OUT_VECTOR=whole if packed else by_rows,
+        A_PACKED=a.packed,
+        B_PACKED=b.packed,
+        OUT_PACKED=packed,
+        TF32X3=tf32x3,
+        RESIDENT=resident or (2 if registers <= 64 else 1),
+    )
+    args = *split_k.kernel_args(geometry, split // cluster), grid, geometry.streams(tiles, ahead)
+    launch = Launch(
+        kernel,
+        (tiles, 1, split),
+        threads,
+        args,
+        shared_bytes,
+        overlap=True,
+        cluster=(1, 1, cluster),
+    )
+    k_bytes = k_tiles * tile_k * problem.itemsize
+    mma = tile_m * tile_n * k_bytes * (0.00056 if tf32x3 else 0.00014)
+    fragments = (tile_m * warps_n + tile_n * warps_m) * k_bytes * 0.0026
+    block = (
+        mma + fragments + 0.05 * k_tiles * (a.number + b.number) + 0.065 * tile_m * tile_n * warps_k
+    )
+    resident = min(device.shared_bytes // shared_bytes, 65536 // (threads * (registers + 64)))
+    latency = rounds(tiles * split, device, resident) * (500 + k_tiles * 500 / max(stages - 1, 1))
+    costs = Costs(rounds(tiles * split, device) * block, latency)
+    return CostedPlan.of(split_k.with_reduction(geometry, device, launch, split // cluster), costs)
+
+
+def _copies(
+    problem: Matmul, device: Device, operand: Operand, size: int, tile_k: int, threads: int
+) -> Copies:
+    geometry, itemsize = geometry_of(problem), problem.itemsize
+    height, width = (size, tile_k) if operand.k_major else (tile_k, size)
+    vector = geometry.operand_vector(operand, device)
+    whole = geometry.vector(
+        math.gcd(operand.height * operand.width, *operand.batch_strides), device
+    )
+    if operand.pitch == operand.width <= width and whole > vector:
+        elements = height * operand.width
+        nbytes = ceil_div((elements + size * (not operand.k_major)) * itemsize, 128) * 128
+        return Copies(whole, operand.width, elements // whole, nbytes)
+    require(width <= vector * threads, "a row of a K-tile has more copies than there are threads")
+    require(size * tile_k <= _MAX_COPIES * vector * threads, "a thread has too many copies")
+    return Copies(vector, 0, size * tile_k // vector, size * tile_k * itemsize)
+
+
+def likely(problem: Matmul, device: Device) -> Iterator[Config]:
+    if not prefers_tensor_cores(problem, device):
+        return
+    narrowest = min(geometry_of(problem).operand_vector(x, device) for x in (problem.a, problem.b))
+    for tile, split in itertools.product(_TILES, _SPLITS):
+        k_steps = 2 if narrowest < 4 or tile[-1] == 4 else 4
+        stages = 4 if tile[0] + tile[1] <= 96 else 3
+        yield Config("mma", tile=tile, k_steps=k_steps, stages=stages, split=split)
+
+
+_SPACE = {
+    "tile": _TILES,
+    "k_steps": (2, 1, 4),
+    "stages": (3, 2, 4, 6),
+    "split": _SPLITS,
+    "out": (4, 8),
+    "ahead": (False, True),
+    "resident": (0, 4, 6, 8, 10, 12),
+}
+ALGORITHM = Algorithm(plan, _SPACE, estimate=estimate_ns)

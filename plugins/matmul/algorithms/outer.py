@@ -1,0 +1,47 @@
+"""The plan for outer.cu."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
+from autotune.plugins.common.product import ceil_div
+from autotune.plugins.matmul.estimate import CostedPlan, Costs, estimate_ns, rounds
+from autotune.plugins.matmul.geometry import geometry_of
+from autotune.plugins.matmul.problems import Matmul
+
+_SOURCE = Source(Path(__file__).with_name("outer.cu"))
+_LONGEST_K = 4
+
+
+def plan(problem: Matmul, device: Device, rows: int, threads: int) -> Plan:
+    require(1 <= problem.k <= _LONGEST_K, f"K is not from 1 to {_LONGEST_K}")
+    require(rows == 1 or rows < 2 * problem.m, "a thread has more rows than the product")
+    geometry = geometry_of(problem)
+    vector = geometry.vector(problem.n, device)
+    kernel = geometry.kernel(
+        _SOURCE,
+        "matmul_outer",
+        K=problem.k,
+        ROWS=rows,
+        B_VECTOR=1 if problem.b.k_major else geometry.operand_vector(problem.b, device),
+        OUT_VECTOR=vector,
+        THREADS=threads,
+    )
+    count, grid = geometry.tiles(rows, vector, group=1)
+    blocks = ceil_div(count, threads)
+    launch = Launch(
+        kernel, blocks, threads, (geometry.operands, geometry.shape, grid), overlap=True
+    )
+    issue = rounds(blocks, device) * threads / 128 * (40 + rows * (4 + vector * problem.k * 0.6))
+    return CostedPlan.of(
+        Plan([launch]), Costs(issue, rounds(blocks, device, 1024 // threads) * 500)
+    )
+
+
+def likely(problem: Matmul, device: Device) -> Iterator[Config]:
+    return (Config("outer", rows=rows) for rows in (4, 1) if device.is_gpu)
+
+
+ALGORITHM = Algorithm(
+    plan, {"rows": (4, 1, 2, 8, 16), "threads": (128, 256, 512)}, estimate=estimate_ns
+)

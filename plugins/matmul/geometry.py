@@ -1,0 +1,80 @@
+"""A problem as the kernels see it: its macros and its arguments. See geometry.cuh."""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+from autotune import Device, Divisor, Kernel, Source, require
+from autotune.plugins.common.product import Product, ceil_div
+from autotune.plugins.matmul.problems import Matmul, Operand
+
+_PREFETCH_BYTES = 8 << 20
+
+
+class Geometry(Product):
+    def __init__(self, problem: Matmul) -> None:
+        self.m, self.n, self.k, self.count = problem.m, problem.n, problem.k, problem.count
+        self.a, self.b = a, b = problem.a, problem.b
+        signature = problem.tensors()
+        spans = (tensor.span_bytes // tensor.itemsize for tensor in signature.tensors.values())
+        largest_index = max(*spans, self.m, self.n, self.k)
+        super().__init__(signature, problem.activation, largest_index)
+        self.bytes_read, self.bytes_written = signature.bytes_read, signature.bytes_written
+
+        def strides(operand: Operand) -> tuple[Any, ...]:
+            return tuple(map(self.index, operand.batch_strides or (0,))), self.index(operand.pitch)
+
+        # What lies between the rows of a slice would be fetched for nothing.
+        self._dense_bytes = [
+            x.span_bytes * (x.span_bytes == x.unbroadcast.nbytes)
+            for x in (signature.inputs["a"], signature.inputs["b"])
+        ]
+        prefetched = [min(nbytes, _PREFETCH_BYTES) for nbytes in self._dense_bytes]
+        if _PREFETCH_BYTES < 8 << 20:
+            prefetched = [
+                min(n, _PREFETCH_BYTES * n // max(self._dense_bytes)) // 128 * 128
+                for n in self._dense_bytes
+            ]
+        self._batch = tuple(Divisor(max(size, 1)) for size in problem.batch or (1,))
+        sizes = map(self.index, (self.m, self.n, self.k, self.count))
+        self.shape = (*sizes, strides(a), strides(b), self._batch, *prefetched)
+
+    def operand_vector(self, operand: Operand, device: Device) -> int:
+        """The widest load that suits every row of the operand."""
+        return self.vector(math.gcd(operand.width, operand.pitch, *operand.batch_strides), device)
+
+    def tiles(self, tile_m: int, tile_n: int, group: int = 8) -> tuple[int, tuple[Divisor, ...]]:
+        """The number of tiles in the batch, and their `TileGrid`."""
+        rows, columns = max(ceil_div(self.m, tile_m), 1), max(ceil_div(self.n, tile_n), 1)
+        groups = ceil_div(rows, group if columns > group else 1)
+        sizes = ceil_div(rows, groups), columns, groups
+        return self.count * math.prod(sizes) * (self.outputs > 0), tuple(map(Divisor, sizes))
+
+    def streams(self, blocks: int, wanted: bool) -> tuple[tuple[int, int], ...]:
+        """The `Streams` of a kernel whose blocks take the operands in order."""
+        return tuple(
+            (nbytes * wanted, ceil_div(nbytes, 128 * blocks) * 128 * wanted)
+            for nbytes in self._dense_bytes
+        )
+
+    def require_useful_split(self, device: Device, split: int, blocks: int, least_k: int) -> None:
+        if split > 1:
+            require(split * least_k <= self.k, "K is too short for this split")
+            room = 8 * max(device.multiprocessors, 8)
+            require(blocks * split <= room, "the device is full with a smaller split")
+
+    def kernel(self, source: Source, name: str, **defines: Any) -> Kernel:
+        """A kernel that may include geometry.cuh."""
+        layout = {"A_K_MAJOR": self.a.k_major, "B_K_MAJOR": self.b.k_major}
+        return self.shared_kernel(source, name, BATCH_AXES=len(self._batch), **layout, **defines)
+
+
+def prefers_tensor_cores(problem: Matmul, device: Device) -> bool:
+    """The CPU only emulates them, and on a GeForce card three TF32 products lose to float32."""
+    is_slower = problem.dtype == "float32" and "GeForce" in device.name
+    return (
+        device.is_gpu and device.capability >= 80 and problem.dtype != "float64" and not is_slower
+    )
+
+
+geometry_of = lru_cache(maxsize=64)(Geometry)  # A search plans many configs for one problem.
