@@ -14,8 +14,8 @@ from autotune.contract.errors import (
 )
 from autotune.contract.hooks import hookimpl, require_contract
 from autotune.contract.op import Algorithm, Family, Op, Peer, Tolerance, Work
-from autotune.contract.plan import Argument, Divisor, Launch, Plan
-from autotune.contract.sizes import per_axis
+from autotune.contract.plan import Argument, Launch, Plan
+from autotune.contract.sizes import Divisor, per_axis
 from autotune.contract.source import Kernel, Source
 from autotune.contract.strides import layout_field
 from autotune.contract.tensor import Array, Noise, Signature, Tensor

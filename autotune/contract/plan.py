@@ -9,7 +9,7 @@ import numpy as np
 
 from autotune.contract.device import Device
 from autotune.contract.errors import require
-from autotune.contract.sizes import are_ints
+from autotune.contract.sizes import Divisor, are_ints
 from autotune.contract.source import Kernel
 from autotune.contract.tensor import Tensor, require_well_formed
 from autotune.contract.tensor_map import TensorMap
@@ -20,20 +20,6 @@ _THREAD_LIMIT = 1024
 _CLUSTER_LIMIT = 8
 _SMALL_SLICE = 32  # A MIG slice with fewer multiprocessors may not hold the largest cluster.
 _HOPPER = 90
-
-
-@dataclass(frozen=True)
-class Divisor:
-    """An argument for `autotune::Divisor`, which divides by `value` with one multiplication."""
-
-    value: int
-
-    @property
-    def members(self) -> tuple[int, int, int]:
-        """The value, its multiplier and its shift."""
-        shift = (self.value - 1).bit_length()
-        return self.value, (2**32 * (2**shift - self.value)) // self.value + 1, shift
-
 
 Argument = str | complex | np.generic | Divisor | TensorMap | tuple["Argument", ...] | None
 """A kernel argument.

@@ -1,12 +1,26 @@
-"""Validation of sizes."""
+"""Sizes: checking them, and dividing by them."""
 
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 _INTS = (int, np.integer)
 _LARGEST_SIZE = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Divisor:
+    """An argument for `autotune::Divisor`, which divides by `value` with one multiplication."""
+
+    value: int
+
+    @property
+    def members(self) -> tuple[int, int, int]:
+        """The value, its multiplier and its shift."""
+        shift = (self.value - 1).bit_length()
+        return self.value, (2**32 * (2**shift - self.value)) // self.value + 1, shift
 
 
 def are_ints(sizes: object) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from autotune.contract.device import WIDEST_ALIGNMENT
 from autotune.contract.dtypes import DTYPES, numpy_dtype
-from autotune.contract.sizes import are_ints
+from autotune.contract.sizes import Divisor, are_ints
 from autotune.contract.strides import checked_strides, dense_strides
 
 Array = Any
@@ -70,6 +70,14 @@ class Tensor:
         """With rows that are `pitch` elements apart, as in a slice of the last axis. 0 is dense."""
         strides = dense_strides((*self.shape[:-1], pitch)) if pitch else ()
         return Tensor(self.shape, self.dtype, strides)
+
+    def argument(self, name: str) -> str | tuple[str, Divisor, int]:
+        """What a kernel's `SliceIf<T, not is_dense>` takes for the operand of that name."""
+        if self.is_dense:
+            return name
+        if self.pitch is None:
+            raise ValueError(f"{name} is no slice of a last axis: it has {self}")
+        return name, Divisor(self.shape[-1]), self.pitch - self.shape[-1]
 
     @property
     def alignment(self) -> int:

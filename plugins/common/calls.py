@@ -23,9 +23,10 @@ def with_batch_norm(describe: Callable[..., Problem]) -> Callable[..., Problem]:
         weight: Tensor | None,
         bias: Tensor | None,
         *rest: Any,
+        **keywords: Any,
     ) -> Problem:
         return replace(
-            describe(*rest),
+            describe(*rest, **keywords),
             batch_norm=True,
             norm_weight=weight is not None,
             norm_bias=bias is not None,

@@ -30,9 +30,9 @@ __device__ __forceinline__ auto residual_of(const Operands& operands) {
 template <class Affine, class AddResidual>
 __device__ __forceinline__ auto epilogue_of(const Operands& operands, const Affine& affine,
                                             const AddResidual& residual) {
-  return Epilogue(
-      affine, residual,
-      Store<Element, ActivationKind::ACTIVATION>(operands.out, operands.negative_slope));
+  return Epilogue(affine, residual,
+                  Store<Element, ActivationKind::ACTIVATION, decltype(operands.out)>(
+                      operands.out, operands.negative_slope));
 }
 
 // Runs the epilogue on the accumulators of consecutive channels.

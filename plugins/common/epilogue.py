@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from autotune import Signature, Tensor, ctype
+from autotune import Signature, Tensor, ctype, layout_field
 
 Values = NDArray[Any]
 
@@ -46,8 +46,13 @@ class Epilogue:
     norm_bias: bool = True
     norm_float32: bool = False
     """Whether the norm's tensors are float32 although the others are 16-bit floats."""
+    residual_pitch: int = layout_field(0)
+    """The elements from row to row, if the residual is a slice of a wider array's last axis."""
+    y_pitch: int = layout_field(0)
 
     def normalise_epilogue(self, dtype: str) -> None:
+        if not self.residual:
+            object.__setattr__(self, "residual_pitch", 0)
         if not self.batch_norm:
             object.__setattr__(self, "norm_weight", True)
             object.__setattr__(self, "norm_bias", True)
@@ -72,7 +77,7 @@ class Epilogue:
         if self.bias:
             inputs["bias"] = Tensor(y.shape[-1:], y.dtype)
         if self.residual:
-            inputs["residual"] = y
+            inputs["residual"] = y.pitched(self.residual_pitch)
         if self.batch_norm:
             per_channel = Tensor(y.shape[-1:], "float32" if self.norm_float32 else y.dtype)
             present = True, True, self.norm_weight, self.norm_bias
@@ -80,7 +85,7 @@ class Epilogue:
             scalars["eps"] = real(1e-5)
         if self.activation == "leaky_relu":
             scalars["negative_slope"] = real(0.01)
-        return Signature(inputs, {"y": y}, scalars)
+        return Signature(inputs, {"y": y.pitched(self.y_pitch)}, scalars)
 
     def finished(self, y: Values, bias: Values | None = None, **given: Any) -> Values:
         """The reference: the steps on float64 sums, which it may overwrite."""
@@ -122,6 +127,8 @@ def macros(signature: Signature, activation: str | None) -> dict[str, Any]:
     return {
         "BIAS": "bias" in inputs,
         "RESIDUAL": "residual" in inputs,
+        "SLICED_RESIDUAL": "residual" in inputs and not inputs["residual"].is_dense,
+        "SLICED_OUT": not written.is_dense,
         "ACTIVATION": activation or "none",
         "LEAKY": "negative_slope" in signature.scalars,
         "BATCH_NORM": "norm_mean" in inputs,
@@ -139,4 +146,6 @@ def arguments(signature: Signature) -> tuple[Any, ...]:
 
     norm = [(*optional(*NORM_TENSORS), "eps")] if "eps" in signature.scalars else []
     slope = signature.scalars.keys() & {"negative_slope"}
-    return *optional("bias", "residual"), *signature.outputs, *norm, *slope
+    residual = signature.inputs.get("residual")
+    outputs = (tensor.argument(name) for name, tensor in signature.outputs.items())
+    return *optional("bias"), residual and residual.argument("residual"), *outputs, *norm, *slope

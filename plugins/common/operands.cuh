@@ -8,6 +8,7 @@
 #include <autotune/numeric.cuh>
 #include <autotune/opaque.cuh>
 #include <autotune/overlap.cuh>
+#include <autotune/slice.cuh>
 #include <autotune/vector.cuh>
 
 using namespace autotune;
@@ -20,8 +21,9 @@ using Index = INDEX;
 
 struct Operands {
   const Element *a, *b;
-  const Element *bias, *residual;
-  Element* out;
+  const Element* bias;
+  SliceIf<const Element, SLICED_RESIDUAL> residual;
+  SliceIf<Element, SLICED_OUT> out;
 #if BATCH_NORM
   NormTensors<NORM_DTYPE> norm;
 #endif

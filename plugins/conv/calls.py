@@ -1,10 +1,12 @@
 """From a call's arrays and options to its problem, for any number of spatial axes."""
 
+from functools import partial
 from typing import Any
 
 from autotune import FLOATS, Tensor, dispatcher, per_axis
 from autotune.plugins.common.calls import with_batch_norm
 from autotune.plugins.common.epilogue import NORM_TENSORS
+from autotune.plugins.common.slices import pitch_of
 from autotune.plugins.conv import ops
 from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient
 from autotune.plugins.conv.transposed import Transposed
@@ -22,6 +24,7 @@ def _forward(
     activation: str | None,
     groups: int,
     *options: Any,
+    out: Tensor | None = None,
 ) -> Forward:
     batch, size, channels = _image("x", x, rank)
     out_channels, kernel_size, group_inputs = _filters(weight, rank)
@@ -40,6 +43,8 @@ def _forward(
         bias=bias is not None,
         residual=residual is not None,
         activation=activation,
+        x_pitch=pitch_of(x),
+        **_pitches(residual, out, out_channels, x.dtype),
         **_window(x, kernel_size, *options),
     )
 
@@ -56,6 +61,7 @@ def _transposed(
     stride: Any,
     padding: Any,
     *options: Any,
+    out: Tensor | None = None,
 ) -> Transposed:
     batch, size, channels = _image("x", x, rank)
     form = f"(in, {_axes(rank)}, out / groups)"
@@ -76,17 +82,18 @@ def _transposed(
         bias=bias is not None,
         residual=residual is not None,
         activation=activation,
+        **_pitches(residual, out, group_outputs * groups, x.dtype),
         **_window(x, kernel_size, stride, per_axis("padding", padding, rank, 0), *options),
     )
 
 
 # A call without a batch norm has a dispatcher of its own, which inspects four arrays fewer.
-forward = dispatcher(ops.FORWARD, *_ARRAYS, differentiable="autotune.torch.conv2d")(_forward)
-forward_with_norm = dispatcher(ops.FORWARD, *NORM_TENSORS, *_ARRAYS)(with_batch_norm(_forward))
-transposed = dispatcher(ops.TRANSPOSED, *_ARRAYS)(_transposed)
-transposed_with_norm = dispatcher(ops.TRANSPOSED, *NORM_TENSORS, *_ARRAYS)(
-    with_batch_norm(_transposed)
-)
+_forward_call = partial(dispatcher, ops.FORWARD, strided=("x", "residual", "out"))
+_transposed_call = partial(dispatcher, ops.TRANSPOSED, strided=("residual", "out"))
+forward = _forward_call(*_ARRAYS, differentiable="autotune.torch.conv2d")(_forward)
+forward_with_norm = _forward_call(*NORM_TENSORS, *_ARRAYS)(with_batch_norm(_forward))
+transposed = _transposed_call(*_ARRAYS)(_transposed)
+transposed_with_norm = _transposed_call(*NORM_TENSORS, *_ARRAYS)(with_batch_norm(_transposed))
 
 
 @dispatcher(ops.DATA_GRADIENT, "grad", "weight")
@@ -134,6 +141,18 @@ def weight_gradient(
         groups=groups,
         **_window(x, per_axis("kernel_size", kernel_size, rank), *options),
     )
+
+
+def _pitches(
+    residual: Tensor | None, out: Tensor | None, channels: int, dtype: str
+) -> dict[str, Any]:
+    """An array of the wrong kind has no pitch, so that the error is about its shape or dtype."""
+    given = {"residual_pitch": residual, "y_pitch": out}
+    return {
+        field: pitch_of(x)
+        for field, x in given.items()
+        if isinstance(x, Tensor) and x.shape[-1:] == (channels,) and x.dtype == dtype
+    }
 
 
 def _axes(rank: int) -> str:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from pathlib import Path
+from typing import Any
 
 from autotune import Device, Launch, Plan, Source
 from autotune.plugins.common.product import Product, ceil_div
@@ -16,7 +17,8 @@ _BLOCKS_A_MULTIPROCESSOR = 16
 
 
 def plan(given: Conv | Transposed, device: Device) -> Plan:
-    exact = dataclasses.replace(given, dtype="float64")
+    dense: dict[str, Any] = {name: 0 for name in vars(given) if name.endswith("_pitch")}
+    exact = dataclasses.replace(given, dtype="float64", **dense)
     conv = exact.gradient if isinstance(exact, Transposed) else exact
     window = conv.size, conv.out_size, conv.kernel_size, conv.stride, conv.padding, conv.dilation
     axes = *[(1, 1, 1, 1, 0, 1)] * (3 - len(conv.size)), *zip(*window, strict=True)

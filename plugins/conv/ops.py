@@ -15,7 +15,7 @@ from autotune.plugins.conv.algorithms.patch import plan as patch
 from autotune.plugins.conv.algorithms.patch import plan_sm90 as patch_sm90
 from autotune.plugins.conv.algorithms.wgmma_sm90 import forward as wgmma
 from autotune.plugins.conv.algorithms.wgmma_sm90 import weight_gradient as wgmma_weights
-from autotune.plugins.conv.common import flip, patchify
+from autotune.plugins.conv.common import flip, patchify, slices
 from autotune.plugins.conv.estimate import estimate_ns
 from autotune.plugins.conv.heuristic import Heuristic
 from autotune.plugins.conv.problems import Conv, DataGradient, Forward, WeightGradient
@@ -35,7 +35,7 @@ def _estimate(conv: object, device: Device, plan: Plan) -> float:
 def _algorithms(given: dict[str, Algorithm]) -> dict[str, Algorithm]:
     return {
         name: dataclasses.replace(algorithm, estimate=_estimate)
-        for name, algorithm in patchify.algorithms(given).items()
+        for name, algorithm in slices.algorithms(patchify.algorithms(given)).items()
     }
 
 

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from autotune import FLOATS, Signature, Tensor, per_axis
+from autotune import FLOATS, Signature, Tensor, layout_field, per_axis
 from autotune.plugins.common.epilogue import Epilogue
+from autotune.plugins.common.slices import normalise_pitch
 
 DTYPES = (*FLOATS, "tf32")
 
@@ -125,14 +126,20 @@ class Conv:
 
 @dataclass(frozen=True, kw_only=True)
 class Forward(Epilogue, Conv):
+    x_pitch: int = layout_field(0)
+    """The elements from pixel to pixel, if the input is a slice of a wider array's channels."""
+
     name: ClassVar[str] = "forward"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.normalise_epilogue(self.dtype)
+        normalise_pitch(self, "x_pitch", self.input)
+        normalise_pitch(self, "residual_pitch", self.output)
+        normalise_pitch(self, "y_pitch", self.output)
 
     def tensors(self) -> Signature:
-        return self.signature(self.output, x=self.input, weight=self.weight)
+        return self.signature(self.output, x=self.input.pitched(self.x_pitch), weight=self.weight)
 
 
 @dataclass(frozen=True, kw_only=True)

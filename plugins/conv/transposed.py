@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from autotune import Algorithm, Device, Plan, Signature
+from autotune import Algorithm, Device, Plan, Signature, Tensor
 from autotune.plugins.common.epilogue import Epilogue
+from autotune.plugins.common.slices import normalise_pitch
 from autotune.plugins.conv.problems import DataGradient, normalise_geometry
 
 
@@ -51,6 +52,11 @@ class Transposed(Epilogue):
             raise ValueError(f"padding {self.padding} leaves an output of size {self.out_size}")
         if max(self.out_size) >= 2**31:
             raise ValueError(f"an output of size {self.out_size} must be below 2^31 on each axis")
+        dtype = "float32" if self.dtype == "tf32" else self.dtype
+        for field in ("residual_pitch", "y_pitch"):
+            normalise_pitch(
+                self, field, Tensor((self.batch, *self.out_size, self.out_channels), dtype)
+            )
         self.tensors()  # checks the limits of the kernels
 
     @property

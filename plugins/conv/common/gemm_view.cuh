@@ -60,7 +60,7 @@ struct Image {
 
 // The input as an operand: the window of each output pixel, unrolled.
 template <bool pixels_along_mn>
-struct Im2col : Image<in_channels, CLIPPED> {
+struct Im2col : Image<input_pitch, CLIPPED> {
   static constexpr bool k_major = pixels_along_mn;
   const Shape& shape;
 
@@ -71,7 +71,7 @@ struct Im2col : Image<in_channels, CLIPPED> {
   __device__ Coordinate along_k(Index k) const { return pixels_along_mn ? tap(k) : corner(k); }
 
   __device__ __forceinline__ Coordinate corner(Index pixel) const {
-    if (POINTWISE) return {pixel * in_channels};
+    if (POINTWISE) return {pixel * input_pitch};
     Coordinate coordinate;
 #pragma unroll
     for (int axis = axes - 1; axis >= 0; --axis) {

@@ -35,6 +35,7 @@ struct Shape {
   Divisor grid[axes];  // the output's size, or for the data gradient the input's size / stride
   Index pixels;        // the product of `grid` and the batch
   unsigned a_prefetch_bytes, b_prefetch_bytes;  // for `await_operands`
+  int a_pitch;                                  // the elements from pixel to pixel in A
 };
 
 // The output tiles of a kernel that tiles images along two axes.

@@ -47,13 +47,23 @@ class Geometry(Product):
         self.m, self.n, self.k = self._gemm_shape(conv, pixels)
 
         signature = conv.tensors()
-        sizes = (tensor.size for tensor in signature.tensors.values())
+        sizes = (x.span_bytes // x.itemsize for x in signature.tensors.values())
         largest_index = max(*sizes, self.gemms * self.m * self.n)
         super().__init__(signature, getattr(conv, "activation", None), largest_index)
         a, b, *_ = signature.inputs
-        prefetched = (min(signature.inputs[name].nbytes, _PREFETCH_BYTES[name]) for name in (a, b))
+        self.pitches = {name: x.pitch or 0 for name, x in signature.tensors.items()}
+        """The elements from pixel to pixel in each tensor, which may be a slice of channels."""
+        operands = ((name, signature.inputs[name]) for name in (a, b))
+        prefetched = (min(x.nbytes, _PREFETCH_BYTES[name]) * x.is_dense for name, x in operands)
         divisors = tuple(map(Divisor, grid))
-        self.shape = (self.in_size, self.out_size, divisors, self.index(pixels), *prefetched)
+        self.shape = (
+            self.in_size,
+            self.out_size,
+            divisors,
+            self.index(pixels),
+            *prefetched,
+            self.pitches[a],
+        )
 
         windows = self.kernel_size, self.stride, self.padding, self.dilation, self.gcd
         clipped = any(conv.padding + conv.end_padding)
@@ -72,6 +82,7 @@ class Geometry(Product):
             "GROUPS": conv.groups,
             "IN_CHANNELS": conv.in_channels,
             "OUT_CHANNELS": conv.out_channels,
+            "INPUT_PITCH": getattr(conv, "x_pitch", 0) or conv.in_channels,
         }
 
     def is_large(self, device: Device) -> bool:

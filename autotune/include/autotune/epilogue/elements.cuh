@@ -7,11 +7,11 @@
 namespace autotune {
 
 // Adds a tensor of the output's shape.
-template <class Stored>
+template <class Source>
 struct Residual {
-  const Stored* residual;
+  Source residual;
 
-  __device__ __forceinline__ explicit Residual(const Stored* residual) : residual(residual) {}
+  __device__ __forceinline__ explicit Residual(Source residual) : residual(residual) {}
 
   template <class Values, class Place>
   __device__ __forceinline__ void operator()(Values& values, const Place& place) const {
@@ -101,6 +101,8 @@ struct Store {
 
 template <class Stored>
 Store(Stored*) -> Store<Stored>;
+template <class Stored>
+Store(Slice<Stored>) -> Store<Stored, ActivationKind::none, Slice<Stored>>;
 template <class Stored>
 Store(Staged<Stored>) -> Store<Stored, ActivationKind::none, Staged<Stored>>;
 

@@ -2,7 +2,8 @@
 //
 // A step is `operator()(Vector<Real, count>& values, const Place& place)`. It may change the
 // values, and reads or writes tensors of the output's shape through the place, which alone knows
-// how the kernel has laid the values out. So one step serves every kernel.
+// how the kernel has laid the values out. So one step serves every kernel. Such a tensor is a
+// pointer or a `Slice`.
 //
 // A step that depends only on the column derives from `ColumnStep`. In place of the call it has
 // `at<count>(column)`, which loads what that many columns need and returns a step that holds it.
@@ -10,6 +11,7 @@
 #pragma once
 
 #include <autotune/numeric.cuh>
+#include <autotune/slice.cuh>
 #include <autotune/vector.cuh>
 
 namespace autotune {
@@ -49,15 +51,16 @@ struct RowPlace {
   Index origin = 0;
 
   // Calls `visit` with the tensor's elements under `values`, unless nothing will be written here.
-  template <class Stored, class Real, int count, class Visit>
-  __device__ __forceinline__ void read(const Stored* tensor, const Vector<Real, count>& values,
+  template <class Source, class Real, int count, class Visit>
+  __device__ __forceinline__ void read(const Source& tensor, const Vector<Real, count>& values,
                                        Visit visit) const {
-    if (exists) visit(convert<Real>(load<count>(tensor + origin + offset)));
+    if (exists) visit(convert<Real>(load<count>(element_at(tensor, origin, offset))));
   }
 
-  template <class Stored, int count>
-  __device__ __forceinline__ void write(Stored* tensor, const Vector<Stored, count>& values) const {
-    if (exists) store(tensor + origin + offset, values);
+  template <class Target, class Stored, int count>
+  __device__ __forceinline__ void write(const Target& tensor,
+                                        const Vector<Stored, count>& values) const {
+    if (exists) store(element_at(tensor, origin, offset), values);
   }
 
   template <class Step, class Real, int count>

@@ -53,14 +53,15 @@ struct HeldBias {
 // Adds a residual. It holds the next `depth` of a thread's vectors, and loads another as each is
 // used. Those that must wait are prefetched into the L2. Unless it holds all, they must be used in
 // the order of a `StagedWriter`.
-template <class Acc, class Output, class Stored, int depth, class SplitK = NoSplitK>
+template <class Acc, class Output, class Stored, int depth, class SplitK = NoSplitK,
+          class Source = const Stored*>
 struct ResidualWindow {
   using Order = BoxOrder<Acc, Stored>;
   using Bits = Packed<Stored, Acc::vector>;
 
   const Acc& acc;
   const Output& output;
-  const Stored* residual;
+  Source residual;
   mutable Bits held[depth];
 
   __device__ __forceinline__ void load() {
@@ -84,7 +85,8 @@ struct ResidualWindow {
  private:
   __device__ __forceinline__ const Stored* address(int i) const {
     const int row = Order::row(i);
-    return residual + place_of<Acc>(output, acc.tile_row(row), row, Order::column(i)).read_offset();
+    return element_at(
+        residual, place_of<Acc>(output, acc.tile_row(row), row, Order::column(i)).read_offset());
   }
 };
 

@@ -43,22 +43,22 @@ struct TilePlace {
     return (has_row ? matrix_row : 0) * output.pitch() + found;
   }
 
-  template <class Stored>
-  __device__ __forceinline__ Vector<Stored, Acc::vector> load(const Stored* tensor) const {
-    return Acc::reordered(autotune::load<Acc::vector>(tensor + read_offset()));
+  template <class Source>
+  __device__ __forceinline__ auto load(const Source& tensor) const {
+    return Acc::reordered(autotune::load<Acc::vector>(element_at(tensor, read_offset())));
   }
 
-  template <class Stored, class Visit>
-  __device__ __forceinline__ void read(const Stored* tensor, const Values&, Visit visit) const {
+  template <class Source, class Visit>
+  __device__ __forceinline__ void read(const Source& tensor, const Values&, Visit visit) const {
     visit(convert<float>(load(tensor)));
   }
 
-  template <class Stored>
-  __device__ __forceinline__ void write(Stored* tensor,
+  template <class Target, class Stored>
+  __device__ __forceinline__ void write(const Target& tensor,
                                         const Vector<Stored, Acc::vector>& values) const {
     const auto in_memory = Acc::reordered(values);
     if (has_row & column < output.columns() - Acc::vector_column())
-      store(tensor + row_start + column, in_memory);
+      store(element_at(tensor, row_start) + column, in_memory);
   }
 
   template <class Step>
@@ -130,10 +130,10 @@ __device__ __forceinline__ void for_each_place(const Acc& acc, const Output& out
 
 // A residual can be loaded before the mainloop, where no store or branch separates its loads, so
 // that they overlap. If it would be the first step, the accumulators can start from it.
-template <class SplitK = NoSplitK, class Acc, class Output, class Stored>
-__device__ __forceinline__ void start_from(Acc& acc, const Output& output, const Stored* residual) {
+template <class SplitK = NoSplitK, class Acc, class Output, class Source>
+__device__ __forceinline__ void start_from(Acc& acc, const Output& output, const Source& residual) {
   for_each_place(acc, output, [&](const auto& place) {
-    Vector<Stored, Acc::vector> values = {};
+    decltype(place.load(residual)) values = {};
     if (SplitK::index() == 0) values = place.load(residual);
 #pragma unroll
     for (int i = 0; i < Acc::vector; ++i) acc.at(place.row, place.column, i) = float(values[i]);
@@ -145,9 +145,9 @@ template <class Acc, class Stored>
 struct HeldResidual {
   Vector<Stored, Acc::vector> held[Acc::rows][Acc::columns / Acc::quad_columns];
 
-  template <class Output>
+  template <class Output, class Source>
   __device__ __forceinline__ void load(const Acc& acc, const Output& output,
-                                       const Stored* residual) {
+                                       const Source& residual) {
     for_each_place(acc, output, [&](const auto& place) {
       held[place.row][place.column / Acc::quad_columns] = place.load(residual);
     });

@@ -86,12 +86,12 @@ struct Input {
   }
 
   __device__ __forceinline__ Index row_pitch() const {
-    return Index(width) * window(0).dilation * in_channels;
+    return Index(width) * window(0).dilation * input_pitch;
   }
 
   __device__ __forceinline__ Index offset(int row, int column, int channel) const {
     const Index pixel = (image * height + top) * width + left + column * window(1).dilation;
-    return opaque<Index>(pixel * in_channels + row * row_pitch() + channel);
+    return opaque<Index>(pixel * input_pitch + row * row_pitch() + channel);
   }
 };
 

@@ -87,10 +87,10 @@ __device__ __forceinline__ void load_patch(unsigned patch, const Element* x, con
         const int in_x = origin.x * window_x.stride - window_x.padding + column;
         unsigned* to = words_at(patch + (row * patch_width + column) * pixel_pitch + word);
         const Index pixel = (origin.image * height + in_y) * width + in_x;
-        const Index from = opaque<Index>(pixel * in_channels + word * per_word);
+        const Index from = opaque<Index>(pixel * input_pitch + word * per_word);
         return [=](int below) {
           copy_channels(to + below * patch_width * pixel_pitch,
-                        x + Index(from + Index(width) * in_channels * below), word * per_word,
+                        x + Index(from + Index(width) * input_pitch * below), word * per_word,
                         within(in_y + below, height) & within(in_x, width));
         };
       });

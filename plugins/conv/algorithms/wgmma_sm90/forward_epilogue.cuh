@@ -45,7 +45,7 @@ struct ResultTile {
     for (KTile k; k.channel == 0 && tile.tap_count() > 0; k.advance(tile)) {
       Index pixel;
       if (!locate(source_size(shape), at.image, at.source(tile.offsets(k.tap)), pixel)) continue;
-      const Element* source = operands.a + pixel * tiling.channels.sources + first;
+      const Element* source = operands.a + pixel * shape.a_pitch + first;
       const int tap = tile.tap_index(k.tap);
       float tap_sum = 0;
 #pragma unroll 1

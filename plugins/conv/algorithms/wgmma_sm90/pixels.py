@@ -71,7 +71,7 @@ class PixelGrid(NamedTuple):
         pixels: int,
     ) -> TensorMap:
         conv, geometry = self.conv, geometry_of(self.conv)
-        pitch, box = channels * geometry.itemsize, (row // geometry.itemsize, pixels)
+        pitch, box = geometry.pitches[name] * geometry.itemsize, (row // geometry.itemsize, pixels)
         if geometry.pointwise:
             return TensorMap(name, conv.dtype, (channels, self.pixels), (pitch,), box, swizzle=row)
         axes = zip(first, self.size, stride, size, strict=True)

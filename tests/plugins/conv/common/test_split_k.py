@@ -9,6 +9,7 @@ from autotune import Config
 from autotune.catalogue import pick, vary
 from autotune.plugins.conv import ops
 from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient
+from autotune.store import problem_fields
 from tests.plugins.conv.harness import (
     CATALOGUE,
     H100,
@@ -51,7 +52,7 @@ def test_a_long_16_bit_sum_on_a_full_device_does_not_drift(gpu, config, batch, d
 @pytest.mark.parametrize("case", ["stem_3_64_k7s2", "r1_64_256_k1", "r4_512_512_k3"])
 def test_no_likely_weight_gradient_sums_a_long_run_on_tensor_cores(case, batch, dtype):
     forward = vary(pick(CATALOGUE, [case])[0], dtype=dtype, batch=batch).problem
-    fields, epilogue = dataclasses.asdict(forward), forward.epilogue_fields
+    fields, epilogue = problem_fields(forward), forward.epilogue_fields
     problem = WeightGradient(**{k: v for k, v in fields.items() if k not in epilogue})
     configs = list(ops.WEIGHT_GRADIENT.default(problem, H100))
     assert configs

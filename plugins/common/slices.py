@@ -1,0 +1,28 @@
+"""The one kind of strided array that the built-in families use in place: a slice of channels."""
+
+from autotune import Tensor
+
+_WIDEST_ACCESS, _MOST_PITCH = 16, 2**31 - 1
+
+
+def pitch_of(tensor: Tensor | None) -> int:
+    """A slice's pitch, or 0 for an array that is dense or is better copied.
+
+    A slice whose rows allow only narrow accesses would cost a kernel more than a copy does.
+    """
+    if tensor is None or tensor.is_dense or not (pitch := tensor.pitch) or pitch > _MOST_PITCH:
+        return 0
+    sizes = pitch, tensor.shape[-1]
+    return 0 if any(size * tensor.itemsize % _WIDEST_ACCESS for size in sizes) else pitch
+
+
+def normalise_pitch(problem: object, field: str, dense: Tensor) -> None:
+    """Check a new problem's pitch for that tensor, and make it 0 if it leaves no gaps."""
+    if pitch := getattr(problem, field):
+        if type(pitch) is not int or pitch < dense.shape[-1]:
+            raise ValueError(f"{field} must be 0, or an int of at least {dense.shape[-1]}")
+        if not (sliced := dense.pitched(pitch)).is_dense and not pitch_of(sliced):
+            raise ValueError(
+                f"{field} and a row must be multiples of 16 bytes, below 2^31 elements"
+            )
+        object.__setattr__(problem, field, pitch_of(sliced))

@@ -1,0 +1,94 @@
+"""Slices of channels as the input, the residual and the output."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import autotune
+from autotune import Config
+from autotune.backends.arguments import ArgumentBlock
+from autotune.backends.binaries import build
+from autotune.contract import Rejected
+from autotune.plugins import conv
+from autotune.plugins.conv.problems import Forward
+from autotune.plugins.conv.transposed import Transposed
+from tests.plugins.conv.harness import FUSED, H100, NARROW, OPS, WINDOW, check
+
+OUTPUTS = {"residual_pitch": 40, "y_pitch": 56, "dtype": "float16", **FUSED}
+LAYER = Forward(**WINDOW, in_channels=16, out_channels=24, x_pitch=48, **OUTPUTS)
+POINTWISE = replace(LAYER, kernel_size=1, stride=1, padding=0)
+UP = Transposed(**WINDOW, in_channels=16, out_channels=24, **OUTPUTS)
+WIDE = replace(LAYER, in_channels=64, x_pitch=128, stride=1)
+HOPPER = [
+    (WIDE, Config("hopper", tile_n=32)),
+    (WIDE, Config("hopper", tile_n=32, halo=True)),
+    (replace(WIDE, batch_norm=True), Config("hopper", tile_n=32, split=2)),
+    (replace(WIDE, groups=1, dtype="float32"), Config("hopper", tile_n=32)),
+    (POINTWISE, Config("hopper", tile_n=32)),
+    (UP, Config("hopper", tile_n=32)),
+    (replace(LAYER, in_channels=3, x_pitch=0), Config("hopper_patch", tile_n=32)),
+]
+
+
+@pytest.mark.parametrize(
+    ("problem", "config"),
+    [
+        (replace(LAYER, groups=2), Config("direct", tile_m=4, tile_n=4)),
+        (replace(WIDE, size=(4, 3), bias=False, residual=False), Config("direct", split=8)),
+        (POINTWISE, Config("gemm", tile_m=64, tile_n=32, k_steps=2)),
+        (LAYER, Config("gemm", **NARROW, split=2)),
+        (LAYER, Config("patch", tile_n=32)),
+        (replace(LAYER, in_channels=24, groups=24), Config("depthwise")),
+        (replace(UP, stride=1), Config("patch", tile_n=32)),
+        (UP, Config("gemm", tile_m=64, tile_n=32, k_steps=2)),
+        *(pytest.param(*case, marks=pytest.mark.gpu) for case in HOPPER),
+    ],
+)
+def test_each_algorithm_follows_the_pitches(backend, problem, config):
+    if config.algorithm.startswith("hopper") and backend.device.capability != 90:
+        pytest.skip("it needs sm_90")
+    assert check(backend, problem, config).error < 1e-3
+
+
+@pytest.mark.parametrize(("problem", "config"), [HOPPER[0], HOPPER[-1]])
+def test_the_hopper_kernels_compile_for_slices(nvrtc, problem, config):
+    signature, plan = problem.tensors(), OPS[type(problem)].plan(problem, H100, config)
+    for launch in plan.launches:
+        parameters = build(nvrtc, launch.kernel).parameters
+        block = ArgumentBlock(launch, parameters, signature.tensors, signature.scalars)
+    assert "y" in block.writable
+
+
+def test_an_algorithm_that_needs_dense_rows_refuses_a_slice():
+    with pytest.raises(Rejected, match="slice of channels"):
+        OPS[Forward].plan(replace(LAYER, in_channels=8), H100, Config("hopper_patch", tile_n=32))
+
+
+@pytest.mark.parametrize("fields", [{"x_pitch": 8}, {"y_pitch": 28}, {"residual_pitch": -8}])
+def test_a_pitch_is_checked(fields):
+    with pytest.raises(ValueError, match=next(iter(fields))):
+        replace(LAYER, **fields)
+
+
+@pytest.mark.parametrize(("channels", "pitch"), [(4, 12), (3, 0)])
+def test_a_block_builds_its_concatenation_in_one_array(arrays, channels, pitch):
+    rng = np.random.default_rng(0)
+    before = rng.standard_normal((2, 5, 6, 3 * channels), np.float32)
+    weight = arrays.put(rng.standard_normal((channels, 3, 3, channels), np.float32))
+    whole = arrays.put(before.copy())
+    x, residual, out = (whole[..., at * channels : (at + 1) * channels] for at in (1, 0, 2))
+    expected = conv.conv2d(x.copy(), weight, padding=1, residual=residual.copy())
+    options = {"padding": 1, "residual": residual, "out": out}
+
+    problem = autotune.explain(conv.conv2d, x, weight, **options).problem
+    assert (problem.x_pitch, problem.residual_pitch, problem.y_pitch) == (pitch,) * 3
+    assert conv.conv2d(x, weight, **options) is out
+    assert (arrays.get(whole)[..., : 2 * channels] == before[..., : 2 * channels]).all()
+    np.testing.assert_allclose(arrays.get(out), arrays.get(expected), atol=1e-5)
+
+
+def test_a_slice_of_the_wrong_width_is_named():
+    x, weight = np.ones((1, 4, 4, 8), np.float32), np.ones((16, 1, 1, 8), np.float32)
+    with pytest.raises(ValueError, match="out must have shape"):
+        conv.conv2d(x, weight, out=np.ones((1, 4, 4, 8), np.float32)[..., :4])
