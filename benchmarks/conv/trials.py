@@ -1,4 +1,4 @@
-"""Times likely configs on random layers, and writes the trials that fit.py learns from.
+"""Times likely configs on random layers, and writes the trials that ../fit.py learns from.
 
 No layer of layers.csv is among them, so that layers.py judges the fit on layers it has not seen.
 """
@@ -15,7 +15,6 @@ from pathlib import Path
 from layer_timer import OPS, PASSES, read_layers
 from sweep import Sweep
 
-from autotune import Config
 from autotune.backends import open_backend
 from autotune.contract import Rejected
 from autotune.plugins.conv.estimate import modelled
@@ -141,15 +140,6 @@ def write_trials(path, results):
                     json.dumps([OPS[type(problem)].name, problem_fields(problem), trials]),
                     file=file,
                 )
-
-
-def read_trials(path):
-    """Each problem, with the time in µs of each config that was tried."""
-    ops = {op.name: op for op in OPS.values()}
-    with gzip.open(path, "rt") as file:
-        for name, fields, trials in map(json.loads, file):
-            times = {Config.from_dict(config): time_us for config, time_us in trials}
-            yield ops[name].problem(**fields), times
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""What convolution and matmul share: the epilogue, split-K, and their kernels' operands."""
+"""What convolution and matmul share: operands, the epilogue, split-K, and estimates of time."""

@@ -1,45 +1,29 @@
-"""The time that a plan is expected to take on an H100, from what its algorithm counts."""
+"""The features of a product, for the corrections of its kernels' cost models."""
 
 import math
-from typing import NamedTuple
+from functools import lru_cache
+from pathlib import Path
 
 from autotune import Device, Plan
-from autotune.plugins.matmul.geometry import geometry_of
+from autotune.plugins.common.estimate import Estimator
 from autotune.plugins.matmul.problems import Matmul
 
-_LAUNCH_NS = 1500
-_MEMORY_NS_PER_BYTE = 0.00034
+
+@lru_cache(maxsize=64)
+def _problem_features(problem: Matmul) -> tuple[int, tuple[float, ...]]:
+    signature, a, b = problem.tensors(), problem.a, problem.b
+    nbytes = signature.bytes_read + signature.bytes_written
+    is_smooth = problem.activation is not None and "relu" not in problem.activation
+    return nbytes, (
+        *(problem.count, problem.m, problem.n, problem.k),
+        *(8 * signature.bytes_written / max(nbytes, 1), a.k_major, b.k_major),
+        *(math.gcd(pitch * problem.itemsize, 128) for pitch in (a.pitch, b.pitch, problem.n)),
+        *(problem.itemsize, problem.dtype == "float32", problem.residual, is_smooth),
+    )
 
 
-class Costs(NamedTuple):
-    """Nanoseconds on the busiest multiprocessor."""
-
-    issue: float
-    """Issuing instructions."""
-    latency: float
-    """Waiting for one load after another."""
-
-
-class CostedPlan(Plan):
-    """A plan with its costs, because an algorithm's `estimate` is given no config."""
-
-    costs: Costs
-
-    @classmethod
-    def of(cls, plan: Plan, costs: Costs) -> "CostedPlan":
-        costed = cls(plan.launches, plan.workspace)
-        costed.costs = costs
-        return costed
+ESTIMATOR = Estimator(Path(__file__).with_name("corrections.json"), _problem_features)
 
 
 def estimate_ns(problem: Matmul, device: Device, plan: Plan) -> float:
-    assert isinstance(plan, CostedPlan)
-    geometry = geometry_of(problem)
-    memory = _MEMORY_NS_PER_BYTE * (geometry.bytes_read + geometry.bytes_written)
-    workspace = sum(1200 + 0.0005 * tensor.nbytes for tensor in plan.workspace.values())
-    return _LAUNCH_NS + workspace + math.hypot(memory, *plan.costs)
-
-
-def rounds(blocks: int, device: Device, resident: int = 1) -> int:
-    """How many times over the blocks fill the device."""
-    return -(-blocks // (device.multiprocessors * max(resident, 1)))
+    return ESTIMATOR.estimate_ns(plan, device)

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
+from autotune.plugins.common.cost import CostedPlan, Costs, MainKernel, Occupancy
 from autotune.plugins.common.product import ceil_div
-from autotune.plugins.matmul.estimate import CostedPlan, Costs, estimate_ns, rounds
+from autotune.plugins.matmul.estimate import estimate_ns
 from autotune.plugins.matmul.geometry import geometry_of
 from autotune.plugins.matmul.problems import Matmul
 
@@ -14,6 +16,18 @@ _SOURCE = Source(Path(__file__).with_name("direct.cu"))
 _THREADS = 128
 _TILES = ((1, 1), (1, 4), (4, 1), (2, 2), (4, 4), (4, 8))
 _MOST_MULTIPLY_ADDS = 2**26  # For each multiprocessor. With more, `tiled` is many times faster.
+
+
+class Tiling(NamedTuple):
+    tile_m: int
+    tile_n: int
+    vector: int
+
+    def costs(self, problem: Matmul, occupancy: Occupancy) -> Costs:
+        m, n = self.tile_m, self.tile_n
+        block = problem.k * (6 * (m + n) / self.vector + m * n) + 8 * m * n + 60
+        stalls = occupancy.waves * (400 + 60 * problem.k / self.vector)
+        return Costs(occupancy.blocks * block, 0, stalls, 1000)
 
 
 def plan(problem: Matmul, device: Device, tile: tuple[int, int]) -> Plan:
@@ -39,8 +53,7 @@ def plan(problem: Matmul, device: Device, tile: tuple[int, int]) -> Plan:
     launch = Launch(
         kernel, blocks, _THREADS, (geometry.operands, geometry.shape, grid), overlap=True
     )
-    issue = rounds(blocks, device) * (problem.k * (tile_m + tile_n) * 8 + tile_m * tile_n * 8 + 50)
-    return CostedPlan.of(Plan([launch]), Costs(issue, rounds(blocks, device, 6) * problem.k * 60))
+    return CostedPlan.of(Plan([launch]), MainKernel(problem, launch, Tiling(*tile, vector), 6))
 
 
 def likely(problem: Matmul, device: Device) -> Iterator[Config]:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
 from autotune.plugins.common import split_k
+from autotune.plugins.common.cost import CostedPlan, Costs, MainKernel, Occupancy
 from autotune.plugins.common.product import ceil_div
-from autotune.plugins.matmul.estimate import CostedPlan, Costs, estimate_ns, rounds
+from autotune.plugins.matmul.estimate import estimate_ns
 from autotune.plugins.matmul.geometry import geometry_of, prefers_tensor_cores
 from autotune.plugins.matmul.problems import Matmul, Operand
 
@@ -39,6 +40,38 @@ class Copies(NamedTuple):
     """The width of its rows, if it moves as one run."""
     number: int
     nbytes: int
+
+
+class Tiling(NamedTuple):
+    tile_m: int
+    tile_n: int
+    warps_m: int
+    warps_n: int
+    warps_k: int
+    tile_k: int
+    k_tiles: int
+    stages: int
+    k_splits: int
+    cluster: int
+    copies: int
+    vector: int
+    has_packed_input: bool
+    packed_width: int
+
+    def costs(self, problem: Matmul, occupancy: Occupancy) -> Costs:
+        m, n, tf32x3 = self.tile_m, self.tile_n, problem.dtype == "float32"
+        k_bytes = self.k_tiles * self.tile_k * problem.itemsize
+        mma = m * n * k_bytes * (0.00056 if tf32x3 else 0.00014)
+        fragments = (m * self.warps_n + n * self.warps_m) * k_bytes * 0.0026
+        sums = 0.04 * m * (self.packed_width or n) * self.warps_k
+        block = mma + fragments + 0.05 * self.k_tiles * self.copies + sums + 10 * occupancy.warps
+        rows = min(m, problem.m) + min(n, problem.n)
+        return Costs(
+            occupancy.blocks * block * (1 + 0.73 / (occupancy.resident * occupancy.warps)),
+            occupancy.blocks * rows * min(k_bytes, problem.k * problem.itemsize),
+            occupancy.waves * (400 + self.k_tiles * (100 + 170 / max(self.stages - 1, 1))),
+            1000 + 560 * (self.cluster > 1),
+        )
 
 
 def plan(
@@ -113,16 +146,15 @@ def plan(
         overlap=True,
         cluster=(1, 1, cluster),
     )
-    k_bytes = k_tiles * tile_k * problem.itemsize
-    mma = tile_m * tile_n * k_bytes * (0.00056 if tf32x3 else 0.00014)
-    fragments = (tile_m * warps_n + tile_n * warps_m) * k_bytes * 0.0026
-    block = (
-        mma + fragments + 0.05 * k_tiles * (a.number + b.number) + 0.065 * tile_m * tile_n * warps_k
+    tiling = Tiling(
+        *(tile_m, tile_n, warps_m, warps_n, warps_k, tile_k, k_tiles, stages, split, cluster),
+        *(a.number + b.number, min(a.vector, b.vector), bool(a.packed or b.packed), packed),
     )
-    resident = min(device.shared_bytes // shared_bytes, 65536 // (threads * (registers + 64)))
-    latency = rounds(tiles * split, device, resident) * (500 + k_tiles * 500 / max(stages - 1, 1))
-    costs = Costs(rounds(tiles * split, device) * block, latency)
-    return CostedPlan.of(split_k.with_reduction(geometry, device, launch, split // cluster), costs)
+    resident = 65536 // (threads * (registers + (32 if stages == 1 else 64)))
+    return CostedPlan.of(
+        split_k.with_reduction(geometry, device, launch, split // cluster),
+        MainKernel(problem, launch, tiling, resident),
+    )
 
 
 def _copies(

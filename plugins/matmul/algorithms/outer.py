@@ -2,15 +2,26 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
+from autotune.plugins.common.cost import CostedPlan, Costs, MainKernel, Occupancy
 from autotune.plugins.common.product import ceil_div
-from autotune.plugins.matmul.estimate import CostedPlan, Costs, estimate_ns, rounds
+from autotune.plugins.matmul.estimate import estimate_ns
 from autotune.plugins.matmul.geometry import geometry_of
 from autotune.plugins.matmul.problems import Matmul
 
 _SOURCE = Source(Path(__file__).with_name("outer.cu"))
 _LONGEST_K = 4
+
+
+class Tiling(NamedTuple):
+    rows: int
+    vector: int
+
+    def costs(self, problem: Matmul, occupancy: Occupancy) -> Costs:
+        warp = 12 + self.rows * (1 + 0.2 * self.vector * problem.k)
+        return Costs(occupancy.blocks * occupancy.warps * warp, 0, 400 * occupancy.waves, 1000)
 
 
 def plan(problem: Matmul, device: Device, rows: int, threads: int) -> Plan:
@@ -32,10 +43,8 @@ def plan(problem: Matmul, device: Device, rows: int, threads: int) -> Plan:
     launch = Launch(
         kernel, blocks, threads, (geometry.operands, geometry.shape, grid), overlap=True
     )
-    issue = rounds(blocks, device) * threads / 128 * (40 + rows * (4 + vector * problem.k * 0.6))
-    return CostedPlan.of(
-        Plan([launch]), Costs(issue, rounds(blocks, device, 1024 // threads) * 500)
-    )
+    tiling = Tiling(rows, vector)
+    return CostedPlan.of(Plan([launch]), MainKernel(problem, launch, tiling, 1024 // threads))
 
 
 def likely(problem: Matmul, device: Device) -> Iterator[Config]:

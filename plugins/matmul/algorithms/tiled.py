@@ -3,11 +3,13 @@
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
 from autotune.plugins.common import split_k
+from autotune.plugins.common.cost import CostedPlan, Costs, MainKernel, Occupancy
 from autotune.plugins.common.product import ceil_div
-from autotune.plugins.matmul.estimate import CostedPlan, Costs, estimate_ns, rounds
+from autotune.plugins.matmul.estimate import estimate_ns
 from autotune.plugins.matmul.geometry import geometry_of, prefers_tensor_cores
 from autotune.plugins.matmul.problems import Matmul
 
@@ -15,6 +17,19 @@ _SOURCE = Source(Path(__file__).with_name("tiled.cu"))
 _THREADS = 256
 _TILE_N = 64
 _SPACE = {"tile_m": (64, 128), "split": (1, 4, 16, 64, 256)}
+
+
+class Tiling(NamedTuple):
+    tile_m: int
+    k_splits: int
+
+    def costs(self, problem: Matmul, occupancy: Occupancy) -> Costs:
+        k = ceil_div(problem.k, self.k_splits)
+        block = (k + 32) * (self.tile_m + 32) * (0.8 if problem.itemsize == 8 else 0.4)
+        loaded = (self.tile_m + _TILE_N) * k * problem.itemsize
+        return Costs(
+            occupancy.blocks * block, occupancy.blocks * loaded, occupancy.waves * 50 * k, 1000
+        )
 
 
 def plan(problem: Matmul, device: Device, tile_m: int, split: int) -> Plan:
@@ -27,12 +42,10 @@ def plan(problem: Matmul, device: Device, tile_m: int, split: int) -> Plan:
     )
     args = *split_k.kernel_args(geometry, split), grid
     launch = Launch(kernel, (tiles, 1, split), _THREADS, args, overlap=True)
-    k, blocks = ceil_div(problem.k, split), tiles * split
-    issue = (
-        rounds(blocks, device) * (k + 16) * (tile_m + 32) * (0.8 if problem.itemsize == 8 else 0.4)
+    return CostedPlan.of(
+        split_k.with_reduction(geometry, device, launch, split),
+        MainKernel(problem, launch, Tiling(tile_m, split), 2),
     )
-    costs = Costs(issue, rounds(blocks, device, 2) * k * 50)
-    return CostedPlan.of(split_k.with_reduction(geometry, device, launch, split), costs)
 
 
 def likely(problem: Matmul, device: Device) -> Iterator[Config]:

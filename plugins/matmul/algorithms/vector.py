@@ -3,18 +3,34 @@
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from autotune import Algorithm, Config, Device, Divisor, Launch, Plan, Source, require
 from autotune.plugins.common import split_k
+from autotune.plugins.common.cost import CostedPlan, Costs, MainKernel, Occupancy
 from autotune.plugins.common.product import ceil_div
-from autotune.plugins.matmul.estimate import CostedPlan, Costs, estimate_ns, rounds
+from autotune.plugins.matmul.estimate import estimate_ns
 from autotune.plugins.matmul.geometry import geometry_of
 from autotune.plugins.matmul.problems import Matmul
 
 _SOURCE = Source(Path(__file__).with_name("vector.cu"))
 _LONGEST_SUM = 2048  # One float32 sum of more terms loses too much precision.
 _SPLITS = (1, 4, 16, 64, 256)
+
+
+class Tiling(NamedTuple):
+    lanes: int
+    vector: int
+    loads: int
+    steps: int
+    """The times that a thread waits for its loads."""
+    k_splits: int
+
+    def costs(self, problem: Matmul, occupancy: Occupancy) -> Costs:
+        warps, loads = occupancy.blocks * occupancy.warps, self.steps * self.loads
+        loaded = 32 * warps * loads * self.vector * problem.itemsize
+        stalls = occupancy.waves * (200 + 500 * self.steps)
+        return Costs(warps * (20 + loads * (2 + 0.5 * self.vector)), loaded, stalls, 1000)
 
 
 def plan(
@@ -57,10 +73,11 @@ def plan(
     kernel = geometry.kernel(_SOURCE, name, VECTOR=vector, SPLIT_K=split > 1, **macros)
     args = *split_k.kernel_args(geometry, split), *sizes
     launch = Launch(kernel, (blocks, 1, split), threads, args, overlap=True)
-    steps = ceil_div(problem.k, split * per_load * loads)
-    issue = rounds(blocks * split, device) * threads / 128 * (60 + steps * loads * (8 + 2 * vector))
-    costs = Costs(issue, rounds(blocks * split, device, 1024 // threads) * steps * 600)
-    return CostedPlan.of(split_k.with_reduction(geometry, device, launch, split), costs)
+    tiling = Tiling(lanes, vector, loads, ceil_div(problem.k, split * per_load * loads), split)
+    return CostedPlan.of(
+        split_k.with_reduction(geometry, device, launch, split),
+        MainKernel(problem, launch, tiling, 1024 // threads),
+    )
 
 
 def likely(problem: Matmul, device: Device) -> Iterator[Config]:

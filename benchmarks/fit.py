@@ -1,24 +1,26 @@
-"""Fits the corrections of the cost models to the trials, and writes corrections.json. Needs no GPU.
+"""Fits the corrections of a family's cost models to its trials, and writes them. Needs no GPU.
 
 A first fit leaves out a fifth of the layers, and is judged on them. The last fit has them all.
 """
 
 import argparse
-import dataclasses
+import gzip
+import importlib
 import json
 from collections import defaultdict
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import torch
-from layer_timer import OPS
-from trials import TRIALS, read_trials
 
-from autotune import Device
-from autotune.plugins.conv.estimate import CORRECTIONS, Correction, modelled
+from autotune import Config, Device
+from autotune.plugins.common.estimate import Correction
+from autotune.registry import load_registry
 
 H100 = Device("NVIDIA H100 80GB HBM3", "sm_90", 132, 90, 227 << 10, 50 << 20)
 
+_SIZES = "batch", "size", "m"  # Problems that differ only in these are one layer.
 _NETWORKS, _HIDDEN = 3, 16  # The mean of a few small networks strays less than one large one.
 _STEPS = 600
 _DECAY = 3e-4
@@ -26,18 +28,27 @@ _NOISE = 0.2  # on the scaled features, so that a correction varies smoothly
 _TEMPERATURE = 0.04  # of the soft choice among configs, in log time
 
 
+def read_trials(path):
+    """Each problem's op and fields, with the time in µs of each config that was tried."""
+    ops = load_registry().ops
+    with gzip.open(path, "rt") as file:
+        for name, fields, trials in map(json.loads, file):
+            yield ops[name], fields, {Config.from_dict(config): us for config, us in trials}
+
+
 class Trials:
     """A table of log times, with a row for each problem and a column for each config tried."""
 
-    def __init__(self, path):
+    def __init__(self, path, estimator):
         rows = list(read_trials(path))
-        shape = len(rows), max(len(times) for _, times in rows)
+        shape = len(rows), max(len(times) for _, _, times in rows)
         self.tried = torch.zeros(shape, dtype=torch.bool)
         self.measured, self.modelled = torch.zeros(shape), torch.zeros(shape)
         cells, features, layers = defaultdict(list), defaultdict(list), {}
-        for row, (problem, times) in enumerate(rows):
+        for row, (op, fields, times) in enumerate(rows):
+            problem = msgspec.convert(fields, op.problem)
             for column, (config, time_us) in enumerate(times.items()):
-                model = modelled(OPS[type(problem)].plan(problem, H100, config), H100)
+                model = estimator.modelled(op.plan(problem, H100, config), H100)
                 self.tried[row, column] = True
                 self.measured[row, column] = np.log(1000 * time_us)
                 self.modelled[row, column] = np.log(model.time_ns)
@@ -45,7 +56,7 @@ class Trials:
                 features[model.kernel].append(np.log1p(model.features))
         self.cells = {kernel: tuple(torch.tensor(each).T) for kernel, each in cells.items()}
         self.features = {k: torch.tensor(np.array(each)).float() for k, each in features.items()}
-        unsized = [dataclasses.replace(problem, batch=1, size=(8, 8)) for problem, _ in rows]
+        unsized = [repr((op.name, fields | dict.fromkeys(_SIZES))) for op, fields, _ in rows]
         self.layer = torch.tensor([layers.setdefault(each, len(layers)) for each in unsized])
         self.regret = self.measured - self.masked(self.measured).amin(1, keepdim=True)
 
@@ -132,14 +143,20 @@ def write(path, fits):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=Path, default=TRIALS)
-    parser.add_argument("--output", type=Path, default=CORRECTIONS)
+    parser.add_argument("family", choices=["conv", "matmul"])
+    parser.add_argument("--trials", type=Path)
+    parser.add_argument("--output", type=Path)
     options = parser.parse_args()
     torch.manual_seed(0)
-    trials = Trials(options.trials)
+    estimator = importlib.import_module(f"autotune.plugins.{options.family}.estimate").ESTIMATOR
+    stored = Path(__file__).parent / options.family / "trials.jsonl.gz"
+    trials = Trials(options.trials or stored, estimator)
     left_out = trials.layer % 5 == 0
     estimates = sum(trials.corrected(fit(trials, ~left_out)) for _ in range(_NETWORKS))
     print(f"The config chosen for {int(left_out.sum())} problems that were left out")
     judge("Uncorrected", trials, trials.modelled, left_out)
     judge("Corrected", trials, estimates, left_out)
-    write(options.output, [fit(trials, torch.ones_like(left_out)) for _ in range(_NETWORKS)])
+    write(
+        options.output or estimator.path,
+        [fit(trials, torch.ones_like(left_out)) for _ in range(_NETWORKS)],
+    )
