@@ -98,7 +98,7 @@ def plan(problem, device, consumers, m64_tiles, tile_n, splits, cluster_m):
         operand_map("a", problem.a_mn_major, tile_m, 1),
         operand_map("b", problem.b_mn_major, tile_n, cluster_m),
         TensorMap("y", problem.dtype, y_shape, y_strides, (tile_k, 16, 1), swizzle=128),
-        (order, *sizes, *one_matrix, STAGES, tile_m),
+        (order, *sizes, *one_matrix, STAGES, tile_m, 0),
         *("bias", "residual", "gate", "before", "y", pitch),
     )
     after_stages = 4 * tile_m * tile_n if splits > 1 else 4 * consumers * 2 * 16 * 128

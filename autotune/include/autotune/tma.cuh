@@ -19,6 +19,14 @@ __device__ __forceinline__ unsigned shared_window_offset(const void* shared) {
   return __cvta_generic_to_shared(shared);
 }
 
+// True in one lane of a whole warp, and always the same. The compiler then knows that only one
+// issues the TMA instructions that depend on it, and puts no loop around them.
+__device__ __forceinline__ bool elect_one() {
+  unsigned elected;
+  asm volatile("{ .reg .pred own; elect.sync _|own, -1; selp.u32 %0, 1, 0, own; }" : "=r"(elected));
+  return elected;
+}
+
 // A barrier in shared memory. A phase ends once all arrivals, and all expected bytes, have come.
 struct Barrier {
   unsigned long long state;

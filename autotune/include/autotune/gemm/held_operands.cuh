@@ -8,7 +8,8 @@
 
 namespace autotune::gemm {
 
-// Adds `bias[column]`. A warp holds the tile's part once, with a pair of columns in each lane.
+// Adds `bias[column]`. A warp holds the tile's part once, with a pair of columns in each lane. So
+// all lanes must take the step, which `write_tile` ensures only for 16-bit outputs.
 template <class Acc, class Stored>
 struct HeldBias {
   static_assert(Acc::run_length == 2, "B's columns must not be permuted");
@@ -66,10 +67,18 @@ struct ResidualWindow {
 
   __device__ __forceinline__ void load() {
 #pragma unroll
-    for (int i = 0; i < Order::vectors; ++i) {
-      if (!SplitK::template owns<Acc>(Order::row(i), Order::column(i))) continue;
-      if (i < depth) held[i] = Bits::load(address(i));
-      if (i >= depth) asm volatile("prefetch.global.L2 [%0];" ::"l"(address(i)));
+    for (int i = 0; i < depth; ++i) fetch(i);
+    if constexpr (depth < Order::vectors) {
+      // Unrolled, this would keep its addresses in registers until the epilogue.
+#pragma unroll 1
+      for (int row = 0; row < Acc::rows; ++row) {
+#pragma unroll
+        for (int column = 0; column < Acc::columns; column += Acc::quad_columns) {
+          if_inside(row, column, [](const Stored* address) {
+            asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+          });
+        }
+      }
     }
   }
 
@@ -78,15 +87,22 @@ struct ResidualWindow {
     const int i = Order::index(place.row, place.column);
     Vector<Stored, Acc::vector> more;
     memcpy(&more, &held[i % depth], sizeof(more));
-    if (i + depth < Order::vectors) held[i % depth] = Bits::load(address(i + depth));
+    if (i + depth < Order::vectors) fetch(i + depth);
     add_to(values, convert<float>(Acc::reordered(more)));
   }
 
  private:
-  __device__ __forceinline__ const Stored* address(int i) const {
-    const int row = Order::row(i);
-    return element_at(
-        residual, place_of<Acc>(output, acc.tile_row(row), row, Order::column(i)).read_offset());
+  __device__ __forceinline__ void fetch(int i) const {
+    if (!SplitK::template owns<Acc>(Order::row(i), Order::column(i))) return;
+    held[i % depth] = {};
+    if_inside(Order::row(i), Order::column(i),
+              [&](const Stored* address) { held[i % depth] = Bits::load(address); });
+  }
+
+  template <class Visit>
+  __device__ __forceinline__ void if_inside(int row, int column, Visit visit) const {
+    const auto place = place_of<Acc>(output, acc.tile_row(row), row, column);
+    if (place.is_inside()) visit(element_at(residual, place.row_start) + column);
   }
 };
 

@@ -51,15 +51,16 @@ __device__ __forceinline__ PipelineState for_each_stage(const AnyLoader& loader,
   return state;
 }
 
-// All that a producer does.
+// All that a producer does. It waits for the previous kernel only once its first load is ready.
 template <class AnyLoader, class Scheduler>
 __device__ __forceinline__ void produce(const AnyLoader& loader, const Scheduler& scheduler) {
-  await_previous_kernel();
+  bool has_waited = false;
   const auto end = for_each_stage(loader, scheduler, [&](PipelineState state, auto load) {
     load(state.stage, [&]() -> Barrier& {
       Barrier& full = loader.pipeline().full[state.stage];
       loader.pipeline().producer_acquire(state);
       if (!AnyLoader::whole_warp || lane_index() == 0) full.arrive_expecting(loader.load_bytes());
+      if (!has_waited) await_previous_kernel(), has_waited = true;
       if (AnyLoader::whole_warp) __syncwarp();
       return full;
     });

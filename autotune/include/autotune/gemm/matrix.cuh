@@ -30,6 +30,8 @@ struct MatrixGrid {
   // A stage may keep fewer rows of a K-major A than a tile has, if the matrix has no more. The MMAs
   // then read on past them, for rows that nobody writes.
   unsigned stages, a_rows;
+  // If a block's tiles all have the same B, and a ring has whole tiles, each stage keeps its first.
+  unsigned keeps_b;
 };
 
 template <class Config>
@@ -140,12 +142,15 @@ struct MatrixLoader : Loader<MatrixLoader<Config>> {
   const MatrixGrid& grid;
   MatrixPipeline<Config>& ring;
   int first_row = 0;  // a consumer's, in the tile
+  mutable bool has_b = false;
 
   __device__ __forceinline__ auto& pipeline() const { return ring; }
   __device__ __forceinline__ unsigned stages() const { return grid.stages; }
-  __device__ __forceinline__ unsigned load_bytes() const { return 128 * grid.a_rows + b_bytes; }
+  __device__ __forceinline__ unsigned load_bytes() const {
+    return 128 * grid.a_rows + !has_b * b_bytes;
+  }
   __device__ __forceinline__ unsigned address(unsigned stage) const {
-    return stages_base() + stage * (load_bytes() + Config::has_small_parts * b_bytes);
+    return stages_base() + stage * (128 * grid.a_rows + (1 + Config::has_small_parts) * b_bytes);
   }
   __device__ __forceinline__ unsigned b_address(unsigned stage) const {
     return address(stage) + 128 * grid.a_rows;
@@ -159,8 +164,9 @@ struct MatrixLoader : Loader<MatrixLoader<Config>> {
     for (int k_tile = 0; k_tile < tile.k_tiles; ++k_tile) {
       fill([&](unsigned stage, auto acquire) {
         Barrier& full = acquire();
-        b.load(b_address(stage), k_tile, full);
+        if (!has_b) b.load(b_address(stage), k_tile, full);
         a.load(address(stage), k_tile, full);
+        if (stage + 1 == grid.stages) has_b = grid.keeps_b;
       });
     }
   }

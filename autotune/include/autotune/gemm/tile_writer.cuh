@@ -6,7 +6,7 @@
 //   first_column(), columns()
 //                            the tile's first column, and how many the matrix has from there on
 //   pitch()                  the elements from one row to the next
-// The last three must be multiples of the accumulators' `vector`.
+// The last three must be multiples of the accumulators' `vector`, except for `write_ragged_tile`.
 #pragma once
 
 #include <autotune/epilogue/epilogue.cuh>
@@ -36,16 +36,17 @@ struct TilePlace {
     return exists;
   }
 
-  // A row or a vector that does not exist reads one that does.
-  __device__ __forceinline__ Index read_offset() const {
-    int found;
-    locate_column(output, column + Acc::vector_column(), found);
-    return (has_row ? matrix_row : 0) * output.pitch() + found;
+  __device__ __forceinline__ bool is_inside() const {
+    return has_row & column < output.columns() - Acc::vector_column();
   }
 
+  // A row or a vector that does not exist reads one that does.
   template <class Source>
   __device__ __forceinline__ auto load(const Source& tensor) const {
-    return Acc::reordered(autotune::load<Acc::vector>(element_at(tensor, read_offset())));
+    int found;
+    locate_column(output, column + Acc::vector_column(), found);
+    const Index offset = (has_row ? matrix_row : 0) * output.pitch() + found;
+    return Acc::reordered(autotune::load<Acc::vector>(element_at(tensor, offset)));
   }
 
   template <class Source, class Visit>
@@ -57,8 +58,7 @@ struct TilePlace {
   __device__ __forceinline__ void write(const Target& tensor,
                                         const Vector<Stored, Acc::vector>& values) const {
     const auto in_memory = Acc::reordered(values);
-    if (has_row & column < output.columns() - Acc::vector_column())
-      store(element_at(tensor, row_start) + column, in_memory);
+    if (is_inside()) store(element_at(tensor, row_start) + column, in_memory);
   }
 
   template <class Step>
@@ -109,6 +109,33 @@ __device__ __forceinline__ float write_tile(Acc& acc, const Output& output,
 #pragma unroll
       for (int i = 0; i < Acc::vector; ++i) values[i] = acc.at(row, column, i);
       epilogue(values, TilePlace<Acc, Output>{output, row, column, matrix_row, has_row, start});
+    }
+  }
+  return checksum;
+}
+
+// The same for an output whose rows are not whole vectors. It writes `count` columns at a time.
+template <int count, class SplitK = NoSplitK, class Acc, class Output, class... Steps>
+__device__ __forceinline__ float write_ragged_tile(Acc& acc, const Output& output,
+                                                   const Epilogue<Steps...>& epilogue) {
+  using Index = typename Output::Index;
+  static_assert(Acc::run_length % count == 0, "the columns must be neighbours in one thread");
+  float checksum = 0;
+#pragma unroll
+  for (int row = 0; row < Acc::rows; ++row) {
+    Index matrix_row;
+    if (!output.locate_row(acc.tile_row(row), matrix_row)) continue;
+    const Index start = matrix_row * output.pitch() + output.first_column();
+#pragma unroll
+    for (int item = 0; item < Acc::columns / 4; item += count) {
+      const int quad = item / Acc::vector * Acc::quad_columns, first = item % Acc::vector;
+      const int column = quad + Acc::column_of(first);
+      if (column >= output.columns()) break;
+      if (!SplitK::template owns<Acc>(row, quad)) continue;
+      Vector<float, count> values;
+#pragma unroll
+      for (int i = 0; i < count; ++i) checksum += values[i] = acc.at(row, quad, first + i);
+      epilogue(values, RowPlace<Index>{output.first_column() + column, Index(column), true, start});
     }
   }
   return checksum;
