@@ -5,6 +5,7 @@ thrown away.
 """
 
 import argparse
+import functools
 import math
 import os
 import random
@@ -23,7 +24,7 @@ from autotune.contract import Config
 from autotune.dispatch import choose, dispatched_ops
 from autotune.measure.buffers import RotatingBuffers, uploaded
 from autotune.measure.fixture import make_inputs
-from autotune.plugins import conv, pool, reduce, resize
+from autotune.plugins import conv, matmul, pool, reduce, resize
 from autotune.runtime.gpu_lock import gpu_lock
 from autotune.tuning.bench import side_by_side
 from autotune.tuning.settings import Settings, busy_jobs
@@ -63,6 +64,29 @@ def conv_call(rng):
     return conv.conv2d, x, weight, None, stride, kernel // 2, 1, groups
 
 
+def matmul_call(rng):
+    def size(low, high, multiple=8):
+        return multiple * math.ceil(2 ** rng.uniform(math.log2(low), math.log2(high)) / multiple)
+
+    is_linear, is_batch = rng.random() < 0.55, rng.random() < 0.6
+    while True:
+        if is_linear:
+            batch, m, n, k = 1, size(1, 30_000, 1), size(64, 8192, 32), size(64, 8192, 32)
+        else:
+            batch = size(2, 4096, 1) if is_batch else 1
+            m, n, k = (size(8, 4096, rng.choice([8, 8, 8, 2])) for _ in range(3))
+        elements = batch * (m * k + k * n + m * n)
+        if 2**17 <= elements <= 4 * MOST_ELEMENTS and batch * m * n * k <= 2**34:
+            break
+    dtype = rng.choice(["float16", "float16", "float16", "float32"])
+    if is_linear:
+        linear = functools.partial(matmul.linear, activation=rng.choice([None, "relu", "gelu"]))
+        return linear, np.empty((m, k), dtype), np.empty((n, k), dtype), np.empty(n, dtype)
+    a = rng.choice([np.empty((batch, m, k), dtype), np.empty((batch, k, m), dtype).mT])
+    b = rng.choice([np.empty((batch, k, n), dtype), np.empty((batch, n, k), dtype).mT])
+    return matmul.matmul, a, b
+
+
 def resize_call(rng):
     while True:
         batch, channels = rng.choice([1, 2, 4, 8, 16]), rng.choice([1, 2, 3, 3, 19, 32, 64, 256])
@@ -90,7 +114,13 @@ def reduce_call(rng):
     return rng.choice([(reduce.sum, x, 1), (reduce.max, x, 1), (reduce.min, x, 1, True), top, top])
 
 
-CALLS = {"pool": pool_call, "conv": conv_call, "resize": resize_call, "reduce": reduce_call}
+CALLS = {
+    "pool": pool_call,
+    "conv": conv_call,
+    "matmul": matmul_call,
+    "resize": resize_call,
+    "reduce": reduce_call,
+}
 
 
 def seeded_cases(family, count, seed):

@@ -55,18 +55,28 @@ struct Writer {
   // A packed tile counts as one long row. Each block of a cluster writes an equal share of rows.
   static constexpr int rows = OUT_PACKED ? 1 : TILE_M / CLUSTER;
   static constexpr int columns = OUT_PACKED ? TILE_M * OUT_PACKED : TILE_N;
+  static constexpr unsigned across = columns / OUT_VECTOR, vectors = rows * across;
 
   const Operands& operands;
   const Partials& partials;
   const Gemm& gemm;
   Index first_row, first_column;
 
+  // If a thread keeps to the same columns, their operands can load while the mainloop runs.
+  __device__ __forceinline__ auto affine_ahead() const {
+    if constexpr (OUT_PACKED || is_partial || threads % across) {
+      return affine_of(operands);
+    } else {
+      const Index column = first_column + threadIdx.x % across * OUT_VECTOR;
+      return affine_of(operands).template at<OUT_VECTOR>(min(column, gemm.n - OUT_VECTOR));
+    }
+  }
+
   // Calls `visit` with the place in the tile of each of the thread's vectors.
   template <int unrolled, class Visit>
   __device__ __forceinline__ void for_each(Visit visit) const {
     const int height = min(gemm.m - first_row, Index(TILE_M));
     const int width = OUT_PACKED ? height * OUT_PACKED : min(gemm.n - first_column, Index(TILE_N));
-    constexpr unsigned across = columns / OUT_VECTOR, vectors = rows * across;
 #pragma unroll unrolled
     for (unsigned first = 0; first < vectors; first += threads) {
       const unsigned item = first + threadIdx.x;
@@ -76,21 +86,26 @@ struct Writer {
     }
   }
 
-  __device__ __forceinline__ void write(int row, int column, Sums sums) const {
+  template <class Affine>
+  __device__ __forceinline__ void write(const Affine& affine, int row, int column,
+                                        Sums sums) const {
     const Index offset = gemm.offset(first_row + row, first_column + column);
+    const RowPlace<Index> place{int(first_column + column), offset};
     if constexpr (OUT_PACKED) {
-      const auto epilogue = epilogue_of(operands, affine_of(operands), residual_of(operands));
-      epilogue(sums, PackedPlace{{column, offset}});
+      epilogue_of(operands, affine, residual_of(operands))(sums, PackedPlace{place});
+    } else if constexpr (is_partial) {
+      write_result<true>(operands, partials, offset, place.column, sums);
     } else {
-      write_result<is_partial>(operands, partials, offset, first_column + column, sums);
+      write_output(operands, affine, sums, place);
     }
   }
 
-  __device__ __forceinline__ void write_tile(Range k_range) const {
+  template <class Affine>
+  __device__ __forceinline__ void write_tile(const Affine& affine, Range k_range) const {
     float checksum = 0;
     for_each<4>([&](int row, int column) {
       const Sums sums = Mainloop::template sums<OUT_VECTOR>(row, column);
-      write(row, column, sums);
+      write(affine, row, column, sums);
 #pragma unroll
       for (int i = 0; i < OUT_VECTOR; ++i) checksum += sums[i];
     });
@@ -109,7 +124,7 @@ struct Writer {
 #pragma unroll
         for (int j = 0; j < OUT_VECTOR; ++j) sums[j] = i == j ? sum[0][0] : sums[j];
       }
-      write(row, column, sums);
+      write(affine, row, column, sums);
     });
   }
 };
@@ -129,7 +144,9 @@ extern "C" __global__ void __launch_bounds__(threads, RESIDENT)
   if (row >= gemm.m) return;
   mainloop.prologue();
   streams.prefetch_ahead(operands, shape);
+  const Writer<Mainloop> writer{operands, partials, gemm, row, column};
+  const auto affine = writer.affine_ahead();
   mainloop.run();
-  Writer<Mainloop>{operands, partials, gemm, row, column}.write_tile(k_range);
+  writer.write_tile(affine, k_range);
   if (CLUSTER > 1) leave_cluster();
 }
