@@ -70,11 +70,9 @@ class Geometry(Product):
 
 
 def prefers_tensor_cores(problem: Matmul, device: Device) -> bool:
-    """The CPU only emulates them, and on a GeForce card three TF32 products lose to float32."""
-    is_slower = problem.dtype == "float32" and "GeForce" in device.name
-    return (
-        device.is_gpu and device.capability >= 80 and problem.dtype != "float64" and not is_slower
-    )
+    """The CPU only emulates them, and on a GeForce card they gain nothing for wide floats."""
+    is_slower = problem.dtype in ("float32", "float64") and "GeForce" in device.name
+    return device.is_gpu and device.capability >= 80 and not is_slower
 
 
 geometry_of = lru_cache(maxsize=64)(Geometry)  # A search plans many configs for one problem.

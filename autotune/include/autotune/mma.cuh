@@ -6,6 +6,7 @@
 //   FragmentA  rows `group` and `group + 8` at `word`, then the same rows at `word + 4`
 //   FragmentB  column `group` at `word` and at `word + 4`
 //   FragmentC  row `group` in columns `2 * word` and `2 * word + 1`, then row `group + 8`
+// In float64 K is 4, and a lane holds element `word` of those rows and that column, in two words.
 #pragma once
 
 #include <autotune/numeric.cuh>
@@ -92,6 +93,24 @@ __device__ __forceinline__ void mma(FragmentC (&acc)[rows][columns], const Fragm
   }
 }
 
+__device__ __forceinline__ void mma_once(Vector<double, 4>& acc, const Vector<double, 2>& a,
+                                         double b) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5}, {%6}, "
+      "{%0,%1,%2,%3};"
+      : "+d"(acc[0]), "+d"(acc[1]), "+d"(acc[2]), "+d"(acc[3])
+      : "d"(a[0]), "d"(a[1]), "d"(b));
+#else
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
+                 : "+d"(acc[2 * half]), "+d"(acc[2 * half + 1])
+                 : "d"(a[half]), "d"(b));
+  }
+#endif
+}
+
 #else
 
 template <bool transposed = false>
@@ -152,6 +171,33 @@ __noinline__ void mma(FragmentC (&acc)[rows][columns], const FragmentA (&a)[rows
   });
 }
 
+inline void mma_once(Vector<double, 4>& acc, const Vector<double, 2>& a, double b) {
+  const int group = host::lane() / 4, word = host::lane() % 4;
+  host::exchange(~0u, Vector<double, 4>{a[0], a[1], b}, [&](auto posted) {
+    for (int i = 0; i < 16; ++i) {
+      const int k = i / 4, column = 2 * word + i % 2;
+      acc[i % 4] += (*posted(4 * group + k))[i % 4 / 2] * (*posted(4 * column + k))[2];
+    }
+    return 0;
+  });
+}
+
 #endif
+
+// The same for float64.
+template <class Input, int rows, int columns>
+__device__ __forceinline__ void mma(Vector<double, 4> (&acc)[rows][columns],
+                                    const FragmentA (&a)[rows], const FragmentB (&b)[columns]) {
+#pragma unroll
+  for (int i = 0; i < rows; ++i) {
+#pragma unroll
+    for (int j = 0; j < columns; ++j) {
+      Vector<double, 2> left;
+      double right;
+      memcpy(&left, &a[i], sizeof(left)), memcpy(&right, &b[j], sizeof(right));
+      mma_once(acc[i][j], left, right);
+    }
+  }
+}
 
 }  // namespace autotune

@@ -38,10 +38,10 @@ __device__ __forceinline__ auto loader_of(const Operand& operand, Index first) {
 struct PackedPlace : RowPlace<Index> {
   template <class Step, int count>
   __device__ __forceinline__ void apply_by_column(const Step& step,
-                                                  Vector<float, count>& values) const {
+                                                  Vector<Accumulator, count>& values) const {
 #pragma unroll
     for (int i = 0; i < count; ++i) {
-      Vector<float, 1> value = {values[i]};
+      Vector<Accumulator, 1> value = {values[i]};
       step.template at<1>(unsigned(column + i) % Config::acc_pitch)(value, *this);
       values[i] = value[0];
     }
@@ -51,7 +51,7 @@ struct PackedPlace : RowPlace<Index> {
 // Takes the block's sums from shared memory to the output.
 template <class Mainloop>
 struct Writer {
-  using Sums = Vector<float, OUT_VECTOR>;
+  using Sums = Vector<Accumulator, OUT_VECTOR>;
   // A packed tile counts as one long row. Each block of a cluster writes an equal share of rows.
   static constexpr int rows = OUT_PACKED ? 1 : TILE_M / CLUSTER;
   static constexpr int columns = OUT_PACKED ? TILE_M * OUT_PACKED : TILE_N;
@@ -102,7 +102,7 @@ struct Writer {
 
   template <class Affine>
   __device__ __forceinline__ void write_tile(const Affine& affine, Range k_range) const {
-    float checksum = 0;
+    Accumulator checksum = 0;
     for_each<4>([&](int row, int column) {
       const Sums sums = Mainloop::template sums<OUT_VECTOR>(row, column);
       write(affine, row, column, sums);
@@ -117,7 +117,7 @@ struct Writer {
 #pragma unroll 1
       for (int i = 0; i < OUT_VECTOR; ++i) {
         const int below = OUT_PACKED ? (column + i) / Config::acc_pitch : 0;
-        float sum[1][1] = {};
+        Accumulator sum[1][1] = {};
         simt_mainloop<1, 1>(gemm, first_row + row + below,
                             first_column + column + i - below * OUT_PACKED,
                             is_partial ? k_range : Range{0, gemm.k}, sum);

@@ -29,6 +29,7 @@ _TILES = (
     *((512, 16, 8, 1, 1), (16, 512, 1, 8, 1), (128, 16, 4, 1, 1), (16, 128, 1, 4, 1)),
     *((256, 32, 8, 1, 1), (32, 256, 1, 8, 1), (128, 64, 4, 2, 1), (64, 128, 2, 4, 1)),
 )
+_NS_PER_MMA_BYTE = {"float32": 0.00056, "float64": 0.00056}
 _SPLITS = (1, 2, 4, 8, 32, 128)
 
 
@@ -59,9 +60,9 @@ class Tiling(NamedTuple):
     packed_width: int
 
     def costs(self, problem: Matmul, occupancy: Occupancy) -> Costs:
-        m, n, tf32x3 = self.tile_m, self.tile_n, problem.dtype == "float32"
+        m, n = self.tile_m, self.tile_n
         k_bytes = self.k_tiles * self.tile_k * problem.itemsize
-        mma = m * n * k_bytes * (0.00056 if tf32x3 else 0.00014)
+        mma = m * n * k_bytes * _NS_PER_MMA_BYTE.get(problem.dtype, 0.00014)
         fragments = (m * self.warps_n + n * self.warps_m) * k_bytes * 0.0026
         sums = 0.04 * m * (self.packed_width or n) * self.warps_k
         block = mma + fragments + 0.05 * self.k_tiles * self.copies + sums + 10 * occupancy.warps
@@ -87,13 +88,13 @@ def plan(
 ) -> Plan:
     geometry, tf32x3 = geometry_of(problem), problem.dtype == "float32"
     require(device.capability >= 80, "the device has no tensor cores of this kind")
-    require(problem.dtype != "float64", "tensor cores are not used for float64")
     require(problem.k and geometry.outputs, "the product is empty")
     is_quick = geometry.outputs * problem.k <= _MOST_EMULATED * device.multiprocessors
     require(device.is_gpu or is_quick, "the CPU back end emulates tensor cores too slowly")
     tile_m, tile_n, warps_m, warps_n, warps_k = tile
+    is_wide = problem.dtype in ("float32", "float64")  # Each sum then takes two registers.
     threads = 32 * warps_m * warps_n * warps_k
-    registers = tile_m * tile_n * warps_k // threads * (1 + tf32x3)
+    registers = tile_m * tile_n * warps_k // threads * (2 if is_wide else 1)
     require(registers <= 128, "the accumulators do not fit in registers")
     require(tile_m == 16 or tile_m < 2 * problem.m, "the tile is taller than the product")
     require(tile_n == 16 or tile_n < 2 * problem.n, "the tile is wider than the product")
@@ -105,7 +106,7 @@ def plan(
     tile_k = k_steps * step_k
     tiles, grid = geometry.tiles(tile_m, tile_n)
     geometry.require_useful_split(device, split, tiles, least_k=tile_k)
-    if not tf32x3:  # A cluster needs a power of two.
+    if not is_wide:  # A cluster needs a power of two.
         split = max(split, 2 ** math.ceil(math.log2(split_k.min_splits(geometry, warps_k))))
     cluster = split if split <= _LARGEST_CLUSTER and device.capability >= 90 else 1
     k_tiles = ceil_div(problem.k, tile_k * split)
@@ -117,7 +118,7 @@ def plan(
         min(geometry.vector(size, device), out) for size in (problem.n, problem.m * problem.n)
     )
     packed = problem.n if problem.n <= tile_n and whole > by_rows and split == 1 else 0
-    acc_bytes = 4 * warps_k * tile_m * (packed or tile_n + 8)
+    acc_bytes = max(problem.itemsize, 4) * warps_k * tile_m * (packed or tile_n + 8)
     shared_bytes = max(min(stages, k_tiles) * (a.nbytes + b.nbytes), acc_bytes)
     kernel = geometry.kernel(
         _SOURCE,
@@ -166,7 +167,7 @@ def _copies(
     whole = geometry.vector(
         math.gcd(operand.height * operand.width, *operand.batch_strides), device
     )
-    if operand.pitch == operand.width <= width and whole > vector:
+    if operand.pitch == operand.width <= width and whole > vector and itemsize < 8:
         elements = height * operand.width
         nbytes = ceil_div((elements + size * (not operand.k_major)) * itemsize, 128) * 128
         return Copies(whole, operand.width, elements // whole, nbytes)

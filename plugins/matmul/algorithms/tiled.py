@@ -1,4 +1,4 @@
-"""The plan for tiled.cu: float64, and other dtypes on a card without suitable tensor cores."""
+"""The plan for tiled.cu, for cards without suitable tensor cores, and the reference."""
 
 import itertools
 from collections.abc import Iterator

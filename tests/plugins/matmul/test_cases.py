@@ -75,7 +75,7 @@ def test_every_card_has_a_default_that_is_not_the_last_resort(capability):
     card = dataclasses.replace(H100, architecture=f"sm_{capability}", capability=capability)
     for dtype in ("float16", "float32", "float64"):
         config = MATMUL.default_config(Matmul(m=1000, n=999, k=1001, dtype=dtype), card)
-        assert config.algorithm == ("tiled" if capability < 80 or dtype == "float64" else "mma")
+        assert config.algorithm == ("tiled" if capability < 80 else "mma")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@
 //   k_steps           the MMAs along K that a warp takes of each K-tile
 //   stages            the K-tiles in the pipeline. With 1, K must fit in one K-tile.
 //   cluster           the blocks of a cluster that divide K among them
-//   acc_pitch         the floats between rows of accumulators. Columns past it are dropped.
+//   acc_pitch         the accumulators from one row to the next. Columns past it are dropped.
 //   tf32x3            as in warp_mma.cuh
 //   k_multiple        a number that is known to divide K
 //
@@ -41,6 +41,7 @@ class MultistageMainloop {
  public:
   using Element = typename Config::Element;
   using Index = typename Config::Index;
+  using Real = Wide<Element>;
 
   __device__ __forceinline__ MultistageMainloop(const A& a, const B& b, Index k_first, Index k_end)
       : a(a),
@@ -82,12 +83,12 @@ class MultistageMainloop {
 
   // Neighbours in the tile, each added over the K-split warps of all of the cluster's blocks.
   template <int count>
-  static __device__ __forceinline__ Vector<float, count> sums(int row, int column) {
-    const float* acc = shared_at<float>(0) + row * acc_pitch + column;
-    Vector<float, count> total;
+  static __device__ __forceinline__ Vector<Real, count> sums(int row, int column) {
+    const Real* acc = shared_at<Real>(0) + row * acc_pitch + column;
+    Vector<Real, count> total;
 #pragma unroll
     for (int part = 0; part < Config::cluster * Config::warps_k; ++part) {
-      const float* block = Config::cluster > 1 ? in_block(part / Config::warps_k, acc) : acc;
+      const Real* block = Config::cluster > 1 ? in_block(part / Config::warps_k, acc) : acc;
       const auto more = load<count>(block + part % Config::warps_k * Config::tile_m * acc_pitch);
       if (part == 0) total = more;
       if (part > 0) add_to(total, more);
@@ -128,7 +129,7 @@ class MultistageMainloop {
     // Shared memory becomes [warps_k, tile_m, acc_pitch].
     __device__ __forceinline__ void store_to_shared(const Tile& tile) const {
       const int first = column + lane_index() % 4 * 2;
-      float* acc = shared_at<float>(0);
+      Real* acc = shared_at<Real>(0);
       acc += (k_index * Config::tile_m + row + lane_index() / 4) * acc_pitch + first;
       const auto is_kept = [&](int i) {
         return acc_pitch >= Config::tile_n || first + i < acc_pitch;
@@ -137,8 +138,8 @@ class MultistageMainloop {
       for (int i = 0; i < warp_m / 8; ++i) {
 #pragma unroll
         for (int j = 0; j < warp_n; j += 8) {
-          const float* pair = &tile.acc[i / 2][j / 8][i % 2 * 2];
-          float* to = acc + 8 * i * acc_pitch + j;
+          const Real* pair = &tile.acc[i / 2][j / 8][i % 2 * 2];
+          Real* to = acc + 8 * i * acc_pitch + j;
           if constexpr (acc_pitch % 2 == 0) {
             if (is_kept(j)) store<2>(to, {pair[0], pair[1]});
           } else {

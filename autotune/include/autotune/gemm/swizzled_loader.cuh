@@ -24,6 +24,7 @@ class SwizzledLoader {
   static constexpr bool k_major = Operand::k_major;
   static constexpr int size_mn = is_a ? Config::tile_m : Config::tile_n, tile_k = tile_k_of<Config>;
   static constexpr int height = k_major ? size_mn : tile_k, width = k_major ? tile_k : size_mn;
+  static constexpr bool uses_ldmatrix = sizeof(Element) <= (k_major ? 4 : 2);
   static constexpr int row_bytes = width * sizeof(Element);
   static constexpr int rows_per_pass = threads_of<Config> / (width / vector);
   static constexpr int passes = ceil_div(height, rows_per_pass);
@@ -66,20 +67,23 @@ class SwizzledLoader {
   static __device__ __forceinline__ unsigned lane_origin(unsigned base, int mn, int k) {
     const int lane = lane_index();
     const Quarter part = quarter<Element, is_a>(lane / 8);
-    const unsigned byte = k_major                ? byte_of(mn + part.mn + lane % 8, k + part.k)
-                          : sizeof(Element) == 2 ? byte_of(k + part.k + lane % 8, mn + part.mn)
-                                                 : byte_of(k + lane % 4, mn + lane / 4);
+    const unsigned byte = !uses_ldmatrix ? byte_at(mn + lane / 4, k + lane % 4)
+                          : k_major      ? byte_of(mn + part.mn + lane % 8, k + part.k)
+                                         : byte_of(k + part.k + lane % 8, mn + part.mn);
     return opaque(base + byte);
   }
 
   static __device__ __forceinline__ Vector<unsigned, 4> fragment(unsigned from, int mn, int k) {
-    if (k_major) return load_matrices(offset_from(from, mn, k));
-    if (sizeof(Element) == 2) return load_matrices<true>(offset_from(from, k, mn));
+    const auto at = [&](int mn, int k) {
+      return k_major ? offset_from(from, mn, k) : offset_from(from, k, mn);
+    };
+    if (uses_ldmatrix) return load_matrices<!k_major>(at(mn, k));
     Vector<unsigned, 4> words;
+    constexpr int count = sizeof(Element) == 8 ? 2 : 1;  // the words in an element
 #pragma unroll
-    for (int w = 0; w < 4; ++w) {
-      const Quarter part = quarter<Element, is_a>(w);
-      words[w] = *reinterpret_cast<unsigned*>(offset_from(from, k + part.k, mn + part.mn));
+    for (int w = 0; w < 4; w += count) {
+      const Quarter part = count == 2 ? Quarter{4 * w, 0} : quarter<Element, is_a>(w);
+      store(&words[w], load<count>(reinterpret_cast<unsigned*>(at(mn + part.mn, k + part.k))));
     }
     return words;
   }
@@ -93,10 +97,14 @@ class SwizzledLoader {
   // The swizzled byte offset of an element. Chunks of a row trade places by the row's number, so
   // that the rows that a warp reads together are in different banks. Padding would slow the copies.
   static __device__ __forceinline__ unsigned byte_of(unsigned row, unsigned column) {
-    constexpr int chunk = k_major || sizeof(Element) == 2 ? 16 : 32;
+    constexpr int chunk = uses_ldmatrix ? 16 : 32;
     constexpr int chunks = (row_bytes < 128 ? row_bytes : 128) / chunk;
     const unsigned swap = row / ceil_div(128, row_bytes) % chunks;
     return row * row_bytes + (column * sizeof(Element) ^ swap * chunk);
+  }
+
+  static __device__ __forceinline__ unsigned byte_at(int mn, int k) {
+    return k_major ? byte_of(mn, k) : byte_of(k, mn);
   }
 
   // The element `rows` and `columns` past the one at `byte`. Adding them must cause no carry.

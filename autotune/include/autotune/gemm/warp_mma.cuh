@@ -16,7 +16,7 @@ constexpr int mma_k_of = 32 / sizeof(Element);
 
 template <class Element, bool tf32x3, int rows, int columns>
 struct WarpMma {
-  using Accumulators = FragmentC[rows][columns];
+  using Accumulators = Vector<Wide<Element>, 4>[rows][columns];
   using FragmentsA = FragmentA[rows];
   using FragmentsB = FragmentB[columns];
 
