@@ -16,6 +16,14 @@ def pitch_of(tensor: Tensor | None) -> int:
     return 0 if any(size * tensor.itemsize % _WIDEST_ACCESS for size in sizes) else pitch
 
 
+def out_pitch(out: Tensor | tuple[Tensor, ...] | None, channels: int, dtype: str) -> int:
+    """That of a call's first `out`. One of the wrong kind has none, so that its error is clear."""
+    first = out[0] if isinstance(out, tuple) else out
+    return (
+        pitch_of(first) if first and (first.shape[-1:], first.dtype) == ((channels,), dtype) else 0
+    )
+
+
 def normalise_pitch(problem: object, field: str, dense: Tensor) -> None:
     """Check a new problem's pitch for that tensor, and make it 0 if it leaves no gaps."""
     if pitch := getattr(problem, field):

@@ -6,7 +6,7 @@ from typing import Any
 from autotune import FLOATS, Tensor, dispatcher, per_axis
 from autotune.plugins.common.calls import with_batch_norm
 from autotune.plugins.common.epilogue import NORM_TENSORS
-from autotune.plugins.common.slices import pitch_of
+from autotune.plugins.common.slices import out_pitch, pitch_of
 from autotune.plugins.conv import ops
 from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient
 from autotune.plugins.conv.transposed import Transposed
@@ -146,13 +146,8 @@ def weight_gradient(
 def _pitches(
     residual: Tensor | None, out: Tensor | None, channels: int, dtype: str
 ) -> dict[str, Any]:
-    """An array of the wrong kind has no pitch, so that the error is about its shape or dtype."""
     given = {"residual_pitch": residual, "y_pitch": out}
-    return {
-        field: pitch_of(x)
-        for field, x in given.items()
-        if isinstance(x, Tensor) and x.shape[-1:] == (channels,) and x.dtype == dtype
-    }
+    return {field: out_pitch(x, channels, dtype) for field, x in given.items()}
 
 
 def _axes(rank: int) -> str:

@@ -3,15 +3,19 @@
 from typing import Any
 
 from autotune import FLOATS, Tensor, dispatcher
+from autotune.plugins.common.slices import out_pitch, pitch_of
 from autotune.plugins.norm import ops
 from autotune.plugins.norm.problems import BatchBackward, BatchForward, GroupBackward, GroupForward
 
+_SLICES = "x", "out"
 _PARAMETERS = "weight", "bias"
 _RUNNING = "running_mean", "running_var"
 _BACKWARD_ARRAYS = "grad", "x", "mean", "invstd", *_PARAMETERS, "residual", "mask", "second_grad"
 
 
-@dispatcher(ops.FORWARD, "x", *_PARAMETERS, *_RUNNING, "num_batches_tracked", "residual")
+@dispatcher(
+    ops.FORWARD, "x", *_PARAMETERS, *_RUNNING, "num_batches_tracked", "residual", strided=_SLICES
+)
 def forward(
     x: Tensor,
     weight: Tensor | None,
@@ -25,6 +29,7 @@ def forward(
     cumulative: bool,
     statistics: bool,
     mask: bool,
+    out: Any = None,
 ) -> BatchForward:
     return BatchForward(
         **_layer(x, weight, bias, running_mean, running_var),
@@ -36,6 +41,8 @@ def forward(
         counted=num_batches_tracked is not None,
         cumulative=cumulative,
         statistics=statistics,
+        x_pitch=pitch_of(x),
+        y_pitch=out_pitch(out, x.shape[-1], x.dtype),
     )
 
 
@@ -65,7 +72,7 @@ def backward(
     )
 
 
-@dispatcher(ops.GROUP_FORWARD, "x", *_PARAMETERS, "residual")
+@dispatcher(ops.GROUP_FORWARD, "x", *_PARAMETERS, "residual", strided=_SLICES)
 def group_forward(
     x: Tensor,
     weight: Tensor | None,
@@ -75,6 +82,7 @@ def group_forward(
     activation: str | None,
     statistics: bool,
     mask: bool,
+    out: Any = None,
 ) -> GroupForward:
     return GroupForward(
         **_grouped_layer(x, weight, bias, groups),
@@ -82,6 +90,8 @@ def group_forward(
         residual=residual is not None,
         mask=mask,
         statistics=statistics,
+        x_pitch=pitch_of(x),
+        y_pitch=out_pitch(out, x.shape[-1], x.dtype),
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from autotune import Device, Divisor, Kernel, Source, ctype
+from autotune import Device, Divisor, Kernel, Source, Tensor, ctype
 from autotune.plugins.norm.problems import Backward, Forward, GroupNorm, Problem
 
 WIDEST_TILE = 256
@@ -93,7 +93,11 @@ def operands(norm: Problem, tiles: int) -> tuple[Any, ...]:
     is_forward = isinstance(norm, Forward)
     names = _FORWARD_TENSORS if is_forward else _BACKWARD_TENSORS
     scalars = ("momentum", "eps", "negative_slope") if is_forward else ("negative_slope",)
-    members: list[object] = [name if name in signature.tensors else None for name in names]
+    tensors = signature.tensors
+    members: list[object] = [
+        _in_vectors(norm, tensors[name]).argument(name) if name in tensors else None
+        for name in names
+    ]
     members += [name if name in signature.scalars else 0.0 for name in scalars]
     if isinstance(norm, Forward):
         members.append(int(norm.cumulative))
@@ -103,10 +107,21 @@ def operands(norm: Problem, tiles: int) -> tuple[Any, ...]:
     return tuple(members), shape
 
 
+def _in_vectors(norm: Problem, tensor: Tensor) -> Tensor:
+    """A slice as the kernels count it."""
+    if tensor.is_dense or not tensor.pitch:
+        return tensor
+    return norm.mask_bytes.pitched(tensor.pitch // norm.vector)
+
+
+def _pitches(norm: Problem) -> tuple[int, int]:
+    return (norm.x_pitch, norm.y_pitch) if isinstance(norm, Forward) else (0, 0)
+
+
 def head(norm: Problem, device: Device, prefetch_mb: int) -> int:
     """The elements of x to prefetch, on the devices that can."""
     count = min((prefetch_mb << 20) // norm.data.itemsize, norm.data.size)
-    return count if device.capability >= 90 else 0
+    return count if device.capability >= 90 and not _pitches(norm)[0] else 0
 
 
 def kernel(
@@ -124,14 +139,18 @@ def kernel(
     backward = norm if isinstance(norm, Backward) else None
     second_grad = bool(backward and backward.second_grad)
     tensors = 1 + bool(backward) + second_grad + norm.residual
+    x_pitch, y_pitch = _pitches(norm)
+    vectors = norm.samples * norm.rows * max(norm.channels, x_pitch, y_pitch) // norm.vector
     return _SOURCES[name].kernel(
         f"norm_{name}",
         DTYPE=ctype(norm.dtype),
         PARAMETER_DTYPE=ctype(norm.parameter.dtype),
         VECTOR=norm.vector,
         WORD=_WORDS[norm.vector * norm.data.itemsize],
-        INDEX=ctype("int32" if norm.mask_bytes.size < _NARROW_LIMIT else "int64"),
+        INDEX=ctype("int32" if vectors < _NARROW_LIMIT else "int64"),
         ALIGNED=device.alignment >= 16,
+        SLICED_X=bool(x_pitch),
+        SLICED_Y=bool(y_pitch),
         BACKWARD=bool(backward),
         GROUPED=isinstance(norm, GroupNorm),
         TRAINING=norm.training,

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autotune import FLOATS, Signature, Tensor, numpy_dtype, per_axis
+from autotune import FLOATS, Signature, Tensor, layout_field, numpy_dtype, per_axis
+from autotune.plugins.common.slices import normalise_pitch
 
 MASKABLE = ("relu", "relu6", "leaky_relu")
 """The activations whose derivative takes two values, and so fits in a bit."""
@@ -101,8 +102,16 @@ class Norm:
 class Forward(Norm):
     statistics: bool = True
     """Whether to write the mean and the inverse deviation."""
+    x_pitch: int = layout_field(0)
+    """The elements from row to row, if x is a slice of a wider array's channels."""
+    y_pitch: int = layout_field(0)
 
     running = counted = cumulative = False  # Only a batch norm makes these fields.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        normalise_pitch(self, "x_pitch", self.data)
+        normalise_pitch(self, "y_pitch", self.data)
 
     @property
     def updates(self) -> bool:
@@ -111,9 +120,11 @@ class Forward(Norm):
     def tensors(self) -> Signature:
         running = _present(self.parameter, running_mean=self.running, running_var=self.running)
         count = _present(Tensor((), "int64"), num_batches_tracked=self.counted)
-        inputs = _present(self.data, x=True, residual=self.residual)
+        inputs = {"x": self.data.pitched(self.x_pitch)} | _present(
+            self.data, residual=self.residual
+        )
         inputs |= _present(self.parameter, weight=self.weight, bias=self.bias)
-        outputs = {"y": self.data}
+        outputs = {"y": self.data.pitched(self.y_pitch)}
         outputs |= _present(self.statistic, mean=self.statistics, invstd=self.statistics)
         outputs |= _present(self.mask_bytes, mask=self.mask)
         momentum = 0.1 if self.updates and not self.cumulative else None

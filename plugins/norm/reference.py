@@ -22,7 +22,8 @@ _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 
 
 def _logistic(z: Values) -> Values:
-    return np.exp(-np.logaddexp(0, -z))
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-z))
 
 
 def _gaussian_cdf(z: Values) -> Values:

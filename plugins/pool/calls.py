@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from autotune import Tensor, dispatcher, per_axis
+from autotune.plugins.common.slices import out_pitch, pitch_of
 from autotune.plugins.pool import ops
 from autotune.plugins.pool.problems import AdaptiveAvgPool, AdaptiveMaxPool, AvgPool, MaxPool
 
+_SLICES = "x", "out"
 
-@dispatcher(ops.MAX[0], "x", differentiable="autotune.torch.max_pool2d")
-def max_pool(x: Tensor, rank: int, return_indices: bool, *window: Any) -> MaxPool:
-    return _max(_forward_input(x, rank), *window, return_indices=bool(return_indices))
+
+@dispatcher(ops.MAX[0], "x", differentiable="autotune.torch.max_pool2d", strided=_SLICES)
+def max_pool(x: Tensor, rank: int, return_indices: bool, *window: Any, out: Any = None) -> MaxPool:
+    return _max(_forward_input(x, rank, out), *window, return_indices=bool(return_indices))
 
 
 @dispatcher(ops.MAX[1], "grad", "indices")
@@ -18,9 +21,9 @@ def max_pool_backward(grad: Tensor, indices: Tensor, rank: int, size: Any, *wind
     return _max(_backward_input(grad, rank, size), *window)
 
 
-@dispatcher(ops.AVERAGE[0], "x", differentiable="autotune.torch.avg_pool2d")
-def avg_pool(x: Tensor, rank: int, *window: Any) -> AvgPool:
-    return _average(_forward_input(x, rank), *window)
+@dispatcher(ops.AVERAGE[0], "x", differentiable="autotune.torch.avg_pool2d", strided=_SLICES)
+def avg_pool(x: Tensor, rank: int, *window: Any, out: Any = None) -> AvgPool:
+    return _average(_forward_input(x, rank, out), *window)
 
 
 @dispatcher(ops.AVERAGE[1], "grad")
@@ -28,9 +31,14 @@ def avg_pool_backward(grad: Tensor, rank: int, size: Any, *window: Any) -> AvgPo
     return _average(_backward_input(grad, rank, size), *window)
 
 
-@dispatcher(ops.ADAPTIVE_AVERAGE[0], "x", differentiable="autotune.torch.adaptive_avg_pool2d")
-def adaptive_avg_pool(x: Tensor, rank: int, output_size: Any) -> AdaptiveAvgPool:
-    return AdaptiveAvgPool(**_forward_input(x, rank), output_size=_kept(output_size, x))
+@dispatcher(
+    ops.ADAPTIVE_AVERAGE[0],
+    "x",
+    differentiable="autotune.torch.adaptive_avg_pool2d",
+    strided=_SLICES,
+)
+def adaptive_avg_pool(x: Tensor, rank: int, output_size: Any, out: Any = None) -> AdaptiveAvgPool:
+    return AdaptiveAvgPool(**_forward_input(x, rank, out), output_size=_kept(output_size, x))
 
 
 @dispatcher(ops.ADAPTIVE_AVERAGE[1], "grad")
@@ -38,9 +46,13 @@ def adaptive_avg_pool_backward(grad: Tensor, rank: int, size: Any) -> AdaptiveAv
     return AdaptiveAvgPool(**_backward_input(grad, rank, size), output_size=grad.shape[1:-1])
 
 
-@dispatcher(ops.ADAPTIVE_MAX[0], "x", differentiable="autotune.torch.adaptive_max_pool2d")
-def adaptive_max_pool(x: Tensor, rank: int, output_size: Any, indices: bool) -> AdaptiveMaxPool:
-    fields = _forward_input(x, rank)
+@dispatcher(
+    ops.ADAPTIVE_MAX[0], "x", differentiable="autotune.torch.adaptive_max_pool2d", strided=_SLICES
+)
+def adaptive_max_pool(
+    x: Tensor, rank: int, output_size: Any, indices: bool, out: Any = None
+) -> AdaptiveMaxPool:
+    fields = _forward_input(x, rank, out)
     return AdaptiveMaxPool(
         **fields, output_size=_kept(output_size, x), return_indices=bool(indices)
     )
@@ -53,7 +65,14 @@ def adaptive_max_pool_backward(
     return AdaptiveMaxPool(**_backward_input(grad, rank, size), output_size=grad.shape[1:-1])
 
 
-def _forward_input(x: Tensor, rank: int, name: str = "x") -> dict[str, Any]:
+def _forward_input(x: Tensor, rank: int, out: Tensor | tuple[Tensor, ...] | None) -> dict[str, Any]:
+    return _image(x, rank, "x") | {
+        "x_pitch": pitch_of(x),
+        "y_pitch": out_pitch(out, x.shape[-1], x.dtype),
+    }
+
+
+def _image(x: Tensor, rank: int, name: str) -> dict[str, Any]:
     if len(x.shape) != rank + 2:
         axes = ", ".join(("length",) if rank == 1 else ("depth", "height", "width")[-rank:])
         raise ValueError(f"{name} must have shape (batch, {axes}, channels), not {x.shape}")
@@ -62,7 +81,7 @@ def _forward_input(x: Tensor, rank: int, name: str = "x") -> dict[str, Any]:
 
 
 def _backward_input(grad: Tensor, rank: int, input_size: Any) -> dict[str, Any]:
-    return _forward_input(grad, rank, "grad") | {"size": per_axis("input_size", input_size, rank)}
+    return _image(grad, rank, "grad") | {"size": per_axis("input_size", input_size, rank)}
 
 
 def _kept(output_size: Any, x: Tensor) -> Any:

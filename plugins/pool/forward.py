@@ -37,7 +37,8 @@ def window(
     steps = [ceil_div(first.outputs, tile), *(axis.outputs for axis in rest)]
     layout = Layout(pool, device, axes, steps, vector, threads, pool.writes_indices)
     kernel = layout.kernel(_WINDOW, "pool_window", TILE=tile)
-    args = ("x", "y", layout.indices, layout.shape, head(device, pool.input, prefetch_mb))
+    prefetched = head(device, pool.input.pitched(pool.x_pitch), prefetch_mb)
+    args = ("x", "y", layout.indices, layout.shape, prefetched)
     return Plan([Launch(kernel, layout.blocks, threads, args, overlap=True)])
 
 

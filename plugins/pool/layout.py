@@ -8,7 +8,7 @@ import numpy as np
 
 from autotune import Device, Divisor, Kernel, Source, Tensor, ctype, require
 from autotune.plugins.pool.geometry import Axis, SlidingAxis
-from autotune.plugins.pool.problems import Pool
+from autotune.plugins.pool.problems import Pool, forward_tensors
 
 VECTORS = (8, 4, 2, 1)
 THREADS = (256, 128, 512, 64)
@@ -55,7 +55,7 @@ def widest_vector(pool: Pool, device: Device, indexed: bool) -> int:
 def head(device: Device, tensor: Tensor, prefetch_mb: int) -> int:
     """The `count` for `prefetch_head`: none of a small tensor, or where it would not work."""
     nbytes = prefetch_mb << 20
-    works = device.capability >= 90 and device.alignment >= 16
+    works = device.capability >= 90 and device.alignment >= 16 and tensor.is_dense
     return nbytes // tensor.itemsize if works and nbytes <= tensor.nbytes else 0
 
 
@@ -92,12 +92,14 @@ class Layout:
 
     @property
     def shape(self) -> tuple[Divisor | tuple[Divisor, ...] | np.generic, ...]:
+        pool, index = self.pool, np.uint64 if self._is_wide else np.uint32
+        pitches = pool.x_pitch or pool.channels, pool.y_pitch or pool.channels
         return (
             Divisor(max(self.pool.channels // self.vector, 1)),
             _divisors([axis.size for axis in self.axes]),
             _divisors([axis.outputs for axis in self.axes]),
             _divisors(self.steps),
-            np.uint64(self.items) if self._is_wide else np.uint32(self.items),
+            *map(index, (self.items, *pitches)),
         )
 
     def kernel(self, source: Source, name: str, **defines: int) -> Kernel:
@@ -126,8 +128,9 @@ class Layout:
 
     @property
     def _is_wide(self) -> bool:
-        sizes = (self.pool.input.size, self.pool.output.size, self.items)
-        return max(*sizes, *(axis.reach for axis in self.axes)) >= _NARROW_LIMIT
+        tensors = forward_tensors(self.pool).tensors.values()
+        sizes = (tensor.span_bytes // tensor.itemsize for tensor in tensors)
+        return max(*sizes, self.items, *(axis.reach for axis in self.axes)) >= _NARROW_LIMIT
 
 
 def _divisors(sizes: Sequence[int]) -> tuple[Divisor, ...]:

@@ -25,8 +25,9 @@ constexpr int axes = 3;
 struct Shape {
   Divisor vectors;  // channels / VECTOR
   Divisor in[axes], out[axes];
-  Divisor steps[axes];  // how many threads there are along each axis
-  Index items;          // how many threads there are in all
+  Divisor steps[axes];     // how many threads there are along each axis
+  Index items;             // how many threads there are in all
+  Index x_pitch, y_pitch;  // from pixel to pixel in a forward pass, whose tensors may be slices
 
   __device__ int in_size(int axis) const { return axis < RANK ? in[axis].value : 1; }
   __device__ int out_size(int axis) const { return axis < RANK ? out[axis].value : 1; }
@@ -57,12 +58,16 @@ struct Site {
 
   __device__ Index input_offset(const Shape& shape, Point at) const {
     const Index row = (image * shape.in_size(0) + at[0]) * shape.in_size(1) + at[1];
-    return (row * shape.in_size(2) + at[2]) * shape.channels() + channel;
+    return (row * shape.in_size(2) + at[2]) * shape.x_pitch + channel;
+  }
+
+  __device__ Index output_offset(const Shape& shape, Point at, Index pitch) const {
+    const Index row = (image * shape.out_size(0) + at[0]) * shape.out_size(1) + at[1];
+    return (row * shape.out_size(2) + at[2]) * pitch + channel;
   }
 
   __device__ Index output_offset(const Shape& shape, Point at) const {
-    const Index row = (image * shape.out_size(0) + at[0]) * shape.out_size(1) + at[1];
-    return (row * shape.out_size(2) + at[2]) * shape.channels() + channel;
+    return output_offset(shape, at, shape.channels());
   }
 };
 

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from autotune import FLOATS, Signature, Tensor, per_axis
+from autotune import FLOATS, Signature, Tensor, layout_field, per_axis
+from autotune.plugins.common.slices import normalise_pitch
 from autotune.plugins.pool.geometry import AdaptiveAxis, Axis, SlidingAxis
 
 _INT_LIMIT = 2**31
@@ -18,6 +19,9 @@ class Pool:
     size: tuple[int, ...]
     channels: int
     dtype: str = "float32"
+    x_pitch: int = layout_field(0)
+    """The elements from pixel to pixel, if a forward pass reads a slice of channels."""
+    y_pitch: int = layout_field(0)
 
     is_max: ClassVar[bool] = False
 
@@ -68,6 +72,11 @@ class Pool:
         """The largest number of taps in any window."""
         return math.prod(axis.most_taps for axis in self.axes)
 
+    def _normalise_pitches(self) -> None:
+        """The output's shape is known only once the window has been checked."""
+        normalise_pitch(self, "x_pitch", self.input)
+        normalise_pitch(self, "y_pitch", self.output)
+
     def _spread(self, name: str, least: int = 1) -> None:
         """Give a field one value for each axis, so that equal problems have equal keys."""
         object.__setattr__(self, name, per_axis(name, getattr(self, name), len(self.size), least))
@@ -92,6 +101,7 @@ class _Sliding(Pool):
             axis.validate()
             if axis.reach >= _INT_LIMIT:
                 raise ValueError("size, padding, stride and window must total less than 2^31")
+        self._normalise_pitches()
 
     @property
     def axes(self) -> tuple[SlidingAxis, ...]:
@@ -153,6 +163,7 @@ class AdaptiveAvgPool(Pool):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._spread("output_size")
+        self._normalise_pitches()
 
     @property
     def axes(self) -> tuple[AdaptiveAxis, ...]:
@@ -172,9 +183,12 @@ class AdaptiveMaxPool(AdaptiveAvgPool):
 
 def forward_tensors(pool: Pool) -> Signature:
     indices = {"indices": pool.indices} if pool.writes_indices else {}
-    return Signature({"x": pool.input}, {"y": pool.output, **indices})
+    x, y = pool.input.pitched(pool.x_pitch), pool.output.pitched(pool.y_pitch)
+    return Signature({"x": x}, {"y": y, **indices})
 
 
 def backward_tensors(pool: Pool) -> Signature:
+    if pool.x_pitch or pool.y_pitch:
+        raise ValueError("a pool's gradient takes no x_pitch or y_pitch")
     indices = {"indices": pool.indices} if pool.is_max else {}
     return Signature({"grad": pool.output, **indices}, {"grad_x": pool.input})

@@ -38,9 +38,8 @@ struct Maximum {
 
   __device__ void write(const Shape& shape, const Site& site, Point output, Element* y,
                         int* indices) const {
-    const Index offset = site.output_offset(shape, output);
-    store(y + offset, convert<Element>(best));
-    if (INDICES) store(indices + offset, position);
+    store(y + site.output_offset(shape, output, shape.y_pitch), convert<Element>(best));
+    if (INDICES) store(indices + site.output_offset(shape, output), position);
   }
 };
 
@@ -65,7 +64,7 @@ struct Average {
     Elements mean;
 #pragma unroll
     for (int c = 0; c < VECTOR; ++c) mean[c] = sum[c] / divisor;
-    store(y + site.output_offset(shape, output), mean);
+    store(y + site.output_offset(shape, output, shape.y_pitch), mean);
   }
 };
 

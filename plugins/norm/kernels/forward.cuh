@@ -3,17 +3,20 @@
 // TRAINING  whether the statistics are the batch's, and not the running ones
 // RESIDUAL  whether there is a residual
 // MASK      whether to write a bit for each element, set where the activation passes its gradient
+// SLICED_X, SLICED_Y
+//           whether that tensor is a slice of a wider one's channels
 #pragma once
 
 #include "activation.cuh"
 #include "tile.cuh"
 
 struct Operands {
-  const Element *x, *residual;
+  SliceIf<const Element, SLICED_X> x;
+  const Element* residual;
   const Parameter *weight, *bias;
   Parameter *running_mean, *running_var;
   unsigned long long* num_batches_tracked;
-  Element* y;
+  SliceIf<Element, SLICED_Y> y;
   Real *mean, *invstd;
   unsigned char* mask;
   Real momentum, eps, negative_slope;

@@ -4,7 +4,7 @@
 #include "merge.cuh"
 
 KERNEL norm_reduce(Operands operands, Shape shape, Split split, Real* partials, unsigned head) {
-  prefetch_start(operands.x, head);
+  prefetch_start(element_at(operands.x, 0u), head);
   const Tile tile(shape, split, Order::ascending);
   await_previous_kernel();
 

@@ -10,7 +10,7 @@
 constexpr int copies_ahead = 12;  // in steps
 
 KERNEL norm_resident(Operands operands, Shape shape, Split split, unsigned head, Real* partials) {
-  prefetch_start(operands.x, head);
+  prefetch_start(element_at(operands.x, 0u), head);
   const Tile tile(shape, split, Order::ascending);
   const Column column(shape);
   await_previous_kernel();

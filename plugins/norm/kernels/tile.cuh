@@ -12,6 +12,7 @@
 
 #include <autotune/copy.cuh>
 #include <autotune/overlap.cuh>
+#include <autotune/slice.cuh>
 
 #include "shape.cuh"
 
@@ -70,7 +71,17 @@ struct Tile {
     return tensor + (long long)vector(step) * VECTOR;
   }
 
-  __device__ __forceinline__ Packed read(const Element* tensor, int step, bool is_last) const {
+  // A slice's columns and gap count vectors.
+  template <class Value>
+  __device__ __forceinline__ Value* at(const Slice<Value>& slice, int step) const {
+    const Slice<Value[VECTOR]> vectors = {reinterpret_cast<Value(*)[VECTOR]>(slice.data),
+                                          slice.columns, slice.gap};
+    if constexpr (sizeof(Index) == 4) return *element_at(vectors, unsigned(vector(step)));
+    return *element_at(vectors, (unsigned long long)vector(step));
+  }
+
+  template <class Source>
+  __device__ __forceinline__ Packed read(const Source& tensor, int step, bool is_last) const {
     return ::read(at(tensor, step), EVICT_FIRST && is_last);
   }
 
@@ -80,7 +91,8 @@ struct Tile {
     return slots[(step * kept_tensors + kept) * THREADS + thread_rank()];
   }
 
-  __device__ __forceinline__ void start_copy(Kept kept, const Element* tensor, int step) const {
+  template <class Source>
+  __device__ __forceinline__ void start_copy(Kept kept, const Source& tensor, int step) const {
     constexpr int count = ALIGNED ? VECTOR : 1;
 #pragma unroll
     for (int i = 0; i < VECTOR; i += count) {
@@ -88,7 +100,8 @@ struct Tile {
     }
   }
 
-  __device__ __forceinline__ Packed read_kept(Kept kept, const Element* tensor, int step,
+  template <class Source>
+  __device__ __forceinline__ Packed read_kept(Kept kept, const Source& tensor, int step,
                                               bool is_last) const {
     return RESIDENT ? slot(kept, step) : read(tensor, step, is_last);
   }

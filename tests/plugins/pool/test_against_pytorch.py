@@ -12,6 +12,7 @@ from autotune import FLOATS, numpy_dtype
 from autotune.plugins import pool
 from autotune.plugins.pool import ops, peers
 from autotune.plugins.pool.problems import AdaptiveAvgPool, AdaptiveMaxPool, AvgPool, MaxPool
+from autotune.store import problem_fields
 
 torch = pytest.importorskip("torch")
 
@@ -72,7 +73,7 @@ def operands(problem):
 
 
 def options(problem):
-    fields = dataclasses.asdict(problem)
+    fields = {name: getattr(problem, name) for name in problem_fields(problem)}
     return {k: v for k, v in fields.items() if k not in ("batch", "size", "channels", "dtype")}
 
 
