@@ -42,8 +42,8 @@ __device__ __forceinline__ void await_operands(const Operands& operands, const S
   if (block < max_blocks && threadIdx.x == 0) {
     const unsigned blocks = max(min(gridDim.x * gridDim.y * gridDim.z, max_blocks), 1u);
     const auto prefetch_part = [&](const Element* operand, unsigned bytes) {
-      const unsigned part = (bytes / blocks + 128) / 128 * 128, first = min(block * part, bytes);
-      prefetch(reinterpret_cast<const char*>(operand) + first, min(part, bytes - first));
+      const unsigned part = (bytes / blocks + 128) / 128 * 128;
+      prefetch_head(reinterpret_cast<const char*>(operand), bytes, part);
     };
     prefetch_part(operands.a, shape.a_prefetch_bytes);
     prefetch_part(operands.b, shape.b_prefetch_bytes);

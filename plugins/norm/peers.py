@@ -65,7 +65,6 @@ def _backward(
     norm: Backward, function: Function, mean: Any, invstd: Any, **inputs: Any
 ) -> Function:
     import torch
-    import torch._functorch.config
 
     if norm.mask:
         inputs["residual"] = _residual_for(norm, inputs.pop("mask"), mean, invstd, **inputs)
@@ -79,16 +78,10 @@ def _backward(
     if not norm.training:
         dtype = getattr(torch, norm.parameter.dtype)
         leaves |= {"running_mean": mean.to(dtype), "running_var": (invstd**-2 - 1e-5).to(dtype)}
-    # A compiled backward could otherwise overwrite what was saved for it, and run only once.
-    reusable = partial(torch._functorch.config.patch, donated_buffer=False)
-    with torch.enable_grad(), reusable():
+    with torch.enable_grad():
         outputs = function(**leaves)
-
-    def call() -> Any:
-        with reusable():
-            return torch.autograd.grad(outputs, wanted, grads, retain_graph=True)
-
-    return call
+    # A backward is compiled at its first call, and overwrites nothing if that keeps the graph.
+    return partial(torch.autograd.grad, outputs, wanted, grads, retain_graph=True)
 
 
 def _residual_for(norm: Backward, mask: Any, mean: Any, invstd: Any, **inputs: Any) -> Any:

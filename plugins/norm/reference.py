@@ -23,7 +23,7 @@ _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 
 def _logistic(z: Values) -> Values:
     with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-z))
+        return np.asarray(1 / (1 + np.exp(-z)))
 
 
 def _gaussian_cdf(z: Values) -> Values:

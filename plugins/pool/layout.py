@@ -99,7 +99,7 @@ class Layout:
             _divisors([axis.size for axis in self.axes]),
             _divisors([axis.outputs for axis in self.axes]),
             _divisors(self.steps),
-            *map(index, (self.items, *pitches)),
+            *(index(count) for count in (self.items, *pitches)),
         )
 
     def kernel(self, source: Source, name: str, **defines: int) -> Kernel:

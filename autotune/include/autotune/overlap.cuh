@@ -25,14 +25,17 @@ __device__ __forceinline__ void prefetch(const void* start, unsigned bytes) {
 #endif
 }
 
-// Has the first blocks `prefetch` the first `count` elements, which keeps memory busy while the
-// previous kernel drains.
+// Has the blocks `prefetch` the first `count` elements, a `slice` each in turn, which keeps memory
+// busy while the previous kernel drains.
 template <class Element>
-__device__ __forceinline__ void prefetch_head(const Element* input, unsigned count) {
-  constexpr unsigned slice = 2048;
-  if (threadIdx.x == 0 && blockIdx.x < (count + slice - 1) / slice) {
-    const unsigned first = blockIdx.x * slice;
-    prefetch(input + first, min(slice, count - first) * sizeof(Element));
+__device__ __forceinline__ void prefetch_head(const Element* input, unsigned count,
+                                              unsigned slice = 2048) {
+  if (threadIdx.x | threadIdx.y | threadIdx.z) return;
+  const size_t block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+  const size_t blocks = size_t(gridDim.x) * gridDim.y * gridDim.z;
+#pragma unroll 1
+  for (size_t first = block * slice; first < count; first += blocks * slice) {
+    prefetch(input + first, min(slice, count - unsigned(first)) * sizeof(Element));
   }
 }
 

@@ -4,7 +4,7 @@
 #include "merge.cuh"
 
 KERNEL norm_reduce(Operands operands, Shape shape, Split split, Real* partials, unsigned head) {
-  prefetch_start(element_at(operands.x, 0u), head);
+  prefetch_head(element_at(operands.x, 0u), head, 4096 / sizeof(Element));
   const Tile tile(shape, split, Order::ascending);
   await_previous_kernel();
 

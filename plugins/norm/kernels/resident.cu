@@ -10,7 +10,7 @@
 constexpr int copies_ahead = 12;  // in steps
 
 KERNEL norm_resident(Operands operands, Shape shape, Split split, unsigned head, Real* partials) {
-  prefetch_start(element_at(operands.x, 0u), head);
+  prefetch_head(element_at(operands.x, 0u), head, 4096 / sizeof(Element));
   const Tile tile(shape, split, Order::ascending);
   const Column column(shape);
   await_previous_kernel();

@@ -107,16 +107,6 @@ struct Tile {
   }
 };
 
-// Has the grid bring the first `count` elements into the L2, while the previous kernel drains.
-__device__ __forceinline__ void prefetch_start(const Element* tensor, unsigned count) {
-  constexpr unsigned slice = 4096 / sizeof(Element);
-  if (thread_rank() > 0) return;
-  const unsigned block = blockIdx.y * gridDim.x + blockIdx.x, blocks = gridDim.x * gridDim.y;
-  for (size_t first = size_t(block) * slice; first < count; first += size_t(blocks) * slice) {
-    prefetch(tensor + first, min(slice, count - unsigned(first)) * sizeof(Element));
-  }
-}
-
 // A loop over `fetch(0)` to `fetch(count - 1)` with `size` of them in flight. The first batch is
 // requested on construction, so whatever comes before `for_each` hides its latency.
 template <int size, class Fetch>
