@@ -6,7 +6,8 @@ The three `typed` suites run `torch.compile(model, backend=...)` with no other
 setting, by the wall clock, and `layer` gives the host time of one layer. The `graphs` suites replay
 CUDA graphs, channels-last, with cuDNN in benchmark mode, and frozen weights for inference.
 
-A network is one of zoo.py's, one of torchvision's, or `timm:NAME`. Each row compiles in a process
+A network is one of zoo.py's, such as `bert:LENGTH` or `timm:NAME`, or one of torchvision's.
+Each row compiles in a process
 of its own, with empty caches. When all have compiled, they are timed one at a time. On 16 cores,
 twelve rows take about three minutes.
 """
@@ -27,7 +28,7 @@ from functools import partial
 
 import torch
 import torch._inductor.config
-from zoo import network
+from zoo import moved, network
 
 DEVICE = "cuda:0"
 BACKENDS = {"torch.compile": "inductor", "autotune": "autotune"}
@@ -43,7 +44,12 @@ class Row:
     channels_last: bool = False
 
     def __str__(self):
-        return f"{self.name}, batch {self.batch}" + ", channels-last" * self.channels_last
+        traits = {
+            "training": self.trains,
+            "a graph": self.is_graph,
+            "channels-last": self.channels_last,
+        }
+        return ", ".join([self.name, f"batch {self.batch}", *filter(traits.get, traits)])
 
 
 CLASSIFIERS = ["resnet50", "resnext50_32x4d", "mobilenet_v3_large", "efficientnet_b0"]
@@ -64,6 +70,24 @@ SUITES = {
     "graphs-32": [Row(name, 32, **GRAPH) for name in CLASSIFIERS],
     "graphs-training": [
         Row(name, 64, trains=True, **GRAPH) for name in ("resnet50", "unet", "mobilenet_v3_large")
+    ],
+    "graphs-beyond": [
+        *(Row(name, 2, **GRAPH) for name in ("vae_decoder", "nnunet3d")),
+        *(Row(name, 8, **GRAPH) for name in ("diffusion_unet", "deeplab", "segformer")),
+        Row("detector", 16, **GRAPH),
+    ],
+    "transformers": [
+        *(
+            Row(f"timm:{x}_224", 32, **GRAPH)
+            for x in ("vit_base_patch16", "swin_tiny_patch4_window7")
+        ),
+        *(Row("bert:128", batch, **GRAPH) for batch in (1, 32)),
+    ],
+    "transformers-unseen": [
+        Row(name, batch, trains, is_graph, channels_last=is_graph)
+        for name, batch in {"gpt2:512": 8, "timm:pvt_v2_b1": 32}.items()
+        for trains in (False, True)
+        for is_graph in (False, True)
     ],
 }
 
@@ -177,11 +201,9 @@ def kernel_lines(step):
 def set_up(row, options, cache):
     """The float32 model and its input, and a function that moves either as the row has them."""
     os.environ |= {"TORCHINDUCTOR_CACHE_DIR": cache, "AUTOTUNE_CACHE_DIR": f"{cache}/autotune"}
-    model, shape = network(row.name)
-    dtype = torch.float32 if row.trains else getattr(torch, options.dtype)
-    layout = torch.channels_last if row.channels_last else torch.contiguous_format
-    x = torch.randn(row.batch, *shape)
-    return model.train(row.trains), x, lambda part: part.to(DEVICE, dtype, memory_format=layout)
+    model, example = network(row.name)
+    x, dtype = example(row.batch), torch.float32 if row.trains else getattr(torch, options.dtype)
+    return model.train(row.trains), x, lambda part: moved(part, x, DEVICE, dtype, row.channels_last)
 
 
 def contenders(row, options, cache):
@@ -189,7 +211,7 @@ def contenders(row, options, cache):
 
     This loads all that it can, so that less is left for the time when the GPU is locked.
     """
-    model, x, moved = set_up(row, options, cache)
+    model, x, move = set_up(row, options, cache)
     if row.is_graph:
         torch.cuda.set_stream(torch.cuda.Stream(DEVICE))  # The default stream cannot be captured.
     locked()  # This opens the device, and takes no lock yet.
@@ -200,8 +222,8 @@ def contenders(row, options, cache):
         torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
         # Dynamo must see this too. As an option of `torch.compile` it would freeze nothing.
         torch._inductor.config.freezing = not row.trains
-    models = {label: compiled(moved(copy.deepcopy(model)), BACKENDS[label]) for label in BACKENDS}
-    steps = {label: stepper(fast, moved(x), row) for label, fast in models.items()}
+    models = {label: compiled(move(copy.deepcopy(model)), BACKENDS[label]) for label in BACKENDS}
+    steps = {label: stepper(fast, move(x), row) for label, fast in models.items()}
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
     return steps, expected
@@ -247,8 +269,8 @@ def compare(row, options, cache, all_loaded, all_compiled):
 
 def seconds_to_start(row, options, cache, backend):
     """From `torch.compile` to the first result, in a new process with the caches of `compare`."""
-    model, x, moved = set_up(row, options, cache)
-    model, x = moved(model), moved(x)
+    model, x, move = set_up(row, options, cache)
+    model, x = move(model), move(x)
     torch.cuda.synchronize()
     start = time.perf_counter()
     stepper(compiled(model, backend), x, row)()

@@ -19,7 +19,7 @@ from pathlib import Path
 import torch
 import torch._inductor.config
 from networks import DEVICE, ROUNDS, captured, device_microseconds, wall_microseconds
-from zoo import network
+from zoo import moved, network
 
 import autotune.torch
 
@@ -53,11 +53,9 @@ def medians(timer, steps):
 
 
 def compare(name, batch, folder):
-    model, shape = network(name)
-    model, x = (
-        part.to(DEVICE, torch.float16, memory_format=torch.channels_last)
-        for part in (model.eval(), torch.randn(batch, *shape))
-    )
+    model, example = network(name)
+    x = example(batch)
+    model, x = (moved(part, x, DEVICE, torch.float16, True) for part in (model.eval(), x))
     steps = {label: partial(each, x) for label, each in contenders(model, x, folder).items()}
     results = {label: [step() for _ in range(3)][-1] for label, step in steps.items()}
     torch.save(x, folder / "x.pt")
@@ -78,7 +76,7 @@ def compare(name, batch, folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("networks", nargs="*", default=["resnet50"])
+    parser.add_argument("networks", nargs="*", default=list(BATCHES))
     parser.add_argument("--batch", type=int, help="by default 32, and 2 for vae_decoder")
     options = parser.parse_args()
     torch.backends.cudnn.benchmark = torch._inductor.config.freezing = True

@@ -1,6 +1,7 @@
 """The networks that the benchmarks run, with random weights."""
 
 import runpy
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -10,30 +11,123 @@ MODELS = runpy.run_path(str(Path(__file__).parents[1] / "examples/pytorch/models
 
 
 def network(name):
-    """The model, and one input's shape.
+    """The model, and a function from a batch size to a random input.
 
     Its norms have the statistics of noise. With the initial ones, some outputs would vanish.
     """
     torch.manual_seed(0)
-    shape = 3, 224, 224
-    if name == "unet":
-        model = MODELS["UNet"]()
-    elif name == "detector":
-        model, shape = Detector(), (3, 640, 640)
-    elif name.startswith("layers:"):  # They are so small that only the host's time counts.
-        count, shape = int(name.removeprefix("layers:")), (32, 8, 8)
-        model = nn.Sequential(*(unit(32, 32, 3, activation=nn.ReLU) for _ in range(count)))
-    elif name.startswith("timm:"):
-        import timm
-
-        model = timm.create_model(name.removeprefix("timm:"))
-    else:
-        import torchvision
-
-        model = torchvision.models.get_model(name)
+    kind, _, detail = name.partition(":")
+    make = MAKERS.get(kind, partial(of_torchvision, kind))
+    model, example = make(detail) if detail else make()
     with torch.no_grad():
-        torch.optim.swa_utils.update_bn([torch.randn(4, *shape)], model)
-    return model, shape
+        torch.optim.swa_utils.update_bn([example(4)], model)
+    return model, example
+
+
+def noise(*shape):
+    return lambda batch: torch.randn(batch, *shape)
+
+
+def moved(part, like, device, dtype, channels_last):
+    """A model, or its input `like`, on the device. Tokens stay integers."""
+    layouts = {4: torch.channels_last, 5: torch.channels_last_3d} if channels_last else {}
+    options = {"memory_format": layouts[like.dim()]} if like.dim() in layouts else {}
+    is_tokens = part is like and not like.is_floating_point()
+    return part.to(device, None if is_tokens else dtype, **options)
+
+
+class Picked(nn.Module):
+    """Gives the one tensor that `pick(model, x)` takes from a model with a richer interface."""
+
+    def __init__(self, model, pick):
+        super().__init__()
+        self.model, self.pick = model, pick
+
+    def forward(self, x):
+        return self.pick(self.model, x)
+
+
+def of_torchvision(name):
+    import torchvision
+
+    return torchvision.models.get_model(name), IMAGES
+
+
+def of_timm(name):
+    import timm
+
+    return timm.create_model(name), IMAGES
+
+
+def layers(count):
+    """They are so small that only the host's time counts."""
+    chain = (unit(32, 32, 3, activation=nn.ReLU) for _ in range(int(count)))
+    return nn.Sequential(*chain), noise(32, 8, 8)
+
+
+def language_model(family, length):
+    import transformers
+
+    config = transformers.AutoConfig.for_model(family, use_cache=False)
+    model = Picked(transformers.AutoModel.from_config(config), lambda m, x: m(x).last_hidden_state)
+    return model, lambda batch: torch.randint(config.vocab_size, (batch, int(length)))
+
+
+def segformer():
+    import transformers
+
+    config = transformers.SegformerConfig(num_labels=150)
+    model = transformers.SegformerForSemanticSegmentation(config)
+    return Picked(model, lambda m, x: m(x).logits), noise(3, 512, 512)
+
+
+def deeplab():
+    import torchvision
+
+    model = torchvision.models.get_model("deeplabv3_resnet50", weights_backbone=None)
+    return Picked(model, lambda m, x: m(x)["out"]), noise(3, 512, 512)
+
+
+def vae_decoder():
+    import diffusers
+
+    whole = diffusers.AutoencoderKL(
+        down_block_types=["DownEncoderBlock2D"] * 4,
+        up_block_types=["UpDecoderBlock2D"] * 4,
+        block_out_channels=(128, 256, 512, 512),
+        layers_per_block=2,
+    )
+    return whole.decoder, noise(4, 64, 64)
+
+
+def diffusion_unet():
+    import diffusers
+
+    model = diffusers.UNet2DModel(
+        down_block_types=["DownBlock2D"] * 3 + ["AttnDownBlock2D"],
+        up_block_types=["AttnUpBlock2D"] + ["UpBlock2D"] * 3,
+        block_out_channels=(128, 256, 256, 512),
+        layers_per_block=1,
+    )
+    return Picked(model, lambda m, x: m(x, x.new_ones(len(x))).sample), noise(3, 128, 128)
+
+
+def nnunet3d():
+    from monai.networks.nets import DynUNet
+
+    strides, filters = [1, 2, 2, 2, 2], [32, 64, 128, 256, 320]
+    return DynUNet(3, 4, 3, [3] * 5, strides, strides[1:], filters), noise(4, 96, 96, 96)
+
+
+IMAGES = noise(3, 224, 224)
+MAKERS = {
+    **{make.__name__: make for make in (layers, segformer, deeplab)},
+    **{make.__name__: make for make in (vae_decoder, diffusion_unet, nnunet3d)},
+    **{family: partial(language_model, family) for family in ("bert", "gpt2")},
+    "timm": of_timm,
+    "unet": lambda: (MODELS["UNet"](), IMAGES),
+    "detector": lambda: (Detector(), noise(3, 640, 640)),
+}
 
 
 def unit(inputs, outputs, kernel=1, stride=1, activation=nn.SiLU):
