@@ -19,6 +19,7 @@ _NAMES = {
     "torch._dispatch.python": ("enable_python_dispatcher",),
     "torch._dynamo": ("register_backend",),
     "torch._dynamo.backends.common": ("aot_autograd",),
+    "torch._functorch._aot_autograd.descriptors": ("ParamAOTInput",),
     "torch._functorch._aot_autograd.utils": ("make_boxed_func",),
     "torch._functorch.partitioners": ("min_cut_rematerialization_partition",),
     "torch._guards": ("detect_fake_mode",),
@@ -32,6 +33,7 @@ _NAMES = {
     "torch._inductor.ir": (
         *("ExternKernel", "FixedLayout", "InputsKernel", "NoneLayout"),
         *("ReinterpretView", "StorageBox", "TensorBox"),
+        *("BaseView", "ConcatKernel", "NonOwningLayout", "SliceView", "is_storage_and_layout"),
     ),
     "torch._inductor.lowering": (
         *("fallback_handler", "fallbacks", "lowerings"),

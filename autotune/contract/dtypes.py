@@ -44,6 +44,11 @@ DTYPES = {
     "int64": Dtype("long long", tensor_map="INT64"),
     "uint64": Dtype("unsigned long long", tensor_map="UINT64"),
 }
+_BYTES_OUTSIDE_NUMPY = {"bfloat16": 2, "float8_e4m3fn": 1, "float8_e5m2": 1}
+
+
+def itemsize(dtype: str) -> int:
+    return _BYTES_OUTSIDE_NUMPY.get(dtype) or np.dtype(dtype).itemsize
 
 
 def ctype(dtype: str) -> str:
@@ -55,6 +60,6 @@ def ctype(dtype: str) -> str:
 
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
-    if dtype in ("bfloat16", "float8_e4m3fn", "float8_e5m2"):
+    if dtype in _BYTES_OUTSIDE_NUMPY:
         import ml_dtypes  # noqa: F401 (it registers the names, and is slow to import)
     return np.dtype(dtype)

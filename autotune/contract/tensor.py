@@ -8,7 +8,7 @@ from typing import Any, overload
 import numpy as np
 
 from autotune.contract.device import WIDEST_ALIGNMENT
-from autotune.contract.dtypes import DTYPES, numpy_dtype
+from autotune.contract.dtypes import DTYPES, itemsize
 from autotune.contract.sizes import Divisor, are_ints
 from autotune.contract.strides import checked_strides, dense_strides
 
@@ -91,7 +91,7 @@ class Tensor:
 
     @property
     def itemsize(self) -> int:
-        return numpy_dtype(self.dtype).itemsize
+        return itemsize(self.dtype)
 
     @property
     def nbytes(self) -> int:

@@ -33,6 +33,7 @@ def with_batch_norm(describe: Callable[..., Problem]) -> Callable[..., Problem]:
             norm_float32=mean is not None and mean.dtype == "float32",
         )
 
+    describe_all.__module__ = describe.__module__  # A compiled graph looks for the call there.
     return describe_all
 
 

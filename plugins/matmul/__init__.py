@@ -13,3 +13,10 @@ __all__ = ["linear", "matmul"]
 def autotune_families() -> list[autotune.Family]:
     catalog = Path(__file__).parents[2] / "catalog" / "matmul.toml"
     return [autotune.Family("matmul", [ops.MATMUL], catalog)]
+
+
+@autotune.hookimpl
+def autotune_torch_patterns() -> object:
+    from autotune.plugins.matmul.torch.patterns import PATTERNS
+
+    return PATTERNS

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from autotune import torch_internals
+from autotune.contract import Config, Device
 from autotune.torch.compile.call import Call, Operand, Varies, write
 from autotune.torch.compile.nodes import evaluate, layer_name, value
 from autotune.torch.compile.operators import LAUNCH
@@ -21,6 +23,20 @@ _INHERITED = (
     *("partitioner_tag", "recompute", "ac_graph_id", "custom"),
     *("nn_module_stack", "fwd_nn_module_stack", "stack_trace"),
 )
+PROPOSAL = "autotune_proposal"
+
+Doubt = Callable[[Any, Device, Config], str | None]
+"""Takes a problem and its config, and may say why PyTorch is expected to be as fast."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """What a pattern said of a launch. It is in the node's `meta` until the pass ends."""
+
+    call: Call
+    fused: tuple[str, ...]
+    needs_race: bool
+    doubt: Doubt | None
 
 
 @contextmanager
@@ -59,6 +75,7 @@ class Builder:
         channels_last: bool = False,
         fused: Sequence[str] = (),
         needs_race: bool = False,
+        doubt: Doubt | None = None,
     ) -> list[Node]:
         """The nodes for the results of `function(*args, **scalars)`, which `dispatcher` made.
 
@@ -78,7 +95,8 @@ class Builder:
         )
         # A recording tells a model's problems by their having a layer.
         made = self.call(call, [x for x in arrays if x], layer_name(self._source) or "model")
-        made[0].all_input_nodes[0].meta |= {"fused": tuple(fused), "needs_race": needs_race}
+        (launch,) = made[0].all_input_nodes
+        launch.meta[PROPOSAL] = Proposal(call, tuple(fused), needs_race, doubt)
         return made
 
     def call(self, call: Call, inputs: Sequence[Node], name: str | None) -> list[Node]:

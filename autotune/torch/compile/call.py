@@ -7,9 +7,9 @@ graph's symbolic sizes to the call's operands and options.
 import math
 import pkgutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import torch
@@ -26,14 +26,14 @@ class Varies(Exception):
 
 @dataclass(frozen=True)
 class Operand:
-    """A dense tensor, with its axes in PyTorch's order."""
+    """A tensor, with its axes in PyTorch's order."""
 
     shape: tuple[Any, ...]
     dtype: str
     channels_last: bool
     """Whether axis 1 is innermost in memory, and so comes last for the kernel."""
     strides: tuple[Any, ...] = ()
-    """A result's, where axes of one element have others than its order would give them."""
+    """Unless they are those that its order gives: for a slice, a transpose, or an axis of one."""
 
     @classmethod
     def like(cls, x: torch.Tensor, channels_last: bool) -> "Operand":
@@ -57,12 +57,15 @@ class Operand:
 
     @property
     def tensor(self) -> Tensor:
-        return Tensor(tuple(self.shape[axis] for axis in self.order), self.dtype)
+        shape, strides = (tuple(x[n] for n in self.order if x) for x in (self.shape, self.strides))
+        return Tensor(shape, self.dtype, strides)
+
+    def stride(self) -> Sequence[Any]:
+        return self.strides or dense_strides(self.shape, self.order)
 
     def empty(self, device: torch.device) -> torch.Tensor:
-        strides = self.strides or dense_strides(self.shape, self.order)
         dtype = getattr(torch, self.dtype)
-        return torch.empty_strided(self.shape, strides, dtype=dtype, device=device)
+        return torch.empty_strided(self.shape, self.stride(), dtype=dtype, device=device)
 
 
 @dataclass(frozen=True)
@@ -84,12 +87,28 @@ class Call:
         pairs = zip(self.function.arrays, self.arrays, strict=True)
         return {name: x for name, x in pairs if x}
 
-    @cached_property
+    @property
     def problem(self) -> Any:
         """`TypeError` or `ValueError` says that the kernels cannot make this call."""
-        problem = self.function.describe(*(x and x.tensor for x in self.arrays), *self.options)
-        self._require_match(self.op.tensors(problem))
-        return problem
+        return self._described[0]
+
+    @property
+    def names(self) -> list[str]:
+        """What the op's plans call the inputs, and then the results."""
+        problem, as_called = self._described
+        own = dict(zip(as_called.tensors, self.op.tensors(problem).tensors, strict=True))
+        return [own.get(name, name) for name in (*self.inputs, *as_called.outputs)]
+
+    @cached_property
+    def _described(self) -> tuple[Any, Signature]:
+        function, describe = self.function, self.function.describe
+        if "out" in function.strided:
+            out = tuple(x.tensor for x in self.results)
+            describe = partial(describe, out=out if len(out) > 1 else out[0])
+        arrays = dict(zip(function.arrays, (x and x.tensor for x in self.arrays), strict=True))
+        problem = describe(*arrays.values(), *self.options)
+        self._require_match(signature := function.tensors(problem, **arrays))
+        return problem, signature
 
     def _require_match(self, signature: Signature) -> None:
         if changed := signature.inputs.keys() & signature.outputs.keys():
@@ -99,6 +118,9 @@ class Call:
         given = self.inputs | dict(zip(signature.outputs, self.results, strict=True))
         require_tensors(signature.tensors, {name: x.tensor for name, x in given.items()})
         require_scalars(signature, list(self.scalars))
+        for name, tensor in signature.tensors.items():
+            if given[name].tensor != tensor:
+                raise ValueError(f"{name} must have {tensor}, not {given[name].tensor}")
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ def activation_of(node: Node) -> tuple[str, dict[str, float]] | None:
         return name, {"negative_slope": float(options[0])}
     if name == "hardtanh":
         return ("relu6", {}) if options == [0, 6] else None
+    if options == ["tanh"]:
+        return "gelu_tanh", {}
     return (name, {}) if options in ([], ["none"]) else None
 
 

@@ -10,8 +10,9 @@ from typing import Any
 from torch.fx import Graph, Node
 
 from autotune.torch.compile.builder import Builder
+from autotune.torch.compile.placement import STAYED
 from autotune.torch.compile.plugins import Patterns
-from autotune.torch_internals import select_decomp_table
+from autotune.torch_internals import select_decomp_table, tree_leaves
 
 
 class Table(dict[Any, Callable[..., Any]]):
@@ -45,6 +46,8 @@ def decompose_the_rest(graph: Graph, table: Table) -> None:
     for node in list(graph.nodes):
         if node.target in table.kept:
             result = Builder(node).inline(table.kept[node.target], *node.args, **node.kwargs)
+            if stayed := node.meta.get(STAYED):
+                next(filter(None, tree_leaves(result))).meta[STAYED] = stayed
             if isinstance(result, Node):
                 node.replace_all_uses_with(result)
             else:

@@ -88,8 +88,7 @@ class Layer(NamedLayer):
         await_compiles()
         call, scope = self._template.at(*sizes), Scope()
         prepared = self._prepared(call.op, call.problem, sizes, alignment)
-        tensors = *call.inputs, *prepared.signature.outputs
-        values = {name: f"address{n}" for n, name in enumerate(tensors)}
+        values = {name: f"address{n}" for n, name in enumerate(call.names)}
         addresses = ", ".join(values.values())
         lines = [f"def launch({addresses}):"]
         if_unaligned = NO_DETOUR
@@ -97,7 +96,7 @@ class Layer(NamedLayer):
             changes = (f"{scope.name(x)}() != {scope.name(x())}" for x in self._template.settings)
             detour = f"{scope.name(partial(self._detour, sizes))}({addresses})"
             lines.append(f"if {' or '.join([scope.name(recorders), *changes])}: return {detour}")
-            any_input = " | ".join(values[name] for name in call.inputs)
+            any_input = " | ".join(values[name] for name in call.names[: len(call.inputs)])
             if_unaligned = f"({any_input}) & {WIDEST_ALIGNMENT - 1}", detour
         if workspace := prepared.workspace:
             # Each call allocates its own, so PyTorch keeps streams and graphs apart.

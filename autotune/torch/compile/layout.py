@@ -5,23 +5,25 @@ of the graph's fake values, so those are what this pass changes.
 """
 
 import operator
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, Node, map_arg
+from torch.fx import Graph, Node
 
-from autotune.torch.compile.builder import Builder
-from autotune.torch.compile.call import read
+from autotune.torch.compile.builder import PROPOSAL, Builder
+from autotune.torch.compile.concatenations import write_into_concatenation
 from autotune.torch.compile.nodes import (
+    REPLACES,
     arguments,
+    base,
     evaluate,
     is_view,
     operator_name,
     value,
 )
-from autotune.torch.compile.operators import DENSE, LAUNCH
-from autotune.torch.compile.strides import has_strides, is_dense
+from autotune.torch.compile.operators import CONCATENATE, DENSE, LAUNCH
+from autotune.torch.compile.slices import follow_strides
+from autotune.torch.compile.strides import are_equal, has_strides
 from autotune.torch_internals import (
     compute_elementwise_output_logical_to_physical_perm,
     fallbacks,
@@ -31,50 +33,59 @@ from autotune.torch_internals import (
 aten = torch.ops.aten
 
 _RESHAPES = (aten.view.default, aten._unsafe_view.default)
-_TAKE_ANY_STRIDES = (operator.getitem, LAUNCH, aten.convolution_backward.default)
+_TAKE_ANY_STRIDES = (operator.getitem, LAUNCH, CONCATENATE, aten.convolution_backward.default)
 
 Twins = dict[Node, list[Node]]
 """For a node, others that have its value in other layouts."""
 
 
 def propagate_layouts(graph: Graph) -> None:
-    pinned = {
-        _base(x) for node in graph.nodes if _depends_on_strides(node) for x in node.all_input_nodes
-    }
+    readers = [node for node in graph.nodes if _depends_on_strides(node)]
+    ordered = {base(x) for node in readers for x in node.all_input_nodes}
+    pinned = {base(x) for node in readers if not _takes_pitch(node) for x in node.all_input_nodes}
     changed: set[Node] = set()
     twins: Twins = {}
     for node in list(graph.nodes):
         if node.target is LAUNCH:
+            follow_strides(node)
+            write_into_concatenation(node, ordered)
             _convert_operands(node, twins)
-        elif changed.isdisjoint(node.all_input_nodes) or _depends_on_strides(node):
+        elif not node.meta.pop(REPLACES, False) and (
+            changed.isdisjoint(node.all_input_nodes) or _depends_on_strides(node)
+        ):
             continue
         if node.target in _RESHAPES:
             node.target = aten.reshape.default
         traced, node.meta["val"] = value(node), evaluate(node)
-        if isinstance(traced, Tensor) and has_strides(value(node), traced.stride()):
-            continue
-        if node in pinned and isinstance(traced, Tensor):
-            twins[_restore(node, traced)] = [node]
-        elif isinstance(traced, Tensor | tuple | list):  # Several are compared as each is picked.
-            changed.add(node)
+        if not isinstance(traced, Tensor):
+            if isinstance(traced, tuple | list):  # Several are compared as each is picked.
+                changed.add(node)
+        elif not _has_layout(value(node), traced):
+            if node in pinned or (node in ordered and _order_of(value(node)) != _order_of(traced)):
+                twins[_restore(node, traced)] = [node]
+            else:
+                changed.add(node)
+
+
+def _has_layout(x: Tensor, traced: Tensor) -> bool:
+    offsets = [x.storage_offset()], [traced.storage_offset()]
+    return has_strides(x, traced.stride()) and are_equal(*offsets)
 
 
 def keep_copies_of_changed_inputs(graph: Graph) -> None:
     """Inductor would drop such a clone, and then save the changed input for the backward pass."""
     changed = {x.args[0] for x in graph.find_nodes(op="call_function", target=aten.copy_.default)}
     for clone in graph.find_nodes(op="call_function", target=aten.clone.default):
-        if _base(source := clone.args[0]) in changed:
+        if base(source := clone.args[0]) in changed:
             clone.replace_all_uses_with(Builder(clone)(DENSE, source, _order_of(value(clone))))
 
 
 def _convert_operands(launch: Node, twins: Twins) -> None:
     """Copies that are in the graph can be fused, batched, or made once by freezing."""
-    given = arguments(launch)
-    call = read(given["call"]).at(*map_arg(given["sizes"], value))
-    inputs = []
+    given, call, inputs = arguments(launch), launch.meta[PROPOSAL].call, []
     for x, operand in zip(given["inputs"], call.inputs.values(), strict=True):
         known = x, *twins.setdefault(x, [])
-        fit = next((each for each in known if is_dense(value(each), operand.order)), None)
+        fit = next((each for each in known if has_strides(value(each), operand.stride())), None)
         if not fit:
             twins[x].append(fit := Builder(launch)(DENSE, x, operand.order))
         inputs.append(fit)
@@ -107,7 +118,6 @@ def _depends_on_strides(node: Node) -> bool:
     )
 
 
-def _base(node: Node) -> Node:
-    """The node that owns the memory of this one's value."""
-    source: Any = node.args[0] if node.target is operator.getitem else node
-    return _base(source.args[0]) if is_view(source) else node
+def _takes_pitch(node: Node) -> bool:
+    """Attention reads q, k and v as slices, and its result follows only the order of their axes."""
+    return operator_name(node).startswith("_scaled_dot_product")

@@ -10,23 +10,31 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.fx import Node
 
 from autotune.torch.compile import inputs, layer
 from autotune.torch.compile.call import Operand, read
-from autotune.torch.compile.operators import DENSE, LAUNCH, NOTE
-from autotune.torch.compile.strides import dense_strides
+from autotune.torch.compile.nodes import base, value
+from autotune.torch.compile.operators import CONCATENATE, DENSE, LAUNCH, NOTE
+from autotune.torch.compile.strides import dense_strides, has_strides
 from autotune.torch_internals import (
+    BaseView,
+    ConcatKernel,
     ExternKernel,
     FixedLayout,
     InputsKernel,
     NoneLayout,
+    NonOwningLayout,
     ReinterpretView,
+    SliceView,
     StorageBox,
     TensorBox,
     V,
     config,
     convert_shape_to_inductor,
     fallback_handler,
+    is_storage_and_layout,
+    lowerings,
     register_lowering,
 )
 
@@ -126,10 +134,24 @@ def _writes_python() -> bool:
     return not (V.graph.cpp_wrapper or V.graph.fx_wrapper)
 
 
-def _in_order(x: Any, order: Sequence[int]) -> Any:
+def _with_strides(x: Any, strides: Sequence[Any]) -> Any:
     if isinstance(x.data, StorageBox):
         x.realize()  # Otherwise each kernel that reads it would get a copy of its own.
-    return ExternKernel.require_exact_strides(x, dense_strides(x.get_size(), order))
+    return ExternKernel.require_exact_strides(x, convert_shape_to_inductor(strides))
+
+
+def _store_base(x: Any, node: Node) -> None:
+    """Otherwise each view of an elementwise result, such as its transpose, would be a copy."""
+    owner = value(base(node))
+    if isinstance(x.data, BaseView) and owner.untyped_storage() is value(node).untyped_storage():
+        stored = TensorBox(x.data.unwrap_view())
+        is_owner = [*stored.get_size()] == convert_shape_to_inductor(owner.shape)
+        if is_owner and not is_storage_and_layout(stored):
+            _with_strides(stored, owner.stride())
+
+
+def _layout_of(x: torch.Tensor) -> Any:
+    return FixedLayout(x.device, x.dtype, *map(convert_shape_to_inductor, (x.shape, x.stride())))
 
 
 @register_lowering(LAUNCH, type_promotion_kind=None)  # type: ignore[untyped-decorator]
@@ -137,18 +159,22 @@ def _launch(given: list[Any], sizes: list[Any], call: str, name: str | None, men
     node = V.graph.current_node
     symbols = (size.meta["val"] if hasattr(size, "meta") else size for size in node.args[1])
     operands: list[Operand] = [*read(call).at(*symbols).inputs.values()]
-    dense = [_in_order(x, operand.order) for x, operand in zip(given, operands, strict=True)]
-    device = dense[0].get_device()
+    for x, source in zip(given, node.args[0], strict=True):
+        _store_base(x, source)
+    laid_out = [
+        _with_strides(x, operand.stride()) for x, operand in zip(given, operands, strict=True)
+    ]
+    device = laid_out[0].get_device()
     if _writes_python():
         V.graph.init_wrapper_code = partial(_start_wrapper, V.graph)
-        line = Line(f"Layer{(call, name, menu, str(device))}", device, sizes, dense)
+        line = Line(f"Layer{(call, name, menu, str(device))}", device, sizes, laid_out)
     elif make_line := exported_line.get():
-        line = make_line(call, device, sizes, dense)
+        line = make_line(call, device, sizes, laid_out)
     else:
-        return fallback_handler(LAUNCH, add_to_fallback_set=False)(dense, sizes, call, name, menu)
-    for result in node.meta["val"]:
-        shape, strides = map(convert_shape_to_inductor, (result.shape, result.stride()))
-        line.results.append(_Result(line, FixedLayout(device, result.dtype, shape, strides)))
+        return fallback_handler(LAUNCH, add_to_fallback_set=False)(
+            laid_out, sizes, call, name, menu
+        )
+    line.results = [_Result(line, _layout_of(result)) for result in value(node)]
     return [TensorBox.create(result) for result in line.results]
 
 
@@ -161,4 +187,27 @@ def _note(device: torch.device, sizes: list[Any], call: str, name: str) -> None:
 @register_lowering(DENSE, type_promotion_kind=None)  # type: ignore[untyped-decorator]
 def _dense(x: Any, order: list[int]) -> Any:
     """Inductor computes an elementwise operand in the kernel that makes the copy."""
-    return _in_order(ExternKernel.copy_input(x), order)
+    return _with_strides(ExternKernel.copy_input(x), dense_strides(x.get_size(), order))
+
+
+@register_lowering(CONCATENATE, type_promotion_kind=None)  # type: ignore[untyped-decorator]
+def _concatenate(pieces: list[Any], order: list[int]) -> Any:
+    """As Inductor's own `ConcatKernel`, which takes in only the buffers that it lays out itself."""
+    node, axis, start = V.graph.current_node, order[-1], 0
+    whole = ConcatKernel(name=None, layout=_layout_of(value(node)), inputs=[])
+    storage = StorageBox(whole)
+    for piece, source in zip(pieces, node.args[0], strict=True):
+        place = SliceView.create(storage, axis, start, start := start + piece.get_size()[axis])
+        buffer = piece.data.data if isinstance(piece.data, StorageBox) else None
+        is_free = isinstance(buffer, _Result) and isinstance(buffer.layout, FixedLayout)
+        if buffer and is_free and has_strides(value(source), value(node).stride()):
+            buffer.layout = NonOwningLayout(place)
+        else:
+            buffer = ConcatKernel.realize_into(
+                lowerings[torch.ops.aten.clone.default](piece), place
+            )
+        whole.inputs.append(buffer)
+    whole.name = V.graph.register_buffer(whole)
+    whole.inputs = ConcatKernel.unwrap_storage(whole.inputs)
+    V.graph.register_operation(whole)
+    return TensorBox(storage)

@@ -7,17 +7,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Node, map_arg
+from torch.fx import Graph, Node, map_arg
 
 from autotune.torch.compile.operators import LAUNCH
 from autotune.torch.compile.strides import are_equal
-from autotune.torch_internals import defaults_of
+from autotune.torch_internals import ParamAOTInput, config, defaults_of
 
 aten = torch.ops.aten
 
 CAST = torch.ops.prims.convert_element_type.default
 # Autograd saves a value through these, and dropout with a rate of zero leaves a clone.
 _COPIES = (aten.alias.default, aten.detach.default, aten.clone.default)
+REPLACES = "autotune_replaces"
+"""A node with this key in its `meta` has the traced value of the one that it replaced."""
 
 
 def value(node: Node) -> Any:
@@ -73,6 +75,26 @@ def is_pointwise(node: Node) -> bool:
 
 def is_view(node: Node) -> bool:
     return getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
+
+
+def base(node: Node) -> Node:
+    """The node that owns the memory of this one's value, or that stands for one that did."""
+    source: Any = node.args[0] if node.target is operator.getitem else node
+    return base(source.args[0]) if is_view(source) and REPLACES not in node.meta else node
+
+
+def is_frozen(node: Node) -> bool:
+    """Whether it is a parameter that Inductor makes a constant, with all that follows from it."""
+    return (
+        bool(config.freezing)
+        and isinstance(node.meta.get("desc"), ParamAOTInput)
+        and not trains(node.graph)
+    )
+
+
+def trains(graph: Graph) -> bool:
+    """Whether the graph has a backward pass."""
+    return any(x.name.startswith("tangents") for x in graph.find_nodes(op="placeholder"))
 
 
 def operator_name(node: Node) -> str:

@@ -1,4 +1,4 @@
-"""The three operators that our passes put in a graph. lowering.py makes them quick."""
+"""The operators that our passes put in a graph. lowering.py makes them quick."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.fx.node import has_side_effect
 
-from autotune.torch.compile.call import read
+from autotune.torch.compile.call import Operand, read
 from autotune.torch.compile.layer import Layer, NamedLayer
-from autotune.torch.compile.strides import dense_strides
+from autotune.torch.compile.strides import dense_strides, has_strides
 
 _layer = lru_cache(maxsize=1024)(Layer)
 
@@ -22,12 +22,21 @@ def _launch(
     """One call of a plugin's function."""
     made, device = read(call).at(*sizes), inputs[0].device
     pairs = zip(inputs, made.inputs.values(), strict=True)
-    operands = [x.permute(operand.order).contiguous() for x, operand in pairs]
+    operands = [_laid_out(x, operand) for x, operand in pairs]
     results = [result.empty(device) for result in made.results]
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
         addresses = (x.data_ptr() for x in (*operands, *results))
         _layer(call, name, menu, str(device))[tuple(sizes)](*addresses)
     return results
+
+
+def _laid_out(x: Tensor, operand: Operand) -> Tensor:
+    if has_strides(x, strides := operand.stride()):
+        return x
+    copy = operand.empty(x.device)
+    unbroadcast = tuple(slice(None if stride else 1) for stride in strides)
+    copy[unbroadcast] = x[unbroadcast]
+    return copy
 
 
 def _launch_fake(
@@ -50,6 +59,11 @@ def _dense_fake(x: Tensor, order: Sequence[int]) -> Tensor:
     return x.new_empty_strided(x.shape, dense_strides(x.shape, order))
 
 
+def _concatenate(tensors: Sequence[Tensor], order: Sequence[int]) -> Tensor:
+    """Along the last axis of `order`. A kernel whose result has the same strides writes into it."""
+    return _dense(torch.cat(list(tensors), order[-1]), order)
+
+
 def _define(name: str, schema: str, kernel: Any, fake: Any) -> Any:
     qualified = f"autotune::{name}"
     torch.library.define(qualified, schema, tags=torch.Tag.flexible_layout)
@@ -68,5 +82,8 @@ NOTE = _define(
     "note", "(Device device, SymInt[] sizes, str call, str name) -> ()", _note, lambda *_: None
 )
 DENSE = _define("dense", "(Tensor x, int[] order) -> Tensor", _dense, _dense_fake)
+CONCATENATE = _define(
+    "concatenate", "(Tensor[] tensors, int[] order) -> Tensor", _concatenate, _concatenate
+)
 
 has_side_effect(NOTE)

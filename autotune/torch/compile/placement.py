@@ -18,7 +18,7 @@ from autotune.backends.protocol import Backend
 from autotune.contract import Device, Rejected
 from autotune.dispatch import Choice, dispatched_ops, races_digest, stored_race
 from autotune.store import Store, shipped_store
-from autotune.torch.compile.builder import Builder, symbol_nodes
+from autotune.torch.compile.builder import PROPOSAL, Builder, Doubt, symbol_nodes
 from autotune.torch.compile.call import Varies, read
 from autotune.torch.compile.layer import compile_ahead
 from autotune.torch.compile.menu import choice_for, digest, make_menu
@@ -26,7 +26,7 @@ from autotune.torch.compile.nodes import arguments, value
 from autotune.torch.compile.operators import NOTE
 from autotune.torch_internals import hint_of
 
-_STAYED = "autotune_stayed"
+STAYED = "autotune_stayed"
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Candidate:
             return f"it is on {device.type}"
         if not all(hint_of(x.numel()) for x in (*tensors, *value(node))):
             return "it is empty"
-        backend, call = open_backend(str(device)), read(given["call"]).at(*_first_sizes(node))
+        backend, call = open_backend(str(device)), read(given["call"]).at(*first_sizes(node))
         try:
             return cls(node, backend, choice_for(call.op, call.problem, backend.device))
         except (Rejected, TypeError, ValueError) as error:
@@ -56,12 +56,13 @@ class Candidate:
 
     @property
     def reason_to_stay(self) -> str | None:
-        return reason_to_stay(self.choice, self.backend.device, self.node.meta["needs_race"])
+        proposal = self.node.meta[PROPOSAL]
+        return reason_to_stay(self.choice, self.backend.device, proposal.needs_race, proposal.doubt)
 
     def take(self, *, compiles: bool) -> None:
         """Give the launch its menu. Its kernels compile while Inductor does its own work."""
         template, device = read(arguments(self.node)["call"]), self.backend.device
-        menu = make_menu(template, _first_sizes(self.node), device)
+        menu = make_menu(template, first_sizes(self.node), device)
         self.node.update_arg(len(self.node.args) - 1, msgspec.json.encode(menu).decode())
         if compiles:
             compile_ahead(self.backend, menu.kernels(template, device).values())
@@ -70,14 +71,16 @@ class Candidate:
         """Have `note_layers_that_stay` find the call beside PyTorch's node."""
         given = arguments(self.node)
         stayed = torch.device(self.backend.name), given["call"], given["name"]
-        theirs.meta[_STAYED] = (*theirs.meta.get(_STAYED, ()), stayed)
+        theirs.meta[STAYED] = (*theirs.meta.get(STAYED, ()), stayed)
 
 
-def _first_sizes(launch: Node) -> tuple[int, ...]:
+def first_sizes(launch: Node) -> tuple[int, ...]:
     return tuple(hint_of(value(size)) for size in arguments(launch)["sizes"])
 
 
-def reason_to_stay(choice: Choice, device: Device, needs_race: bool) -> str | None:
+def reason_to_stay(
+    choice: Choice, device: Device, needs_race: bool, doubt: Doubt | None = None
+) -> str | None:
     if not device.is_gpu:
         return None
     if race := stored_race(dispatched_ops[choice.op], choice.problem, device):
@@ -85,7 +88,7 @@ def reason_to_stay(choice: Choice, device: Device, needs_race: bool) -> str | No
         return f"PyTorch won the race: {times}" if race.pytorch_won else None
     if needs_race and device.architecture not in _architectures(shipped_store()):
         return f"no results ship for {device.architecture}; tuning the model would race it"
-    return None
+    return doubt(choice.problem, device, choice.config) if doubt else None
 
 
 def placement_key(devices: Iterable[torch.device]) -> str:
@@ -104,7 +107,7 @@ def _architectures(store: Store) -> set[str]:
 def note_layers_that_stay(graph: Graph) -> None:
     """A recording must have them too, or tuning it could never win them."""
     for node in list(graph.nodes):
-        for device, call, name in node.meta.pop(_STAYED, ()):
+        for device, call, name in node.meta.pop(STAYED, ()):
             with contextlib.suppress(Varies):
                 Builder(node)(NOTE, device, symbol_nodes(graph, read(call).symbols), call, name)
 

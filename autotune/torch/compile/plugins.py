@@ -52,16 +52,18 @@ def cache_key(plugins: Iterable[Patterns]) -> list[str]:
     for patterns in plugins:
         rules = *patterns.matchers.values(), *patterns.decompositions.values()
         modules = {getattr(x, "func", x).__module__ for x in rules}
-        own = sorted(x for x in modules if not x.startswith("torch."))  # Inductor covers those.
+        own = sorted(set(map(_package, modules)) - {"torch"})  # Inductor covers its own.
         key += [patterns.key, *map(_code_digest, own)]
     return key
 
 
+def _package(module: str) -> str:
+    return ".".join(module.split(".")[: 2 if module.startswith("autotune.") else 1])
+
+
 @cache  # A module's code is read only once, too.
-def _code_digest(module: str) -> str:
-    parts = module.split(".")
-    is_ours = parts[0] == "autotune"
-    top = sys.modules[".".join(parts[: 3 if "plugins" in parts else 2] if is_ours else parts[:1])]
+def _code_digest(package: str) -> str:
+    top = sys.modules[package]
     files = [x for folder in getattr(top, "__path__", ()) for x in Path(folder).rglob("*.py")]
     texts = (file.read_bytes() for file in sorted(files) or [Path(str(top.__file__))])
     return hashlib.sha256(b"\0".join(texts)).hexdigest()

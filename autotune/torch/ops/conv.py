@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils.flop_counter import register_flop_formula
 
 from autotune.plugins import conv
-from autotune.plugins.conv.torch.precision import allows_tf32
+from autotune.plugins.common.torch.precision import conv_allows_tf32
 from autotune.torch.ops.library import Gradients, define, differentiate
 from autotune.torch.ops.tensors import empty_result, nchw, nhwc
 
@@ -36,7 +36,7 @@ def _forward(x: Tensor, weight: Tensor, bias: Tensor | None, *window: Any) -> Te
 
 
 def _call(function: Callable[..., Tensor], first: Tensor, second: Tensor, *options: Any) -> Tensor:
-    allow_tf32 = first.is_cuda and first.dtype == torch.float32 and allows_tf32()
+    allow_tf32 = first.is_cuda and first.dtype == torch.float32 and conv_allows_tf32()
     return nchw(function(nhwc(first), nhwc(second), *options, allow_tf32=allow_tf32))
 
 

@@ -54,7 +54,7 @@ class Layers:
         ordinal = self._device.index if self._is_gpu else HOST
         prepared = prepare(call.op, call.problem, ordinal, alignment)
         program, signature = prepared.program(), prepared.signature
-        names = {name: f"tensor{n}" for n, name in enumerate((*call.inputs, *signature.outputs))}
+        names = {name: f"tensor{n}" for n, name in enumerate(call.names)}
         tensors = "".join(f", char* {name}" for name in names.values())
         yield f"(const Queue& queue, int32_t device_type, int32_t ordinal{tensors}) {{"
         # The inputs are made to fit, but a program can replace the weights with its own tensors.

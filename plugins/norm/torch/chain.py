@@ -71,6 +71,8 @@ def _with_activation(chain: Chain) -> Chain | None:
     steps = [reader for reader in readers(inner) if reader is not first]
     if len(steps) != 1 or not (activation := activation_of(last := steps[0])):
         return None
+    if activation[0] not in _GRADIENTS:
+        return None
     if not first:
         return Chain(last, None, None, chain.residual, *activation)
     if not _is_gradient(first, inner, last, *activation):

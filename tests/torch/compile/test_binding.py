@@ -16,7 +16,7 @@ import autotune
 from autotune import torch_internals
 from autotune.backends import binaries
 from autotune.backends.program import Program
-from autotune.plugins.conv.torch import precision
+from autotune.plugins.common.torch import precision
 from autotune.store import user_store
 from examples.pytorch import models
 
@@ -155,7 +155,7 @@ def test_nvidias_override_forbids_tf32(override, allowed, monkeypatch):
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", override)
     monkeypatch.setattr(precision, "_is_overridden", precision._is_overridden.__wrapped__)
     torch.backends.cudnn.allow_tf32 = True
-    assert precision.allows_tf32() == allowed
+    assert precision.conv_allows_tf32() == allowed
 
 
 SECOND_START = """

@@ -70,7 +70,7 @@ CHAINS = {
     "broadcast": (lambda m, x: m.conv(x) + x[:1], [""]),
     "wider residual": (lambda m, x: m.conv(x) + x.double(), [""]),
     "gain along the width": (lambda m, x: m.conv(x) * m.gain.flatten(), [""]),
-    "tanh gelu": (lambda m, x: functional.gelu(m.conv(x), approximate="tanh"), [""]),
+    "tanh gelu": (lambda m, x: functional.gelu(m.conv(x), approximate="tanh"), ["gelu_tanh"]),
     "other hardtanh": (lambda m, x: functional.hardtanh(m.conv(x)), [""]),
     "norm before": (lambda m, x: m.conv(functional.silu(m.norm(x))), [""]),
 }
@@ -165,30 +165,6 @@ def test_what_the_kernels_cannot_take_stays_with_pytorch(function, inputs, reaso
     (row,) = fast.rows
     assert row.origin == "pytorch"
     assert reason in row.reason
-
-
-def test_linear_layers_on_images_are_fused_if_they_have_an_epilogue(device, rewritten):
-    first, second, plain = (nn.Linear(8, 8).to(device, torch.float16) for _ in range(3))
-    gain = torch.randn(8, 1, 1).to(device, torch.float16)
-
-    def block(x):
-        y = second(functional.gelu(first(plain(x.permute(0, 2, 3, 1)))))
-        return gain * y.permute(0, 3, 1, 2) + x
-
-    x = torch.randn(2, 8, 3, 5).to(device, torch.float16, memory_format=torch.channels_last)
-    fast = rewritten(block)
-    assert_close(fast(x), block(x), rtol=4e-3, atol=4e-3)
-    assert fast.fused == ["bias gelu", "bias scale residual"]
-
-
-def test_a_linear_layer_on_parts_of_pixels_is_no_convolution(rewritten):
-    def model(x, weight):
-        return functional.linear(x.view(-1, 4), weight).view(x.shape).relu()
-
-    inputs = torch.randn(2, 3, 3, 8).bfloat16(), torch.randn(4, 4).bfloat16()
-    fast = rewritten(model)
-    assert_close(fast(*inputs), model(*inputs))
-    assert not fast.rows
 
 
 def test_autocast_keeps_the_norm_in_float32(device, rewritten):

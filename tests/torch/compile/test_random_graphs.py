@@ -36,6 +36,34 @@ def into_a_slice(x, other):
     return x
 
 
+class Mixed(nn.Module):
+    """A layer that takes the latest value and an earlier one, in the way of `function`."""
+
+    def __init__(self, layer, function):
+        super().__init__()
+        self.layer, self.function = layer, function
+
+    def forward(self, x, other):
+        return self.function(self.layer, x, other)
+
+
+def joining(function):
+    return lambda: Mixed(nn.Conv2d(2 * CHANNELS, CHANNELS, 1), function)
+
+
+def linear(function):
+    return lambda: Mixed(nn.Linear(CHANNELS, CHANNELS), function)
+
+
+LAYERS = [
+    joining(lambda f, x, other: f(torch.cat([x, other], 1))),
+    joining(lambda f, x, other: f(torch.cat([other.sin(), *x.chunk(2, 1)], 1))),
+    lambda: Mixed(nn.Conv2d(2, CHANNELS, 1), lambda f, x, other: f(x[:, 2:]) + other),
+    linear(lambda f, x, other: f(x.movedim(1, 3)).movedim(3, 1) + other),
+    linear(lambda f, x, other: f(x.flatten(2).mT).relu().mT.reshape(x.shape)),
+    linear(lambda f, x, other: (f.weight @ x.flatten(2)).view(x.shape) * f.bias.view(-1, 1, 1)),
+    linear(lambda f, x, other: x @ (other.mT @ x).tanh() / 4 + f.bias[0]),
+]
 CONVOLUTIONS = [conv(1), conv(3, bias=False), conv(3, groups=CHANNELS)]
 CONVOLUTIONS += [lambda: nn.ConvTranspose2d(CHANNELS, CHANNELS, 3, padding=1)]
 NORMS = [lambda: nn.BatchNorm2d(CHANNELS), lambda: nn.BatchNorm2d(CHANNELS).eval()]
@@ -75,10 +103,10 @@ class RandomGraph(nn.Module):
     def __init__(self, rng):
         super().__init__()
         self.layers, self.steps = nn.ModuleList(), []
-        for kinds in (CONVOLUTIONS, NORMS, SUMS, ACTIVATIONS, POOLS, OTHERS, OTHERS) * 2:
+        for kinds in (CONVOLUTIONS, NORMS, SUMS, ACTIVATIONS, LAYERS, POOLS, OTHERS, OTHERS) * 2:
             if rng.random() < 0.55 or not self.steps:
                 step = rng.choice(kinds)
-                if kinds in (CONVOLUTIONS, NORMS, POOLS):
+                if kinds in (CONVOLUTIONS, NORMS, LAYERS, POOLS):
                     self.layers.append(step())
                     step = len(self.layers) - 1
                 self.steps.append((step, rng.randrange(len(self.steps) + 1)))
@@ -89,8 +117,9 @@ class RandomGraph(nn.Module):
     def forward(self, x):
         values = [x]
         for step, other in self.steps:
-            is_layer = isinstance(step, int)
-            values.append(self.layers[step](x) if is_layer else step(x, values[other]))
+            call = self.layers[step] if isinstance(step, int) else step
+            is_plain_layer = isinstance(call, nn.Module) and not isinstance(call, Mixed)
+            values.append(call(x) if is_plain_layer else call(x, values[other]))
             x = values[-1]
         return [end(values[at]) for end, at in self.ends]
 

@@ -1,6 +1,7 @@
-"""Finds `activation(norm(conv(x)) + residual)` in a graph."""
+"""Finds `activation(norm(layer(x)) + residual)` in a graph."""
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +9,15 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from autotune.torch.patterns import activation_of, are_alike, are_equal, arguments, only_user, value
+from autotune.torch.patterns import (
+    Builder,
+    activation_of,
+    are_alike,
+    are_equal,
+    arguments,
+    only_user,
+    value,
+)
 
 aten = torch.ops.aten
 
@@ -18,10 +27,10 @@ NORM_TENSORS = ("running_mean", "running_var", "weight", "bias")
 
 @dataclass
 class Epilogue:
-    """What one kernel can do after a convolution."""
+    """What one kernel can do after a convolution or a matrix product."""
 
     nodes: list[Node]
-    """The convolution and the steps that it takes in. The kernel computes the last one's value."""
+    """The layer and the steps that it takes in. The kernel computes the last one's value."""
     norm: Node | None = None
     scale: Node | None = None
     shift: Node | None = None
@@ -40,17 +49,37 @@ class Epilogue:
         found["residual"] = self.residual
         return [*(name for name in found if found[name]), *filter(None, [self.activation])]
 
+    def norm_and_scalars(self, build: Builder) -> tuple[Sequence[Node | None], dict[str, float]]:
+        """The tensors of the kernel's batch norm, if it has one, and its run-time scalars."""
+        if self.norm:
+            given = arguments(self.norm)
+            return [given[name] for name in NORM_TENSORS], self.scalars | {"eps": given["eps"]}
+        if not (self.scale or self.shift):
+            return (), self.scalars
+        # A scale and a shift are a batch norm with a mean of zero, a variance of one and no eps.
+        vectors = [x and build(aten.reshape.default, x, [-1]) for x in (self.scale, self.shift)]
+        like = value(next(x for x in vectors if x))
+        options = {"dtype": like.dtype, "device": like.device}
+        moments = [build(aten.full.default, [len(like)], x, **options) for x in (0, 1)]
+        return [*moments, *vectors], self.scalars | {"eps": 0.0}
 
-def match_epilogue(conv: Node, channel_axis: int = 1) -> Epilogue:
-    """The longest epilogue whose inner values have no other use, and keep the shape and dtype."""
-    found, y = Epilogue([]), value(conv)
-    user = _take(found, conv)
+
+def match_epilogue(*layer: Node, channel_axis: int | None = 1) -> Epilogue:
+    """The longest epilogue whose inner values have no other use, and keep the shape and dtype.
+
+    `layer` may end with views of its result, in which no axis need hold the channels.
+    """
+    found, y = Epilogue([*layer[:-1]]), value(layer[-1])
+    user = _take(found, layer[-1])
     if user and channel_axis == 1 and _is_frozen_norm(user, y):
         found.norm, user = user, _take(found, user)
     else:
         if _is_per_channel(scale := _operand(user, aten.mul.Tensor, found), y, channel_axis):
             found.scale, user = scale, _take(found, user)
-        if _is_per_channel(shift := _operand(user, aten.add.Tensor, found), y, channel_axis):
+        shift = _operand(user, aten.add.Tensor, found)
+        # For a single row or pixel, a residual looks like a shift.
+        is_residual = shift and not found.scale and are_alike(value(shift), y)
+        if _is_per_channel(shift, y, channel_axis) and not is_residual:
             found.shift, user = shift, _take(found, user)
     if (addend := _operand(user, aten.add.Tensor, found)) and are_alike(value(addend), y):
         found.residual, user = addend, _take(found, user)
@@ -87,9 +116,11 @@ def _is_frozen_norm(node: Node, y: Tensor) -> bool:
     return dtypes in allowed and is_result and isinstance(given["eps"], float) and given["eps"] >= 0
 
 
-def _is_per_channel(operand: Node | None, y: Tensor, channel_axis: int) -> bool:
+def _is_per_channel(operand: Node | None, y: Tensor, channel_axis: int | None) -> bool:
     x = operand and value(operand)
     if not isinstance(x, Tensor) or (x.dtype, x.device) != (y.dtype, y.device):
+        return False
+    if channel_axis is None or not isinstance(y.shape[channel_axis], int):
         return False
     wanted = [size if axis == channel_axis else 1 for axis, size in enumerate(y.shape)]
     return are_equal([1] * (y.dim() - x.dim()) + list(x.shape), wanted)

@@ -1,0 +1,1 @@
+"""What the patterns of convolutions and of matrix products share."""

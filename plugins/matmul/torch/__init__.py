@@ -1,0 +1,1 @@
+"""Matrix products in PyTorch models. Only the back end imports this."""

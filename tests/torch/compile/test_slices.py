@@ -1,0 +1,91 @@
+"""Kernels read the parts of a split, and write those of a concatenation, in place."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.testing import assert_close
+
+import autotune.torch
+
+CLOSE = {"rtol": 1e-3, "atol": 1e-3}
+
+
+class Joined(nn.Module):
+    def __init__(self, parts, width):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(4, 8, 1), nn.Conv2d(4, 4, 3, padding=1)
+        self.last, self.parts = nn.Conv2d(width, 4, 1), parts
+
+    def forward(self, x):
+        parts, *more = self.parts(self, x, self.first(x).relu())
+        return self.last(torch.cat(parts, 1)), *more
+
+
+def split_block(m, x, y):
+    a, b = y.chunk(2, 1)
+    return ([a, b, m.second(b) + b],)
+
+
+def changed_later(m, x, y):
+    joined = torch.cat([y, x], 1)
+    return [joined[:, :8], x], m.last(joined), y.index_put((torch.tensor([0]),), x.sum())
+
+
+# The parts, their channels, and how many kernels write in place.
+CASES = {
+    "a split block": (split_block, 12, 2),
+    "beside others' values": (lambda m, x, y: ([x.sin(), y, x],), 16, 1),
+    "also upsampled": (lambda m, x, y: ([y, x], functional.interpolate(y, scale_factor=2)), 12, 1),
+    "twice": (lambda m, x, y: ([y, y],), 16, 0),
+    "also returned": (lambda m, x, y: ([y, x], y[:, 1:]), 12, 0),
+    "unaligned": (lambda m, x, y: ([x[:, :1], y],), 9, 0),
+    "changed later": (changed_later, 12, 0),
+}
+
+
+@pytest.fixture(autouse=True)
+def exact_float32():
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_kernel_writes_in_place_where_it_may(case, device, rewritten):
+    parts, width, in_place = CASES[case]
+    model, x = Joined(parts, width).to(device), torch.randn(2, 4, 5, 3).to(device)
+    with torch.no_grad():
+        fast = rewritten(model)
+        assert_close(fast(x), model(x), **CLOSE, check_stride=True)
+    assert sum("cat" in fused for fused in fast.fused) == in_place
+
+
+def test_a_split_block_has_no_copy_at_any_size(device):
+    model = Joined(split_block, 12).to(device, memory_format=torch.channels_last)
+    fast = torch.compile(model, backend="autotune", dynamic=True)
+    with torch.no_grad():
+        for shape in (2, 4, 5, 3), (3, 4, 2, 7):
+            x = torch.randn(shape).to(device, memory_format=torch.channels_last)
+            y, (code,) = (
+                torch._inductor.utils.run_and_get_code(fast, x)
+                if shape[0] == 2
+                else (fast(x), [""])
+            )
+            assert_close(y, model(x), **CLOSE)
+            assert "async_compile.cpp" not in code
+            assert "async_compile.triton" not in code
+    assert not autotune.torch.explain(model.eval(), x).copies
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_inductor_fills_in_the_other_parts(trains, device):
+    model = Joined(lambda m, x, y: ([x.sin(), m.second(x), y, x],), 20).to(device)
+    x = torch.randn(2, 4, 5, 3).to(device).requires_grad_(trains)
+    with torch.set_grad_enabled(trains):
+        (ours,), (theirs,) = torch.compile(model, backend="autotune")(x), model(x)
+    assert_close(ours, theirs, **CLOSE)
+    if trains:
+        inputs = x, *model.parameters()
+        assert_close(
+            *(torch.autograd.grad(y.square().sum(), inputs) for y in (ours, theirs)), **CLOSE
+        )
