@@ -13,6 +13,7 @@ from torch.nn import functional
 from autotune.plugins.resize import calls
 from autotune.plugins.resize.problems import MODES
 from autotune.plugins.resize.torch import operators
+from autotune.plugins.resize.torch.folding import fold_into_convolution
 from autotune.torch.patterns import (
     Builder,
     Match,
@@ -40,7 +41,8 @@ def keep_whole(node: Node) -> Node | None:
     is_sized = all(isinstance(value(n), int | torch.SymInt) for n in size if isinstance(n, Node))
     if not is_sized or any(isinstance(factor, Node) for factor in factors):
         return None
-    if mode.startswith("nearest") and not y.requires_grad:
+    is_doubled = are_equal([2 * n for n in like.shape[2:]], y.shape[2:])
+    if mode.startswith("nearest") and not (y.requires_grad or is_doubled):
         return None  # Inductor fuses a gather as it is.
     if y.dtype != like.dtype:  # Autocast has widened it.
         x = node.graph.call_method("to", (x, y.dtype))
@@ -54,7 +56,12 @@ def forward(node: Any) -> Iterator[Match]:
     # At other factors, Inductor could round to another pixel than the one that our gradient has.
     is_exact = all(map(_is_doubled, size, wanted)) and all(f % 1 == 0 for f in factors)
     if mode.startswith("nearest") and is_exact:
-        yield "Inductor fuses it with its neighbours"
+        is_folded = fold_into_convolution(node)
+        yield (
+            "the next convolution takes it in"
+            if is_folded
+            else "Inductor fuses it with its neighbours"
+        )
         return
     sizes = (None, factors) if factors and not recomputes else (wanted, None)
     yield _resized(node, calls.forward, *sizes, mode, corners or None, antialias)

@@ -78,6 +78,27 @@ def test_between_convolutions_nothing_is_transposed(device):
     assert len(rows.copies) == 2  # the model's input and its output
 
 
+@pytest.mark.parametrize(
+    ("conv", "shape", "op"),
+    [
+        (nn.Conv2d(2, 3, 3, padding=1), (2, 2, 17, 16), "conv_transpose"),
+        (nn.Conv2d(2, 3, (2, 5), padding=(0, 4)), (2, 2, 17, 16), "conv_transpose"),
+        (nn.Conv1d(2, 3, 7, padding=3), (1, 2, 600), "conv_transpose"),
+        (nn.Conv3d(2, 3, 3, bias=False), (1, 2, 8, 9, 8), "conv_transpose"),
+        (nn.Conv2d(2, 3, 3, padding=1), (1, 2, 5, 4), "conv"),
+        (nn.Conv2d(2, 3, 3, padding=3), (2, 2, 17, 16), "conv"),
+        (nn.Conv2d(2, 3, 3, stride=2), (2, 2, 17, 16), "conv"),
+        (nn.Conv2d(2, 2, 3, groups=2), (2, 2, 17, 16), "conv"),
+    ],
+)
+def test_a_convolution_takes_in_a_doubling_if_that_saves_work(rewritten, device, conv, shape, op):
+    model = nn.Sequential(nn.Upsample(scale_factor=2), conv, nn.ReLU()).to(device, torch.float64)
+    compiled, x = rewritten(model), torch.randn(shape, device=device, dtype=torch.float64)
+    with torch.no_grad():
+        assert_close(compiled(x), model(x), check_stride=True)
+    assert taken(compiled.rows) == [op]
+
+
 def test_a_transform_keeps_pytorchs_interpolation(rewritten):
     function = torch.func.grad(lambda x: interpolate(x, 5, mode="linear").square().sum())
     compiled, x = rewritten(function), torch.randn(2, 3, 4)
