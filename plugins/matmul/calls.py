@@ -5,11 +5,12 @@ from typing import Any
 from autotune import FLOATS, Signature, Tensor, dispatcher
 from autotune.plugins.common.calls import with_batch_norm
 from autotune.plugins.common.epilogue import NORM_TENSORS
+from autotune.plugins.common.slices import out_pitch
 from autotune.plugins.matmul import layout, ops
 from autotune.plugins.matmul.problems import Matmul
 
 
-def _matmul(a: Tensor, b: Tensor, *epilogue: Any) -> Matmul:
+def _matmul(a: Tensor, b: Tensor, *epilogue: Any, out: Tensor | None = None) -> Matmul:
     _require_operands(a=a, b=b)
     if a.shape[-1] != b.shape[-2:][0]:
         raise ValueError(
@@ -22,10 +23,10 @@ def _matmul(a: Tensor, b: Tensor, *epilogue: Any) -> Matmul:
         raise ValueError(
             f"the batches of a and b do not broadcast: {a.shape[:-2]} and {b.shape[:-2]}"
         ) from None
-    return _problem(a, b, *epilogue)
+    return _problem(a, b, *epilogue, out=out)
 
 
-def _linear(x: Tensor, weight: Tensor, *epilogue: Any) -> Matmul:
+def _linear(x: Tensor, weight: Tensor, *epilogue: Any, out: Tensor | None = None) -> Matmul:
     _require_operands(x=x, weight=weight)
     if len(weight.shape) != 2:
         raise ValueError(f"weight must have shape (out, in), not {weight.shape}")
@@ -35,7 +36,7 @@ def _linear(x: Tensor, weight: Tensor, *epilogue: Any) -> Matmul:
             f"x has {x.shape[-1]} features, "
             f"but weight of shape {weight.shape} takes {weight.shape[1]}{hint}"
         )
-    return _problem(x, layout.transposed(weight), *epilogue)
+    return _problem(x, layout.transposed(weight), *epilogue, out=out)
 
 
 def _require_operands(**operands: Tensor | None) -> None:
@@ -62,13 +63,17 @@ def _problem(
     residual: Tensor | None,
     activation: str | None,
     allow_tf32: bool,
+    out: Tensor | None,
 ) -> Matmul:
+    fields = layout.problem_fields(layout.usable(a), layout.usable(b))
     return Matmul(
-        **layout.problem_fields(layout.usable(a), layout.usable(b)),
+        **fields,
         dtype="tf32" if allow_tf32 and a.dtype == "float32" else a.dtype,
         bias=bias is not None,
         residual=residual is not None,
         activation=activation,
+        residual_pitch=out_pitch(residual, fields["n"], a.dtype),
+        y_pitch=out_pitch(out, fields["n"], a.dtype),
     )
 
 
@@ -84,15 +89,24 @@ def _as_called(problem: Matmul, shape: tuple[int, ...], **operands: Tensor) -> S
     own, y = problem.tensors(), Tensor(shape, problem.stored_dtype)
     inputs = {name: layout.usable(x) for name, x in operands.items()}
     for name, x in list(own.inputs.items())[2:]:
-        inputs[name] = y if name == "residual" else x
-    return Signature(inputs, {"y": y}, own.scalars)
+        inputs[name] = y.pitched(problem.residual_pitch) if name == "residual" else x
+    return Signature(inputs, {"y": y.pitched(problem.y_pitch)}, own.scalars)
 
 
 _LINEAR_ARRAYS = "x", "weight", "bias", "residual"
-_LINEAR: dict[str, Any] = {"strided": ("x", "weight"), "tensors": _linear_tensors}
+_LINEAR: dict[str, Any] = {
+    "strided": ("x", "weight", "residual", "out"),
+    "tensors": _linear_tensors,
+}
 
 matmul = dispatcher(
-    ops.MATMUL, "a", "b", "bias", "residual", strided=("a", "b"), tensors=_matmul_tensors
+    ops.MATMUL,
+    "a",
+    "b",
+    "bias",
+    "residual",
+    strided=("a", "b", "residual", "out"),
+    tensors=_matmul_tensors,
 )(_matmul)
 linear = dispatcher(ops.MATMUL, *_LINEAR_ARRAYS, **_LINEAR)(_linear)
 # A call without a batch norm has a dispatcher of its own, which inspects four arrays fewer.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from autotune import FLOATS, Signature, Tensor, layout_field, per_axis
 from autotune.plugins.common.epilogue import Epilogue
+from autotune.plugins.common.slices import normalise_pitch
 
 DTYPES = (*FLOATS, "tf32")
 LAYOUTS = ("nn", "nt", "tn", "tt")
@@ -28,7 +29,7 @@ class Operand(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Matmul(Epilogue):
-    """`(*batch, m, k)` times `(*batch, k, n)`. The output is dense and row-major."""
+    """`(*batch, m, k)` times `(*batch, k, n)`. The output is row-major."""
 
     batch: tuple[int, ...] = ()
     m: int
@@ -56,6 +57,8 @@ class Matmul(Epilogue):
         b = self._normalised("b_strides", self.layout[1].lower(), self.k, self.n)
         object.__setattr__(self, "layout", a + b)
         object.__setattr__(self, "batch", tuple(size for size in self.batch if size != 1))
+        for field in ("residual_pitch", "y_pitch"):
+            normalise_pitch(self, field, self.output)
         self.tensors()  # This refuses strides that overlap.
 
     def _normalised(self, field: str, order: str, rows: int, columns: int) -> str:

@@ -26,6 +26,7 @@ def inputs(problem: Matmul, rng: np.random.Generator) -> dict[str, Noise]:
 def on_device(problem: Matmul, device: Device) -> Plan:
     """The same for large problems, by an algorithm without tensor cores."""
     dense = replace(problem, dtype="float64", layout="nn", a_strides=(), b_strides=())
+    dense = replace(dense, residual_pitch=0, y_pitch=0)
     if min(problem.m, problem.n) >= 32:
         return tiled.plan(dense, device, tile_m=128 if problem.m > 64 else 64, split=1)
     return direct.plan(dense, device, tile=(1, 1))

@@ -4,7 +4,7 @@ from autotune.plugins.matmul.problems import Matmul
 
 SAMPLES = (
     Matmul(m=136, n=72, k=264, layout="nt", dtype="float16", bias=True, activation="gelu"),
-    Matmul(batch=(2,), m=72, n=136, k=72, layout="tn", residual=True),
+    Matmul(batch=(2,), m=72, n=136, k=72, layout="tn", residual=True, y_pitch=160),
     # Slices, of which B is broadcast along the first axis.
     Matmul(
         batch=(2, 3),

@@ -43,6 +43,8 @@ def random_problem(rng):
         b_strides=strides(layout[1], k, n),
         bias=rng.random() < 0.5,
         residual=rng.random() < 0.3,
+        residual_pitch=rng.choice([0, n + 8]) * (n % 8 == 0),
+        y_pitch=rng.choice([0, n + 16]) * (n % 8 == 0),
     )
 
 

@@ -51,6 +51,15 @@ def test_out_may_be_a_slice_or_an_input(arrays):
     assert_array_equal(arrays.get(x), [[6, 13], [14, 29]])
 
 
+def test_a_slice_of_whole_words_is_written_and_added_in_place(arrays):
+    x, weight, both = map(arrays.put, (ones(2, 3, 5), ones(4, 5), ones(2, 3, 12)))
+    keywords = {"residual": arrays.put(ones(2, 3, 8))[..., 4:], "out": both[..., 4:8]}
+    problem = autotune.explain(linear, x, weight, **keywords).problem
+    assert (problem.m, problem.residual_pitch, problem.y_pitch) == (6, 8, 12)
+    linear(x, weight, **keywords)
+    assert (arrays.get(both) == np.repeat([1, 6, 1], 4)).all()
+
+
 def test_halves_are_added_in_float32(arrays):
     a = arrays.put(np.float16([60_000] * 3000 + [-60_000] * 2999))
     assert float(matmul(a, arrays.put(np.ones(5999, np.float16)))) == 60_000
