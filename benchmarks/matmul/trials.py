@@ -5,7 +5,6 @@ import gzip
 import json
 import math
 import random
-import time
 from pathlib import Path
 
 from autotune.backends import open_backend
@@ -13,6 +12,7 @@ from autotune.backends.program import Program
 from autotune.measure.buffers import RotatingBuffers
 from autotune.measure.fixture import device_inputs
 from autotune.measure.operands import placed
+from autotune.plugins.matmul.estimate import estimate_ns
 from autotune.plugins.matmul.ops import MATMUL
 from autotune.plugins.matmul.problems import LAYOUTS, Matmul
 from autotune.runtime.compile_pool import CompilePool
@@ -31,6 +31,7 @@ _MOST_BYTES = 200e6
 _MOST_MULTIPLY_ADDS = {"float16": 50e9, "tf32": 20e9, "float32": 8e9, "float64": 1e9}
 _BEST, _OTHERS = 10, 8  # configs for each problem: by their estimates, and at random
 _REPLAY_US = 300.0
+_AT_ONCE = 20  # problems
 
 
 def random_problem(rng):
@@ -92,16 +93,37 @@ def random_jobs(device, seed, count):
         yield problem, {config: MATMUL.plan(problem, device, config) for config in configs}
 
 
-def timed(backend, problem, plans, binaries):
+def loaded(backend, problem):
     signature, inputs = problem.tensors(), device_inputs(MATMUL, problem, 0)
     memory = {name: placed(backend, x, inputs[name]) for name, x in signature.inputs.items()}
-    buffers, trials, guess_us = RotatingBuffers(backend, signature, memory), [], None
-    for config, plan in plans.items():
-        program = Program(backend, plan, signature, binaries[config])
-        time_us = min(buffers.timer(program, plan, guess_us, _REPLAY_US)(2))
-        trials.append([config.as_dict(), round(time_us, 2)])
-        guess_us = min(guess_us or time_us, time_us)
-    return trials
+    return RotatingBuffers(backend, signature, memory)
+
+
+def captured(backend, pool, problem, plan, buffers):
+    binaries = [pool.submit(backend.compiler, kernel).result() for kernel in plan.kernels]
+    program = Program(backend, plan, buffers.signature, binaries)
+    return buffers.timer(
+        program, plan, estimate_ns(problem, backend.device, plan) / 1000, _REPLAY_US
+    )
+
+
+def timed(backend, pool, jobs):
+    """Capturing a graph takes longer than timing it, so that is done while others have the GPU."""
+    for _, plans in jobs:
+        for kernel in (kernel for plan in plans.values() for kernel in plan.kernels):
+            pool.submit(backend.compiler, kernel)
+    with gpu_lock(backend):
+        buffers = [loaded(backend, problem) for problem, _ in jobs]
+        backend.synchronize()
+    timers = [
+        {config: captured(backend, pool, problem, plan, each) for config, plan in plans.items()}
+        for (problem, plans), each in zip(jobs, buffers, strict=True)
+    ]
+    with gpu_lock(backend):
+        return [
+            [[config.as_dict(), round(min(timer(2)), 2)] for config, timer in each.items()]
+            for each in timers
+        ]
 
 
 if __name__ == "__main__":
@@ -110,29 +132,16 @@ if __name__ == "__main__":
     parser.add_argument("--output", type=Path, default=stored, help="trials are appended to it")
     parser.add_argument("--problems", type=int, default=800)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--seconds", type=float, default=math.inf, help="of the GPU's time")
+    parser.add_argument("--jobs", type=int, default=1, help="how many such runs share the cores")
     parser.add_argument("--device", default="cuda:0")
     options = parser.parse_args()
-    backend, seconds = open_backend(options.device), 0
-    with CompilePool(timeout=120) as pool:
-        jobs = [
-            (
-                problem,
-                plans,
-                {
-                    c: [pool.submit(backend.compiler, k) for k in plan.kernels]
-                    for c, plan in plans.items()
-                },
-            )
-            for problem, plans in random_jobs(backend.device, options.seed, options.problems)
-        ]
-        for problem, plans, compiles in jobs:
-            binaries = {config: [job.result() for job in each] for config, each in compiles.items()}
-            with gpu_lock(backend):
-                start = time.monotonic()
-                trials = timed(backend, problem, plans, binaries)
-                seconds += time.monotonic() - start
-            with gzip.open(options.output, "at") as file:
-                print(json.dumps([MATMUL.name, problem_fields(problem), trials]), file=file)
-            if seconds > options.seconds:
-                break
+    backend = open_backend(options.device)
+    backend.synchronize()  # Making the context takes seconds.
+    jobs = list(random_jobs(backend.device, options.seed, options.problems))
+    with CompilePool(timeout=120, jobs=options.jobs) as pool:
+        for first in range(0, len(jobs), _AT_ONCE):
+            some = jobs[first : first + _AT_ONCE]
+            for (problem, _), trials in zip(some, timed(backend, pool, some), strict=True):
+                with gzip.open(options.output, "at") as file:
+                    print(json.dumps([MATMUL.name, problem_fields(problem), trials]), file=file)
+            backend.free_bytes()  # This gives their memory back.

@@ -8,7 +8,10 @@ from autotune import Device, Divisor, Kernel, Source, require
 from autotune.plugins.common.product import Product, ceil_div
 from autotune.plugins.matmul.problems import Matmul, Operand
 
-_PREFETCH_BYTES = 8 << 20
+# More prefetched lines than this are evicted before they are read.
+_WHOLE_PREFETCH_BYTES = 8 << 20
+_HEAD_BYTES = 4 << 20
+NO_STREAMS = (0, 0), (0, 0)
 
 
 class Geometry(Product):
@@ -19,25 +22,38 @@ class Geometry(Product):
         spans = (tensor.span_bytes // tensor.itemsize for tensor in signature.tensors.values())
         largest_index = max(*spans, self.m, self.n, self.k)
         super().__init__(signature, problem.activation, largest_index)
-        self.bytes_read, self.bytes_written = signature.bytes_read, signature.bytes_written
 
         def strides(operand: Operand) -> tuple[Any, ...]:
             return tuple(map(self.index, operand.batch_strides or (0,))), self.index(operand.pitch)
 
-        # What lies between the rows of a slice would be fetched for nothing.
+        # What lies between the rows of a slice would be prefetched for nothing.
         self._dense_bytes = [
             x.span_bytes * (x.span_bytes == x.unbroadcast.nbytes)
             for x in (signature.inputs["a"], signature.inputs["b"])
         ]
-        prefetched = [min(nbytes, _PREFETCH_BYTES) for nbytes in self._dense_bytes]
-        if _PREFETCH_BYTES < 8 << 20:
-            prefetched = [
-                min(n, _PREFETCH_BYTES * n // max(self._dense_bytes)) // 128 * 128
-                for n in self._dense_bytes
-            ]
+        self._is_dense_batch = self.count > 1 and not (problem.a_strides or problem.b_strides)
         self._batch = tuple(Divisor(max(size, 1)) for size in problem.batch or (1,))
         sizes = map(self.index, (self.m, self.n, self.k, self.count))
-        self.shape = (*sizes, strides(a), strides(b), self._batch, *prefetched)
+        self._layout = (*sizes, strides(a), strides(b), self._batch)
+        self.shape = self.prefetching(_HEAD_BYTES)
+
+    def prefetching(self, head_bytes: int) -> tuple[Any, ...]:
+        """The `Shape` of a kernel that prefetches a small operand, and the head of a large one."""
+        heads = (n if n <= _WHOLE_PREFETCH_BYTES else head_bytes for n in self._dense_bytes)
+        return *self._layout, *heads
+
+    def streaming(self, lead_bytes: int, blocks: int) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """The `Shape` and the `Streams` of a kernel whose blocks each read once and then end.
+
+        Only in a long batch of small matrices do the blocks go through memory in order.
+        """
+        total = sum(self._dense_bytes)
+        is_long = total > _WHOLE_PREFETCH_BYTES and 4 * total < self.count * lead_bytes
+        if not (self._is_dense_batch and is_long):
+            return self.prefetching(lead_bytes), NO_STREAMS
+        leads = (lead_bytes * n // total // 128 * 128 for n in self._dense_bytes)
+        streams = tuple((n, ceil_div(n, 128 * blocks) * 128) for n in self._dense_bytes)
+        return (*self._layout, *leads), streams
 
     def operand_vector(self, operand: Operand, device: Device) -> int:
         """The widest load that suits every row of the operand."""
@@ -49,13 +65,6 @@ class Geometry(Product):
         groups = ceil_div(rows, group if columns > group else 1)
         sizes = ceil_div(rows, groups), columns, groups
         return self.count * math.prod(sizes) * (self.outputs > 0), tuple(map(Divisor, sizes))
-
-    def streams(self, blocks: int, wanted: bool) -> tuple[tuple[int, int], ...]:
-        """The `Streams` of a kernel whose blocks take the operands in order."""
-        return tuple(
-            (nbytes * wanted, ceil_div(nbytes, 128 * blocks) * 128 * wanted)
-            for nbytes in self._dense_bytes
-        )
 
     def require_useful_split(self, device: Device, split: int, blocks: int, least_k: int) -> None:
         if split > 1:

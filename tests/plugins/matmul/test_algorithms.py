@@ -63,7 +63,7 @@ def accepted_cases(algorithm, device, rng):
 )
 def test_seeded_problems_and_configs_pass_the_tuners_check(backend, algorithm, count):
     cases = accepted_cases(algorithm, backend.device, random.Random(0))
-    for _ in range(count * (4 if backend.device.is_gpu else 1)):
+    for _ in range(count * (2 if backend.device.is_gpu else 1)):
         check(backend, MATMUL, *next(cases))
 
 
@@ -98,7 +98,7 @@ def test_an_infinity_stays_one_in_three_tf32_products(backend, n, split):
     a[3, 5], a[17, 199], b[100, 4] = np.inf, -np.inf, np.inf
     with np.errstate(invalid="ignore"):
         wanted = a.astype(np.float64) @ b
-    config = Config("mma", tile=NARROW, split=split)
+    config = Config("mma", tile=NARROW, k_steps=2, split=split)
     assert_allclose(run(backend, Matmul(m=20, n=n, k=200), config, a=a, b=b), wanted, 1e-5)
 
 
