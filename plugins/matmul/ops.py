@@ -5,13 +5,20 @@ from functools import lru_cache
 from autotune import Config, Device, Op, Tolerance, Work
 from autotune.plugins.common.product import TOLERANCES
 from autotune.plugins.matmul import heuristic, reference
-from autotune.plugins.matmul.algorithms import direct, mma, outer, tiled, vector
+from autotune.plugins.matmul.algorithms import direct, mma, outer, tiled, vector, wgmma_sm90
 from autotune.plugins.matmul.peers import peers
 from autotune.plugins.matmul.problems import Matmul
 from autotune.plugins.matmul.samples import SAMPLES
 
 # Each has `ALGORITHM`, with an estimate in nanoseconds, and `likely(problem, device)`.
-_MODULES = {"direct": direct, "tiled": tiled, "outer": outer, "vector": vector, "mma": mma}
+_MODULES = {
+    "direct": direct,
+    "tiled": tiled,
+    "outer": outer,
+    "vector": vector,
+    "mma": mma,
+    "hopper": wgmma_sm90,
+}
 
 
 @lru_cache(maxsize=256)

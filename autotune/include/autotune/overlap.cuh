@@ -3,14 +3,21 @@
 
 namespace autotune {
 
-// Waits until all earlier work on the stream is visible, and lets the next kernel start its own
-// wait. Call it before the first access to global memory. Do not read inputs through `__restrict__`
-// pointers or `__ldg`: the compiler may move such loads above the wait.
-__device__ __forceinline__ void await_previous_kernel() {
+// Lets the next kernel start, once a thread of each block has called this or the block has ended.
+__device__ __forceinline__ void launch_next_kernel() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+// Waits until all earlier work on the stream is visible, and by default lets the next kernel start
+// its own wait. Call it before the first access to global memory. Do not read inputs through
+// `__restrict__` pointers or `__ldg`: the compiler may move such loads above the wait.
+__device__ __forceinline__ void await_previous_kernel(bool launches_next = true) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+  if (launches_next) launch_next_kernel();
 }
 
 // Asks for the whole 16-byte words of a range to be brought into the L2, on sm_90 and later. Every

@@ -1,5 +1,5 @@
-// Steps of an epilogue whose operands are loaded into spare registers before the mainloop, so that
-// the epilogue does not wait for memory. Call `load` before each tile, and make the `Epilogue`
+// Steps of an epilogue whose operands are loaded into spare registers while the mainloop runs, so
+// that the epilogue does not wait for memory. Call `load` for each tile, and make the `Epilogue`
 // after it.
 #pragma once
 
@@ -52,8 +52,7 @@ struct HeldBias {
 };
 
 // Adds a residual. It holds the next `depth` of a thread's vectors, and loads another as each is
-// used. Those that must wait are prefetched into the L2. Unless it holds all, they must be used in
-// the order of a `StagedWriter`.
+// used. Unless it holds all, they must be used in the order of a `StagedWriter`.
 template <class Acc, class Output, class Stored, int depth, class SplitK = NoSplitK,
           class Source = const Stored*>
 struct ResidualWindow {
@@ -68,18 +67,6 @@ struct ResidualWindow {
   __device__ __forceinline__ void load() {
 #pragma unroll
     for (int i = 0; i < depth; ++i) fetch(i);
-    if constexpr (depth < Order::vectors) {
-      // Unrolled, this would keep its addresses in registers until the epilogue.
-#pragma unroll 1
-      for (int row = 0; row < Acc::rows; ++row) {
-#pragma unroll
-        for (int column = 0; column < Acc::columns; column += Acc::quad_columns) {
-          if_inside(row, column, [](const Stored* address) {
-            asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-          });
-        }
-      }
-    }
   }
 
   template <class Values, class Place>
@@ -93,16 +80,13 @@ struct ResidualWindow {
 
  private:
   __device__ __forceinline__ void fetch(int i) const {
-    if (!SplitK::template owns<Acc>(Order::row(i), Order::column(i))) return;
-    held[i % depth] = {};
-    if_inside(Order::row(i), Order::column(i),
-              [&](const Stored* address) { held[i % depth] = Bits::load(address); });
-  }
-
-  template <class Visit>
-  __device__ __forceinline__ void if_inside(int row, int column, Visit visit) const {
+    const int row = Order::row(i), column = Order::column(i);
+    if (!SplitK::template owns<Acc>(row, column)) return;
     const auto place = place_of<Acc>(output, acc.tile_row(row), row, column);
-    if (place.is_inside()) visit(element_at(residual, place.row_start) + column);
+    held[i % depth] = {};
+    if (place.is_inside()) {
+      held[i % depth] = Bits::load(element_at(residual, place.row_start) + column);
+    }
   }
 };
 

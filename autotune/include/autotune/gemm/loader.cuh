@@ -52,7 +52,8 @@ __device__ __forceinline__ PipelineState for_each_stage(const AnyLoader& loader,
 }
 
 // All that a producer does. It waits for the previous kernel only once its first load is ready.
-template <class AnyLoader, class Scheduler>
+// It lets the next kernel start then, or else after its last load.
+template <bool launches_next_early = true, class AnyLoader, class Scheduler>
 __device__ __forceinline__ void produce(const AnyLoader& loader, const Scheduler& scheduler) {
   bool has_waited = false;
   const auto end = for_each_stage(loader, scheduler, [&](PipelineState state, auto load) {
@@ -60,11 +61,12 @@ __device__ __forceinline__ void produce(const AnyLoader& loader, const Scheduler
       Barrier& full = loader.pipeline().full[state.stage];
       loader.pipeline().producer_acquire(state);
       if (!AnyLoader::whole_warp || lane_index() == 0) full.arrive_expecting(loader.load_bytes());
-      if (!has_waited) await_previous_kernel(), has_waited = true;
+      if (!has_waited) await_previous_kernel(launches_next_early), has_waited = true;
       if (AnyLoader::whole_warp) __syncwarp();
       return full;
     });
   });
+  if (!launches_next_early) launch_next_kernel();
   if (!loader.is_resident()) loader.pipeline().producer_tail(end, loader.stages());
 }
 

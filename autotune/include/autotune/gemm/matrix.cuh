@@ -11,6 +11,7 @@ namespace autotune::gemm {
 // A kernel's `Config` derives from this, and adds `Element`, `tile_m` and `tile_n`.
 struct MatrixConfig {
   using SplitK = NoSplitK;
+  using Index = unsigned long long;  // for an offset in the output
   static constexpr int max_stages = 16;
   // Whether A's columns, or B's rows, are contiguous. The tensor cores take 32-bit elements only
   // the other way, so a `Tf32Preparer` must then transpose them.
@@ -192,7 +193,7 @@ struct MatrixB : Loader<MatrixB<Config>> {
 // as those of a slice of columns are. A `StagedWriter` needs the map, with the axes (N, M, batch).
 template <class Config>
 struct MatrixOutput {
-  using Index = size_t;
+  using Index = typename Config::Index;
 
   const MatrixGrid& grid;
   const MatrixTile<Config>& tile;

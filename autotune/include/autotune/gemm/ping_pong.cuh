@@ -19,7 +19,7 @@ struct PingPong {
   }
 
   // Calls `visit(work, multiply)` for the calling consumer's share of the scheduler's work. That
-  // must call `multiply(acc)` once, which waits for its turn and then overwrites `acc`.
+  // must call `multiply(acc, issued)` once, which waits for its turn and then runs the mainloop.
   template <class Scheduler, class Mainloop, class Visit>
   __device__ __forceinline__ void for_each(const Scheduler& scheduler, Mainloop& mainloop,
                                            Visit visit) {
@@ -28,11 +28,12 @@ struct PingPong {
     scheduler.for_each([&](const auto& work) {
       mainloop.rewind();
       if (taker == own) {
-        visit(work, [&](auto& acc) {
+        visit(work, [&](auto& acc, auto issued) {
           turns[own].wait(parity);
           parity ^= 1;
           mainloop.template run<false>(acc, work, [&] {
             if (lane_index() == 0) turns[next].arrive();
+            issued();
           });
         });
       } else {

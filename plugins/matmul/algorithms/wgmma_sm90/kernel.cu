@@ -1,0 +1,92 @@
+// A batch of products on sm_90: a persistent, warp-specialised GEMM on wgmma, fed by the TMA.
+//
+// It is put together from <autotune/gemm/...>. One thread loads K-tiles of A and B into a ring of
+// stages, and the consumer warpgroups multiply them. Shared memory holds the stages, and then the
+// boxes on their way to the output, or the sums that other blocks send. The sizes and the number of
+// stages are arguments. The macros are:
+//   CONSUMERS, M64_TILES, TILE_N
+//               the consumer warpgroups, and the tiles of 64 rows and the columns that each has
+//   PING_PONG   whether consumers take whole tiles in turn. If not, each has some rows of all
+//   tiles. CLUSTER_M, CLUSTER_N
+//               the blocks that share each load of B, and of A
+//   K_SPLITS    the blocks of a cluster that divide one tile's K among them
+//   BUFFERS     each warp's boxes for TMA stores. With none, it stores from its registers.
+//   RAGGED      if not 0, the output's rows are not whole vectors, and this many go at a time
+//   TF32X3      3xTF32, for which three more producer warps split B
+//   HELD_RESIDUAL
+//               how many of its vectors of the residual a thread loads ahead of their use
+//   PREFETCHES_RESIDUAL
+//               whether the residual goes to the L2 beside the last K-tiles, and to the registers
+//               after them. If not, it is loaded before the first.
+//   THREADS, RESIDENT
+//               the launch bounds
+//   CONSUMER_REGISTERS, PRODUCER_REGISTERS
+//               if not 0, the producers are a whole warpgroup, and give registers to the consumers
+#include "consumer.cuh"
+
+// Before the previous kernel has ended, the first row and column of tiles ask the L2 for the start
+// of their operands. Weights then stream in from memory all the while.
+__device__ __forceinline__ void prefetch_operands(const MatrixLoader& loader, int k_tiles) {
+  const Tile tile = Scheduler{loader.grid}.first_tile();
+  const MatrixLoader::A a(loader.a_map, loader.grid, tile);
+  const MatrixLoader::B b(loader.b_map, loader.grid, tile);
+#pragma unroll 1
+  for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {
+    if (tile.first_row < CLUSTER_M * Config::tile_m) b.prefetch(k_tile);
+    if (tile.first_column < CLUSTER_N * TILE_N) a.prefetch(k_tile);
+  }
+}
+
+// Asked for at once, the residuals of all blocks would hold up the operands for microseconds. So
+// the producer spreads a tile's over the second half of its K-tiles, 16 rows at a time.
+struct Producer : MatrixLoader {
+  const TensorMap& residual_map;
+
+  template <class Fill>
+  __device__ __forceinline__ void for_each_stage(const Tile& tile, Fill fill) const {
+    constexpr int boxes = Config::tile_m / 16;
+    const int at_once = ceil_div(2 * boxes, tile.k_tiles);
+    int box = boxes - tile.k_tiles * at_once;
+    MatrixLoader::for_each_stage(tile, [&](auto load) {
+      fill(load);
+#pragma unroll 1
+      for (int i = 0; PREFETCHES_RESIDUAL && i < at_once; ++i, ++box) {
+        const int row = tile.first_row + 16 * box;
+        if (box >= 0) tma_prefetch(residual_map, {tile.first_column, row, tile.matrix});
+      }
+    });
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+    matmul_wgmma(const __grid_constant__ TensorMap a_map, const __grid_constant__ TensorMap b_map,
+                 const __grid_constant__ TensorMap y_map,
+                 const __grid_constant__ TensorMap residual_map, gemm::MatrixGrid grid,
+                 Operands operands, Shape shape, int prefetched_k_tiles, int launches_next_early) {
+  const MatrixLoader loader{{}, a_map, b_map, grid, pipeline};
+  const int producer = warp_index() - 4 * CONSUMERS;  // negative in a consumer warp
+  if (threadIdx.x == 0) {
+    a_map.prefetch(), b_map.prefetch();
+    if (BUFFERS) y_map.prefetch();
+    if constexpr (PING_PONG) ping_pong.init();
+    if constexpr (K_SPLITS > 1) split_k.init();
+    if constexpr (is_prepared) preparer.init(grid.stages);
+  }
+  if (threadIdx.x == 32) pipeline.init(4 * (PING_PONG ? 1 : CONSUMERS), grid.stages);
+  fence_barrier_init<CLUSTER_M * CLUSTER_N * K_SPLITS>();
+
+  if (producer < 0) {
+    if constexpr (CONSUMER_REGISTERS > 0) warpgroup_reg_alloc<CONSUMER_REGISTERS>();
+    if (threadIdx.x == 0) prefetch_operands(loader, prefetched_k_tiles);
+    __syncwarp();
+    await_previous_kernel(launches_next_early);
+    consume(loader, y_map, operands, shape);
+  } else {
+    if constexpr (PRODUCER_REGISTERS > 0) warpgroup_reg_dealloc<PRODUCER_REGISTERS>();
+    if (producer == 0) {
+      if (elect_one()) gemm::produce<false>(Producer{loader, residual_map}, Scheduler{grid});
+    } else if constexpr (is_prepared) {
+      preparer.run(loader, Scheduler{grid}, producer - 1);
+    }
+  }
+}
