@@ -14,7 +14,7 @@ MAX_STAGES = 16
 _ENOUGH_STAGES = 4
 _MAX_BUFFERS = 4
 _MAX_REGISTERS = 255
-_OTHER_REGISTERS = 36  # for addresses, counters and the epilogue's first box
+_OTHER_REGISTERS = 32  # for addresses, counters and the epilogue's first box
 _RESIDUAL_REGISTERS = 12
 
 
@@ -47,9 +47,9 @@ class Registers(NamedTuple):
         consumers, n, prepared = tiling.consumers, tiling.tile_n, is_prepared(problem)
         resident = tiling.resident
         needed = tiling.m64_tiles * n // 2 + _OTHER_REGISTERS
-        needed += problem.bias * ceil_div(n, 64) + problem.residual * _RESIDUAL_REGISTERS
+        needed += problem.bias * (4 + ceil_div(n, 64)) + problem.residual * _RESIDUAL_REGISTERS
         if problem.dtype == "float32":  # A K-tile has its own sums, and A is split in registers.
-            needed += n // 2 + 32
+            needed += n // 2 + 36
         vectors, length = _vectors(problem, tiling)
         vector_registers = length * problem.itemsize // 4
         warps, producer = 4 * consumers + (4 if prepared else 1), 0
