@@ -107,7 +107,7 @@ def plan(
     y_map = maps.output_map(problem, tile_n) if tiling.buffers else a_map
     residual_map = maps.residual_map(problem, tile_n) if prefetches_residual else a_map
     # What the next kernel prefetched early would be evicted again by large operands.
-    launches_next_early = 4 * geometry.bytes_read < device.l2_bytes
+    launches_next_early = 4 * problem.tensors().bytes_read < device.l2_bytes
     launch = Launch(
         kernel,
         (clusters * cluster, split),
