@@ -38,7 +38,7 @@ class Algorithm:
     """Constraints. Each takes, by name, some of the parameters, `problem` and `device`."""
     estimate: Callable[[Any, Device, Plan], float] | None = None
     """`estimate(problem, device, plan)` is the expected time, in a unit that the op's algorithms
-    share, or infinity if that is unknown."""
+    share. Infinity means unknown, and loses to any other."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "space", declarations.checked_space(self.space))
@@ -131,7 +131,7 @@ class Op(Generic[Problem]):
     borrows: Callable[[Problem, Device, Plan], bool] | None = None
     """Whether an untuned problem should take this plan, whose config was tuned at other sizes.
 
-    It is for an op whose algorithms have no `estimate`, and overrules any that they have.
+    It takes the place of the usual rule, which goes by the estimates or else by the sizes.
     """
     inputs: Callable[[Problem, np.random.Generator], Mapping[str, Any]] | None = None
     """Values, or a `Noise`, for each input that cannot be the usual noise, such as indices."""

@@ -19,8 +19,7 @@ from autotune.contract import (
 )
 from autotune.dispatch.borrowing import should_borrow
 from autotune.dispatch.stored import Distance, Origin, Stored, stored_entries
-from autotune.store import Entry, problem_fields
-from autotune.store.nearest import has_same_sizes
+from autotune.store import Entry
 
 Build = Callable[[Config], object]
 """Compiles a config for a call, or raises `AutotuneError`."""
@@ -83,8 +82,7 @@ def choose(
             if origin != "nearest":
                 passed_over += f"The {origin} entry cannot serve this call: {rejection}. "
             continue
-        doubtful = origin == "nearest" and not has_same_sizes(problem_fields(problem), entry)
-        if doubtful and not should_borrow(op, problem, device, config):
+        if origin == "nearest" and not should_borrow(op, problem, device, entry, config):
             declined += 1
             if declined == _MOST_DECLINED:
                 break

@@ -41,10 +41,18 @@ class NearestIndex(Generic[Item]):
         return [rows[i][1] for i in close[np.argsort(distances[close], kind="stable")[:count]]]
 
 
-def has_same_sizes(fields: Fields, entry: Entry) -> bool:
-    """Whether the two problems differ only in flags and names."""
-    sizes = (name for name, value in fields.items() if type(value) in (int, list))
-    return all(entry.problem.get(name, fields[name]) == fields[name] for name in sizes)
+def size_gap(fields: Fields, entry: Entry) -> float:
+    """The sum of the ratios of two problems' sizes, on a log scale. Flags do not count."""
+    gap = 0.0
+    for name, value in fields.items():
+        if type(value) in (int, list) and (other := entry.problem.get(name, value)) != value:
+            ours, theirs = _shape(value), _shape(other)
+            if not ours or len(ours) != len(theirs):
+                return math.inf
+            gap += (
+                sum(abs(_log(a) - _log(b)) for a, b in zip(ours, theirs, strict=True)) or _MISMATCH
+            )
+    return gap
 
 
 class _Column:

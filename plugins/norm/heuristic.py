@@ -5,10 +5,9 @@ each algorithm moves.
 """
 
 import itertools
-import math
 from collections.abc import Iterator
 
-from autotune import Config, Device, Plan
+from autotune import Config, Device
 from autotune.plugins.norm.algorithms import blocks_per_tile, resident_bytes
 from autotune.plugins.norm.launches import Tiling, has_narrow_groups
 from autotune.plugins.norm.problems import Forward, GroupNorm, Problem
@@ -79,23 +78,3 @@ def _resident_in_waves(norm: Problem, device: Device) -> Iterator[Config]:
         fits_twice = 2 * resident_bytes(norm, threads, tiling, cluster) <= device.shared_bytes
         if fits_twice and tiling.columns(norm) * cluster >= device.multiprocessors:
             yield Config("resident", threads=threads, tile_bytes=tile_bytes, cluster=cluster)
-
-
-def resembles(norm: Problem, device: Device, plan: Plan, default: Plan) -> bool:
-    """Whether a plan has the default's number of launches, and about its threads in the first.
-
-    Narrow tiles and early eviction win only while the L2 holds x, so a larger x must match there.
-    """
-    if norm.data.nbytes > device.l2_bytes and _access(plan) != _access(default):
-        return False
-    ours, theirs = (
-        math.prod((*each.launches[0].grid_xyz, *each.launches[0].block_xyz))
-        for each in (plan, default)
-    )
-    return len(plan.launches) == len(default.launches) and theirs <= 2 * ours <= 8 * theirs
-
-
-def _access(plan: Plan) -> tuple[int, str]:
-    """The width of the second pass's tiles, and whether its reads free their place in the L2."""
-    *_, last = (each for each in plan.launches if each.kernel.name != "norm_sum_samples")
-    return last.block_xyz[0], dict(last.kernel.defines)["EVICT_FIRST"]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from autotune import Device, Op, Plan
+from autotune import Op
 from autotune.plugins.norm import heuristic, peers, reference, samples
 from autotune.plugins.norm.algorithms import ALGORITHMS
 from autotune.plugins.norm.problems import (
@@ -13,14 +13,7 @@ from autotune.plugins.norm.problems import (
     Forward,
     GroupBackward,
     GroupForward,
-    Problem,
 )
-
-
-def _resembles_default(norm: Problem, device: Device, plan: Plan) -> bool:
-    op = BY_PROBLEM[type(norm)]
-    default = op.plan(norm, device, op.default_config(norm, device))
-    return heuristic.resembles(norm, device, plan, default)
 
 
 def _forward(name: str, problem: type[Forward], examples: Sequence[Forward]) -> Op[Forward]:
@@ -31,7 +24,6 @@ def _forward(name: str, problem: type[Forward], examples: Sequence[Forward]) -> 
         reference.forward,
         ALGORITHMS,
         default=heuristic.default,
-        borrows=_resembles_default,
         inputs=reference.forward_inputs,
         samples=examples,
         peers=peers.forward_peers,
@@ -47,7 +39,6 @@ def _backward(name: str, problem: type[Backward], examples: Sequence[Backward]) 
         reference.backward,
         ALGORITHMS,
         default=heuristic.default,
-        borrows=_resembles_default,
         inputs=reference.backward_inputs,
         samples=examples,
         peers=peers.backward_peers,

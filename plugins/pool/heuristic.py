@@ -1,9 +1,8 @@
 """The configs for problems that have not been tuned. The thresholds were fitted on an H100."""
 
-import math
 from collections.abc import Iterator
 
-from autotune import Config, Device, Plan
+from autotune import Config, Device
 from autotune.plugins.pool.geometry import SlidingAxis
 from autotune.plugins.pool.layout import VECTORS, widest_vector
 from autotune.plugins.pool.problems import Pool
@@ -38,20 +37,6 @@ def backward(pool: Pool, device: Device) -> Iterator[Config]:
     if pool.input.size >= 4096 * vector * device.multiprocessors:
         yield Config("gather", tile=4, vector=vector, threads=128)
     yield Config("gather", tile=1, vector=vector, threads=128)
-
-
-def resembles(plan: Plan, default: Plan, device: Device) -> bool:
-    """Whether a plan has the default's kernel and reuse, its threads or so, and enough blocks."""
-    ours, theirs = plan.launches[0], default.launches[0]
-    tile, default_tile = (int(dict(x.kernel.defines)["TILE"]) for x in (ours, theirs))
-    blocks, default_blocks = math.prod(ours.grid_xyz), math.prod(theirs.grid_xyz)
-    threads, default_threads = blocks * ours.block_xyz[0], default_blocks * theirs.block_xyz[0]
-    return (
-        ours.kernel.name == theirs.kernel.name
-        and tile >= default_tile
-        and default_threads <= 2 * threads <= 5 * default_threads
-        and blocks >= min(default_blocks, 16 * device.multiprocessors)
-    )
 
 
 def _unrolled(algorithm: str, pool: Pool, device: Device, vector: int) -> Config:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from autotune import Device, Op, Plan, Tolerance
+from autotune import Op, Tolerance
 from autotune.plugins.pool import backward, forward, heuristic, peers, reference, samples
 from autotune.plugins.pool.problems import (
     AdaptiveAvgPool,
@@ -18,31 +18,25 @@ from autotune.plugins.pool.problems import (
 Kind = TypeVar("Kind", bound=Pool)
 
 
-def _resembles_default(op: Op[Kind], pool: Kind, device: Device, plan: Plan) -> bool:
-    return heuristic.resembles(plan, op.plan(pool, device, op.default_config(pool, device)), device)
-
-
 def _ops(name: str, kind: type[Kind], awkward: Sequence[Kind]) -> tuple[Op[Kind], Op[Kind]]:
-    forward_op: Op[Kind] = Op(
+    forward_op = Op(
         name,
         kind,
         forward_tensors,
         reference.max_forward if kind.is_max else reference.average_forward,
         forward.ALGORITHMS,
         default=heuristic.forward,
-        borrows=lambda pool, device, plan: _resembles_default(forward_op, pool, device, plan),
         check=lambda pool: Tolerance(relative=0, floor=0) if pool.is_max else Tolerance(),
         samples=awkward,
         peers=peers.forward_peers,
     )
-    backward_op: Op[Kind] = Op(
+    backward_op = Op(
         f"{name}_backward",
         kind,
         backward_tensors,
         reference.max_backward if kind.is_max else reference.average_backward,
         backward.ALGORITHMS,
         default=heuristic.backward,
-        borrows=lambda pool, device, plan: _resembles_default(backward_op, pool, device, plan),
         inputs=reference.random_indices if kind.is_max else None,
         samples=awkward,
         peers=peers.backward_peers,

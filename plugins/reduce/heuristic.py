@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from autotune import Config, Device, Plan
+from autotune import Config, Device
 from autotune.plugins.reduce.algorithms import column_vector
 from autotune.plugins.reduce.passes import ceil_div, power_of_two
 from autotune.plugins.reduce.problems import Reduction, TopK
@@ -21,11 +21,6 @@ def topk(problem: TopK, device: Device) -> Iterator[Config]:
         yield from total(problem, device)
     for name, params in _tiles(problem):
         yield Config(name, **params, prefetch_mb=_PREFETCH_MB)
-
-
-def borrows(problem: Reduction, device: Device, plan: Plan) -> bool:
-    """The best config follows the sizes, so these rules do better than a neighbour's."""
-    return False
 
 
 def _rows(problem: Reduction, device: Device) -> dict[str, int]:

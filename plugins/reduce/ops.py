@@ -18,7 +18,6 @@ def _extreme(name: str, kind: type[Extreme], samples: list[Extreme]) -> Op[Extre
         reference.extreme,
         algorithms.TOTALS,
         default=heuristic.total,
-        borrows=heuristic.borrows,
         check=lambda problem: _EXACT,
         samples=samples,
         peers=peers,
@@ -32,7 +31,6 @@ SUM = Op(
     reference.total,
     algorithms.TOTALS,
     default=heuristic.total,
-    borrows=heuristic.borrows,
     samples=[
         Sum(shape=(3, 4099), dtype="float16"),
         Sum(shape=(2, 131, 8), axis=1, dtype="bfloat16"),
@@ -59,7 +57,6 @@ TOPK = Op(
     reference.topk,
     algorithms.TOPK,
     default=heuristic.topk,
-    borrows=heuristic.borrows,
     check=lambda problem: _EXACT,
     samples=[
         TopK(shape=(2, 1031), k=5, dtype="float16"),

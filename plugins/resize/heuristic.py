@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from autotune import Config, Device, Plan
+from autotune import Config, Device
 from autotune.plugins.resize.problems import Resize
 
 _PREFETCH_MB = 2
@@ -15,11 +15,6 @@ def configs(problem: Resize, device: Device) -> Iterator[Config]:
         yield from _fixed_taps(problem, device)
     else:
         yield from _bands(problem, device)
-
-
-def borrows(problem: Resize, device: Device, plan: Plan) -> bool:
-    """The best config follows the sizes, so these rules do better than a neighbour's."""
-    return False
 
 
 def _fixed_taps(problem: Resize, device: Device) -> Iterator[Config]:

@@ -30,7 +30,6 @@ FORWARD = Op(
     reference.forward,
     algorithms.FORWARD,
     default=heuristic.configs,
-    borrows=heuristic.borrows,
     inputs=_pixels,
     check=_tolerance,
     reads=bytes_needed,
@@ -56,7 +55,6 @@ BACKWARD = Op(
     reference.backward,
     algorithms.BACKWARD,
     default=heuristic.configs,
-    borrows=heuristic.borrows,
     samples=[
         ResizeGradient(
             batch=2, size=(9, 7), channels=8, output_size=(20, 5), mode="bilinear", dtype="bfloat16"

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -47,10 +48,11 @@ def test_the_defaults_of_one_layer_share_few_kernels(case, dtype):
 def test_a_tile_for_one_image_is_not_borrowed_for_many():
     (case,) = pick(CATALOGUE, ["r2_128_128_k3"])
     one, two, many = (vary(case, dtype="float16", batch=batch).problem for batch in (1, 2, 64))
+    elsewhere = SimpleNamespace(problem={"batch": 1000})
     op = ops.FORWARD
-    assert should_borrow(op, one, H100, op.default_config(one, H100))
-    assert not should_borrow(op, many, H100, Config("gemm", tile_m=32, tile_n=32))
-    assert not should_borrow(op, two, H100, Config("direct", tile_m=4, tile_n=8))
+    assert should_borrow(op, one, H100, elsewhere, op.default_config(one, H100))
+    assert not should_borrow(op, many, H100, elsewhere, Config("gemm", tile_m=32, tile_n=32))
+    assert not should_borrow(op, two, H100, elsewhere, Config("direct", tile_m=4, tile_n=8))
 
 
 @pytest.mark.parametrize("case", ["r2_128_128_k3", "stem_3_64_k7s2", "b7_336c_96px_k5"])

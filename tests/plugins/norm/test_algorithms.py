@@ -107,18 +107,6 @@ def test_a_smooth_activation_leaves_room_for_1024_threads_of_the_second_pass(nvr
     assert binary.spilled_bytes == 0
 
 
-@pytest.mark.parametrize(
-    ("change", "suits_large"),
-    [({"threads": 512}, True), ({"evict_first": True}, False), ({"tile_bytes": 128}, False)],
-)
-def test_what_wins_only_within_the_l2_is_not_borrowed_beyond_it(change, suits_large):
-    config = Config("three_kernel", **{"evict_first": False} | change)
-    for batch, expected in [(30_000, True), (300_000, suits_large)]:
-        problem = BatchBackward(batch=batch, channels=512, dtype="bfloat16")
-        plan = ops.BACKWARD.plan(problem, H100, config)
-        assert ops.BACKWARD.borrows(problem, H100, plan) == expected
-
-
 def test_a_new_batch_or_width_needs_no_new_kernel():
     small, large = (
         BatchForward(batch=9, channels=8),

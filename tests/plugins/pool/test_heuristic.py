@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from autotune import Config, Device
+from autotune import Device
 from autotune.plugins.pool import ops
 from autotune.plugins.pool.problems import AdaptiveAvgPool, AvgPool, MaxPool
 
@@ -45,20 +45,3 @@ def test_the_defaults_of_one_layer_share_few_kernels(pair, layer, dtype):
             problem = dataclasses.replace(layer, batch=rng.randint(1, 32), size=size, dtype=dtype)
             kernels.update(op.plan(problem, H100, op.default_config(problem, H100)).kernels)
         assert len(kernels) <= 10
-
-
-def test_overlapping_windows_do_not_borrow_a_config_that_reuses_nothing():
-    op, problem = ops.MAX[1], MaxPool(**IMAGE, kernel_size=3, stride=1, padding=1, dtype="float16")
-    tiled, wide = (Config("cells", tile=t, vector=8 // t, threads=128) for t in (2, 1))
-    assert op.borrows(problem, H100, op.plan(problem, H100, tiled))
-    assert not op.borrows(problem, H100, op.plan(problem, H100, wide))
-
-
-def test_a_config_is_borrowed_only_where_it_keeps_the_device_busy():
-    op, config = ops.MAX[0], Config("window", tile=1, vector=4, threads=512)
-    large, small = (
-        MaxPool(batch=batch, size=(56, 56), channels=64, kernel_size=2) for batch in (256, 1)
-    )
-    assert op.borrows(large, H100, op.plan(large, H100, config))
-    assert not op.borrows(small, H100, op.plan(small, H100, config))
-    assert not op.borrows(large, H100, op.plan(large, H100, Config("direct", vector=4)))
