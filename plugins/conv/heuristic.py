@@ -13,7 +13,7 @@ from autotune.plugins.conv.algorithms.direct import plan as direct
 from autotune.plugins.conv.algorithms.implicit_gemm import plan as gemm
 from autotune.plugins.conv.algorithms.patch import plan as patch
 from autotune.plugins.conv.algorithms.patch import plan_sm90 as patch_sm90
-from autotune.plugins.conv.algorithms.wgmma_sm90 import forward as wgmma
+from autotune.plugins.conv.algorithms.wgmma_sm90 import forward_configs as wgmma
 from autotune.plugins.conv.algorithms.wgmma_sm90 import weight_gradient as wgmma_weights
 from autotune.plugins.conv.common import patchify
 from autotune.plugins.conv.common.geometry import INDEX32_LIMIT

@@ -47,7 +47,9 @@ def test_every_winner_still_serves(way, monkeypatch):
     for entry in read_results(EXPORT).entries:
         choice = choose(OPS[entry.op], decode_problem(OPS[entry.op], entry.problem), DEVICE)
         assert choice.origin == ("pinned" if way == "pin" else "user")
-        served[str(choice.config)] = choice.config
+        # A parameter that came later has its first value.
+        stored = {name: choice.config.as_dict()[name] for name in entry.config}
+        served[str(Config.from_dict(stored))] = choice.config
     (patch,) = (served.pop(name) for name in list(served) if name.startswith("patch"))
     assert served.keys() == {FORWARD, GEMM, WEIGHTS}
     assert "pixels" in patch.params  # Only the weight gradient's was renamed.

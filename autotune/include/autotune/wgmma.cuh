@@ -14,12 +14,13 @@ using MatrixDescriptor = unsigned long long;
 
 // Describes rows of `row_bytes`, swizzled as the TMA writes them. The swizzle is a function of the
 // address, so an operand may start at any row, and at any 32 bytes within one. An MN-major operand
-// that is wider than a row continues `leading_bytes` later.
+// that is wider than a row continues `leading_bytes` later. Each 8 rows start `eight_rows_bytes`
+// after the last.
 template <int row_bytes>
-__device__ __forceinline__ MatrixDescriptor matrix_descriptor(unsigned shared,
-                                                              unsigned leading_bytes = 16) {
+__device__ __forceinline__ MatrixDescriptor matrix_descriptor(
+    unsigned shared, unsigned leading_bytes = 16, unsigned eight_rows_bytes = 8 * row_bytes) {
   constexpr MatrixDescriptor mode = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
-  constexpr MatrixDescriptor eight_rows = 8 * row_bytes / 16;
+  const MatrixDescriptor eight_rows = eight_rows_bytes / 16;
   return mode << 62 | eight_rows << 32 | leading_bytes / 16 << 16 |
          shared % (1 << 18) / 16;  // higher bits are the block's rank in its cluster
 }

@@ -67,6 +67,7 @@ class Geometry(Product):
 
         windows = self.kernel_size, self.stride, self.padding, self.dilation, self.gcd
         clipped = any(conv.padding + conv.end_padding)
+        self.overhangs = _overhangs(conv)
         self.pointwise = conv.taps == 1 and not clipped and max(conv.stride) == 1
         self._defines |= {
             "PASS": conv.name,
@@ -76,7 +77,7 @@ class Geometry(Product):
             "PHASE_COUNT": self.phases,
             "CLIPPED": clipped,
             "POINTWISE": self.pointwise,
-            "OVERHANGS": _overhangs(conv),
+            "OVERHANGS": self.overhangs,
         }
         self._channels = {
             "GROUPS": conv.groups,

@@ -30,34 +30,36 @@ struct Work {
   };
 };
 
-// Each block keeps one column of tiles, and steps down it. The grid's x is `m_tiles_at_once` times
-// `n_tiles`, which are members of `Grid`, as is `m_tiles`. `Tile::for_each(grid, m_tile, visit)`
-// gives the work of one output tile.
+// The blocks along the grid's x take the tiles in turn, row by row. `Grid` has the number of
+// `tiles`, and `n_tiles` in a row. If the grid is a multiple of that, each block keeps one column,
+// and so one part of B. `Tile::for_each(grid, m_tile, n_tile, visit)` gives the work of one output
+// tile.
 //
 // The `cluster_m` blocks of a cluster along x take consecutive tiles of one column, and so can
-// share B. `m_tiles_at_once` is a multiple of that. Their last tiles may lie past the end.
+// share B. They count as one of the `tiles`, and the last of them may lie past the end.
 template <class Grid, class Tile, int cluster_m = 1>
 struct PersistentScheduler {
   const Grid& grid;
 
-  __device__ __forceinline__ unsigned n_tile() const {
-    unsigned cluster = blockIdx.x / cluster_m;
-    return take_coordinate(cluster, grid.n_tiles);
-  }
-
   template <class Visit>
   __device__ __forceinline__ void for_each(Visit visit) const {
 #pragma unroll 1
-    for (unsigned m_tile = blockIdx.x / cluster_m / grid.n_tiles * cluster_m; m_tile < grid.m_tiles;
-         m_tile += grid.m_tiles_at_once) {
-      Tile::for_each(grid, m_tile + blockIdx.x % cluster_m, visit);
+    for (unsigned i = blockIdx.x / cluster_m; i < grid.tiles; i += gridDim.x / cluster_m) {
+      for_tile(i, visit);
     }
   }
 
-  // The work of any one tile, for an operand that is the same for all of them.
+  // The work of the block's first tile, for an operand that is the same for all of them.
   template <class Visit>
   __device__ __forceinline__ void for_one_tile(Visit visit) const {
-    Tile::for_each(grid, 0, visit);
+    for_tile(blockIdx.x / cluster_m, visit);
+  }
+
+ private:
+  template <class Visit>
+  __device__ __forceinline__ void for_tile(unsigned row, Visit visit) const {
+    const unsigned n_tile = take_coordinate(row, grid.n_tiles);
+    Tile::for_each(grid, row * cluster_m + blockIdx.x % cluster_m, n_tile, visit);
   }
 };
 

@@ -21,23 +21,26 @@ class ForwardTiling(NamedTuple):
     k_tiles: int
     k_splits: int
     tiles_per_block: int
+    phases: int
+    b_resident: bool
+    halo_axes: int
+    boxes: bool
+    cluster_m: int
+    tma_store: bool
+    ragged: int
 
     def costs(self, conv: Conv, occupancy: Occupancy) -> Costs:
         tf32x3 = conv.dtype == "float32"
         n, row, m64_tiles = self.tile_n, self.row_bytes, self.m64_tiles
-        tiles, k_tiles, b_resident = (
-            self.tiles_per_block,
-            self.k_tiles,
-            self.b_stages == self.k_tiles,
-        )
+        tiles, k_tiles, b_resident = self.tiles_per_block, self.k_tiles, self.b_resident
         mma = m64_tiles * row * (0.028 * max(n, 35) if tf32x3 else 0.008 * max(n, 34 + n / 2))
         pause = m64_tiles * 180 if tf32x3 else 31
         round_trips = max(
             self.a_loads / self.a_stages, 0 if b_resident else k_tiles / self.b_stages
         )
-        epilogue = m64_tiles * n * geometry_of(conv).itemsize * 0.22
+        epilogue = self.phases * m64_tiles * n * geometry_of(conv).itemsize * 0.22
         a_bytes = tiles * self.a_loads * self.a_stage_bytes * (1 + 180 / row)
-        b_bytes = k_tiles * n * row * (1 if b_resident else tiles)
+        b_bytes = k_tiles * n * row * (1 if b_resident else tiles / self.cluster_m)
         return Costs(
             occupancy.blocks * tiles * self.consumers * (k_tiles * mma + 3.1 * epilogue),
             occupancy.blocks * (a_bytes + b_bytes),

@@ -22,12 +22,20 @@
 //   MIXES_GROUPS
 //               whether a group's sources meet zeros in another group's weights. An infinity then
 //               makes a false NaN, and so NaNs are recomputed.
-//   HALO        whether a stage of A serves all taps. Pixels are then numbered through the padded
-//               images, in which a row's left padding is also the right padding of the row above.
-//               Each tap's A is the same stage a fixed number of rows later, so an input is loaded
-//               once and not once for each tap. Results that fall on padding are dropped.
+//   HALO        how many of the last axes share a stage of A among their taps. Pixels are then
+//               numbered through the padded images, in which a row's left padding is also the right
+//               padding of the row above. Each tap's A is the same stage a fixed number of rows
+//               later, so an input is loaded once and not once for each tap. Results that fall on
+//               padding are dropped.
+//   BOXES       whether a tile is a box of pixels in one plane, and not a run of consecutive ones.
+//               Its halo does not grow with the image's width.
+//   SKIPS_PADDING
+//               whether a tile leaves out the taps that find nothing but padding
+//   RAGGED      if not 0, the results are no whole vectors, and are written so many at a time
 //   TF32X3      3xTF32, for which two more producer warps split B
 //   K_SPLITS    the blocks of a cluster that divide one tile's K among them
+//   CLUSTER_M   the blocks of a cluster that take neighbouring tiles, and share their loads of B
+//   TMA_STORE   whether results go through shared memory, from which the TMA stores them
 //   MAX_THREADS, RESIDENT
 //               the launch bounds, which only cap a thread's registers. RESIDENT need not be the
 //               config's `resident`.
@@ -40,7 +48,13 @@
 
 extern "C" __global__ void __launch_bounds__(MAX_THREADS, RESIDENT)
     conv_wgmma(const __grid_constant__ TensorMap a_map, const __grid_constant__ TensorMap b_map,
+#if TMA_STORE
+               const __grid_constant__ TensorMap y_map,
+#endif
                Operands operands, Shape shape, Tiling tiling) {
+#if !TMA_STORE
+  const TensorMap& y_map = a_map;  // It is never read, and one more argument slows every launch.
+#endif
   const int consumer_warps = 4 * tiling.consumers;
   const int producer = warp_index() - consumer_warps;  // negative in a consumer warp
   if (lane_index() == 0) {
@@ -48,44 +62,45 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, RESIDENT)
     if (producer == 1 && !DIAGONAL) {
       b_map.prefetch(), b_pipeline.init(consumer_warps, tiling.b_stages);
     }
+    if (TMA_STORE && producer == -1) y_map.prefetch();
     if (TF32X3 && producer == 2) {
       for (int stage = 0; stage < tiling.b_stages; ++stage) b_splitter.init(stage);
     }
   }
-  fence_barrier_init();
+  fence_barrier_init<CLUSTER_M>();
 
   const Scheduler scheduler{tiling};
   if (producer < 0) {
     if constexpr (CONSUMER_REGISTERS > 0) warpgroup_reg_alloc<CONSUMER_REGISTERS>();
-    Consumer consumer{operands, shape, tiling, a_map, b_map};
+    Consumer consumer{operands, shape, tiling, a_map, b_map, y_map};
     await_operands(operands, shape);
-    consumer.affine().fill(32 * consumer_warps);
-    if constexpr (DIAGONAL > 0) DiagonalLoader::load(operands.b, tiling);
-    if (BATCH_NORM || DIAGONAL) named_barrier_sync(1, 32 * consumer_warps);
     scheduler.for_each([&](const Tile& tile) {
-      if (tile.phase == 0) consumer.mainloop.rewind();
+      if (tile.phase == Tile::first_phase()) consumer.mainloop.rewind();
       consumer.begin(tile);
       if (HAS_EMPTY_PHASE && !TF32X3 && tile.tap_count() == 0) {
         consumer.acc.clear();
       } else {
         consumer.mainloop.run<sets_accumulators>(consumer.acc.values, tile);
       }
-      const unsigned past_stages = consumer.mainloop.a.address(tiling.a_stages);
-      SplitK::reduce(consumer.acc, gemm::shared_pointer<float>(past_stages));
+      if (K_SPLITS > 1) consumer.sync();  // The stages are now free.
+      SplitK::reduce(consumer.acc, gemm::shared_pointer<float>(gemm::stages_base()));
       consumer.finish(tile);
       __syncwarp();
     });
     if (K_SPLITS > 1) leave_cluster();
+    if (TMA_STORE) consumer.writer.finish();
   } else {
     if constexpr (PRODUCER_REGISTERS > 0) warpgroup_reg_dealloc<PRODUCER_REGISTERS>();
     if (producer == 0) {
       gemm::produce(SourceLoader{{}, a_map, tiling}, scheduler);
     } else if (producer == 1) {
-      if (!DIAGONAL && lane_index() == 0) gemm::produce(WeightLoader{{}, b_map, tiling}, scheduler);
-    } else if (TF32X3) {
+      if (!DIAGONAL && elect_one()) gemm::produce(WeightLoader{{}, b_map, tiling}, scheduler);
+    } else {
+#if TF32X3
       gemm::for_each_stage(WeightLoader{{}, b_map, tiling}, scheduler, [](auto state, auto) {
         b_splitter.split(b_pipeline, state, b_stage(state.stage));
       });
+#endif
     }
   }
 }

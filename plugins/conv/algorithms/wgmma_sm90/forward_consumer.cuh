@@ -2,6 +2,7 @@
 #pragma once
 
 #include <autotune/gemm/mainloop.cuh>
+#include <autotune/gemm/staged_writer.cuh>
 
 #include "forward_epilogue.cuh"
 
@@ -26,18 +27,30 @@ struct Consumer {
   const Operands& operands;
   const Shape& shape;
   const Tiling& tiling;
-  const TensorMap &a_map, &b_map;
-  const Columns columns{tiling};
+  const TensorMap &a_map, &b_map, &y_map;
+  int held_columns = -1;  // the first of those whose operands are in shared memory
   Acc acc;
   Mainloop mainloop{{{}, a_map, tiling}, {{}, b_map, tiling}};
   gemm::HeldResidual<Acc, Element> held_residual;
+  gemm::StagedWriter<Acc, Element, 2> writer{mainloop.a.address(tiling.a_stages)};
 
-  __device__ __forceinline__ auto affine() const {
+  // A barrier over the block's consumers.
+  __device__ __forceinline__ void sync() const { named_barrier_sync(1, 128 * tiling.consumers); }
+
+  __device__ __forceinline__ auto affine(const Tile& tile) const {
+    const Columns& columns = tile.columns;
     return affine_table<TILE_N>(operands, columns.first, columns.first + columns.count);
   }
 
   __device__ __forceinline__ void begin(const Tile& tile) {
-    const ResultTile result{shape, tiling, columns, tile};
+    if ((BATCH_NORM || DIAGONAL) && tile.columns.first != held_columns) {
+      if (held_columns >= 0) sync();
+      held_columns = tile.columns.first;
+      affine(tile).fill(128 * tiling.consumers);
+      if constexpr (DIAGONAL > 0) DiagonalLoader::load(operands.b, tiling, tile.columns);
+      sync();
+    }
+    const ResultTile result{shape, tiling, tile, y_map};
     if (HOLD_RESIDUAL) held_residual.load(acc, result, operands.residual);
     if (starts_as_residual) gemm::start_from<SplitK>(acc, result, operands.residual);
     if (!starts_as_residual && TF32X3) acc.clear();
@@ -45,12 +58,21 @@ struct Consumer {
   }
 
   __device__ __forceinline__ void finish(const Tile& tile) {
-    const ResultTile result{shape, tiling, columns, tile};
+    const ResultTile result{shape, tiling, tile, y_map};
     const auto residual =
         Epilogue(step_if<HOLD_RESIDUAL>(held_residual),
                  step_if < LATE_RESIDUAL && !HOLD_RESIDUAL > (residual_of(operands)));
+#if TMA_STORE
+    using StagedStore = Store<Element, ActivationKind::ACTIVATION, Staged<Element>>;
+    const float checksum = writer.write_tile(
+        acc, result, Epilogue(affine(tile), residual, StagedStore({}, operands.negative_slope)));
+#elif RAGGED
+    const float checksum = gemm::write_ragged_tile<RAGGED, SplitK>(
+        acc, result, epilogue_of(operands, affine(tile), residual));
+#else
     const float checksum =
-        gemm::write_tile<SplitK>(acc, result, epilogue_of(operands, affine(), residual));
+        gemm::write_tile<SplitK>(acc, result, epilogue_of(operands, affine(tile), residual));
+#endif
     if (MIXES_GROUPS || (overhangs && !TF32X3)) {
       if (__any_sync(~0u, checksum != checksum)) result.recompute(acc, operands);
     } else if (needs_recompute(checksum)) {

@@ -12,27 +12,30 @@ struct ResultTile {
 
   const Shape& shape;
   const Tiling& tiling;
-  const Columns& channels;
   const Tile& tile;
+  const TensorMap& map;
 
-  __device__ __forceinline__ int first_column() const { return channels.first; }
-  __device__ __forceinline__ int columns() const { return channels.count; }
+  __device__ __forceinline__ int first_column() const { return tile.columns.first; }
+  __device__ __forceinline__ int columns() const { return tile.columns.count; }
   __device__ __forceinline__ int pitch() const { return tiling.channels.results; }
 
-  __device__ __forceinline__ Pixel pixel_of(int row) const {
-    return {tiling, tile.first_pixel + row};
-  }
-
   __device__ __forceinline__ bool locate_row(int row, Index& pixel) const {
-    Pixel step = pixel_of(row);
+    Pixel step = tile.pixel(tiling, row);
     const bool in_batch = unsigned(step.number) < tiling.pixels;
     pixel = step.number;
-    if (!HALO && PHASE_COUNT == 1) return in_batch;
+    if (!HALO && !BOXES && PHASE_COUNT == 1) return in_batch;
 #pragma unroll
     for (int axis = 0; axis < axes; ++axis) {
       step.at[axis] = step.at[axis] * footprint(axis).phases + tile.remainder[axis];
     }
     return locate(result_size(shape), step.image, step.at, pixel) & in_batch;
+  }
+
+  __device__ __forceinline__ void store(unsigned shared, int row, int column) const {
+    const Pixel first = tile.pixel(tiling, row);
+    column += first_column();
+    BOXES ? tma_store(map, shared, MapPlace(first.image, first.at, column).at)
+          : tma_store(map, shared, {column, first.number});
   }
 
   __device__ __forceinline__ float simt_dot(const Operands& operands, const Pixel& at,
@@ -68,12 +71,15 @@ struct ResultTile {
     for (int item = 0; item < M64_TILES * TILE_N / 2; ++item) {
       const int row = item / (TILE_N / 4);
       const int column = item % (TILE_N / 4) / Acc::vector * Acc::quad_columns;
+      // Each thread mends what it wrote.
+      const int i = item % Acc::vector;
+      const int in_quad = RAGGED ? Acc::column_of(i) : Acc::vector_column() + i;
       Index pixel;
       int channel;
       if (!locate_row(acc.tile_row(row), pixel) || !SplitK::owns<Acc>(row, column) ||
-          !Place::locate_column(*this, column + Acc::vector_column() + item % Acc::vector, channel))
+          !Place::locate_column(*this, column + in_quad, channel))
         continue;
-      const float sum = simt_dot(operands, pixel_of(acc.tile_row(row)), channel);
+      const float sum = simt_dot(operands, tile.pixel(tiling, acc.tile_row(row)), channel);
       write_output<1>(operands, {sum}, {channel, pixel * pitch() + channel});
     }
   }

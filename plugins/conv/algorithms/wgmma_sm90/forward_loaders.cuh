@@ -1,7 +1,7 @@
 // The loaders of forward.cu.
 //
-// Shared memory holds the stages of B, then those of A, then the K-split's reduction buffer. A
-// stage of A is one swizzled row of ROW_BYTES for each pixel.
+// Shared memory holds the stages of B, and then those of A. A K-split's sums replace them at the
+// end. A stage of A is one swizzled row of ROW_BYTES for each pixel.
 #pragma once
 
 #include <autotune/gemm/accumulators.cuh>
@@ -32,7 +32,7 @@ constexpr int b_box_bytes = DIAGONAL ? 16 : row_channels * b_row_bytes;
 constexpr int b_tile_bytes = TILE_N * (DIAGONAL ? b_row_bytes : ROW_BYTES);
 
 __shared__ gemm::Pipeline<MAX_A_STAGES> a_pipeline;
-__shared__ gemm::Pipeline<MAX_B_STAGES> b_pipeline;
+__shared__ gemm::Pipeline<MAX_B_STAGES, CLUSTER_M> b_pipeline;
 __shared__ gemm::Tf32Splitter<MAX_B_STAGES, b_tile_bytes, 2> b_splitter;
 
 __device__ __forceinline__ unsigned b_stage(unsigned stage) {
@@ -52,14 +52,27 @@ struct WeightTile {
   }
 };
 
-// A, by im2col loads. Each of the warp's first `a_copies` lanes issues one of a stage's.
+// A consumer's strip of a box of pixels, whose rows of 8 lie `width` pixels apart.
+struct StripTile {
+  static constexpr bool is_mn_major = false;
+  unsigned address, width;
+
+  __device__ __forceinline__ auto descriptors() const {
+    const auto start = matrix_descriptor<ROW_BYTES>(address, 16, width * ROW_BYTES);
+    return [=, width = width](int mn, int step) {
+      return start + mn / 8 * width * (ROW_BYTES / 16) + 2 * step;
+    };
+  }
+};
+
+// A, by im2col loads or as a box. Each of the warp's first `a_copies` lanes issues one of a stage's
+// loads.
 struct SourceLoader : gemm::Loader<SourceLoader> {
   static constexpr bool whole_warp = true;
 
   const TensorMap& map;
   const Tiling& tiling;
-  const int first_source = Columns(tiling).slab * tiling.channels.slab_sources;
-  const int first_row = gemm::warpgroup_row<M64_TILES>();
+  const int first_row = warp_index() / 4 * (BOXES ? 8 : 64 * M64_TILES);
 
   __device__ __forceinline__ auto& pipeline() const { return a_pipeline; }
   __device__ __forceinline__ unsigned stages() const { return tiling.a_stages; }
@@ -73,15 +86,19 @@ struct SourceLoader : gemm::Loader<SourceLoader> {
   template <class Fill>
   __device__ __forceinline__ void for_each_stage(const Tile& tile, Fill fill) const {
     const unsigned lane = lane_index();
-    const Pixel start(tiling, tile.first_pixel + lane * (tiling.a_copy_bytes / ROW_BYTES));
+    const int first_source = tile.columns.slab * tiling.channels.slab_sources;
+    const Pixel start = tile.pixel(tiling, BOXES ? 0 : lane * (tiling.a_copy_bytes / ROW_BYTES));
     KTile k = KTile::first_of(tile);
 #pragma unroll 1
     for (int load = 0; load < tile.k_end(); ++load) {
       fill([&](unsigned stage, auto acquire) {
         Barrier& full = acquire();
+        const unsigned to = address(stage) + lane * tiling.a_copy_bytes;
+        const int channel = first_source + k.channel;
+        const Coordinates offsets = tile.offsets(k.tap, first_halo_axis);
         if (lane < tiling.a_copies) {
-          start.load_source(address(stage) + lane * tiling.a_copy_bytes, map,
-                            first_source + k.channel, tile.offsets(k.tap, first_halo_axis), full);
+          BOXES ? start.load_source_box(to, map, channel, offsets, full)
+                : start.load_source(to, map, channel, offsets, full);
         }
         k.advance(tile, first_halo_axis);
       });
@@ -89,22 +106,25 @@ struct SourceLoader : gemm::Loader<SourceLoader> {
   }
 
   // With a halo, each tap starts at another row.
-  __device__ __forceinline__ gemm::KMajorTile<ROW_BYTES> tile(unsigned stage, const Tile& tile,
-                                                              const KTile& k) const {
+  __device__ __forceinline__ auto tile(unsigned stage, const Tile& tile, const KTile& k) const {
     const Coordinates offsets = tile.offsets(k.tap);
-    const unsigned tap_row = (HALO > 1 ? offsets[axes - 2] * tiling.size[axes - 1].value : 0) +
-                             (HALO > 0 ? offsets[axes - 1] : 0);
-    return {address(stage) + (first_row + tap_row) * ROW_BYTES};
+    const unsigned tap_row =
+        (HALO > 1 ? offsets[axes - 2] * tiling.a_width : 0) + (HALO > 0 ? offsets[axes - 1] : 0);
+    const unsigned start = address(stage) + (first_row + tap_row) * ROW_BYTES;
+#if BOXES
+    return StripTile{start, tiling.a_width};
+#else
+    return gemm::KMajorTile<ROW_BYTES>{start};
+#endif
   }
 };
 
-// B, a K-tile to a stage.
+// B, a K-tile to a stage. Each block of a cluster multicasts a part of its rows to all of them.
 struct WeightLoader : gemm::Loader<WeightLoader> {
   static constexpr bool is_known_resident = B_RESIDENT;
 
   const TensorMap& map;
   const Tiling& tiling;
-  const Columns columns{tiling};
 
   __device__ __forceinline__ auto& pipeline() const { return b_pipeline; }
   __device__ __forceinline__ unsigned stages() const { return tiling.b_stages; }
@@ -121,26 +141,37 @@ struct WeightLoader : gemm::Loader<WeightLoader> {
       const int tap = tile.tap_index(k.tap), channel = k.channel;
       fill([&](unsigned stage, auto acquire) {
         const unsigned address = b_stage(stage);
-        load(address, tap, channel, acquire());
+        load(address, tile.columns, tap, channel, acquire());
       });
     }
   }
 
-  __device__ __forceinline__ void load(unsigned address, int tap, int channel,
-                                       Barrier& full) const {
+  __device__ __forceinline__ void load(unsigned address, const Columns& columns, int tap,
+                                       int channel, Barrier& full) const {
     if (is_data_gradient && !b_is_n_major) tap = taps - 1 - tap;  // B comes from flip.cu
+    constexpr int rows = (b_is_n_major ? row_channels : TILE_N) / CLUSTER_M;
+    const int first_row = blockIdx.x % CLUSTER_M * rows;
+    address += first_row * b_row_bytes;
     if constexpr (b_is_n_major) {
 #pragma unroll
       for (int box = 0; box < b_tile_bytes / b_box_bytes; ++box) {
         const int column = columns.in_slab + box * (b_row_bytes / 2);
-        tma_load(address + box * b_box_bytes, map, {column, tap, channel, columns.slab}, full);
+        load_box(address + box * b_box_bytes, {column, tap, channel + first_row, columns.slab},
+                 full);
       }
     } else if constexpr (b_is_permuted) {
       const int k = tap * tiling.channels.sources + channel;
-      tma_load(address, map, {k, 0, 0, 0, columns.in_slab / Acc::quad_columns}, full);
+      load_box(address, {k, 0, 0, 0, (columns.in_slab + first_row) / Acc::quad_columns}, full);
     } else {
-      tma_load(address, map, {channel, tap, columns.in_slab, columns.slab}, full);
+      load_box(address, {channel, tap, columns.in_slab + first_row, columns.slab}, full);
     }
+  }
+
+  template <int rank>
+  __device__ __forceinline__ void load_box(unsigned address, const int (&at)[rank],
+                                           Barrier& full) const {
+    CLUSTER_M > 1 ? tma_load(address, map, at, full, (1 << CLUSTER_M) - 1)
+                  : tma_load(address, map, at, full);
   }
 
   __device__ __forceinline__ void consumer_wait(gemm::PipelineState state) const {
@@ -161,10 +192,10 @@ struct DiagonalLoader : gemm::Loader<DiagonalLoader> {
   const TensorMap& unused;
   const Tiling& tiling;
 
-  static __device__ __forceinline__ void load(const Element* weights, const Tiling& tiling) {
+  static __device__ __forceinline__ void load(const Element* weights, const Tiling& tiling,
+                                              const Columns& columns) {
     constexpr int width = DIAGONAL ? DIAGONAL : 8, vector = width < 8 ? width : 8;
     constexpr int row_vectors = diagonal_side / vector;
-    const Columns columns(tiling);
     weights += Index(columns.first) * taps * width;
     for (unsigned item = threadIdx.x; item < TILE_N * taps * row_vectors;
          item += 128 * tiling.consumers) {

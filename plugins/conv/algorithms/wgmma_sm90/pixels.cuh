@@ -17,19 +17,25 @@ struct PixelGrid {
   unsigned pixels;  // in the whole batch
 };
 
+// A place in a tensor map over images, whose innermost axis comes first.
+struct MapPlace {
+  int at[axes + 2];
+
+  __device__ __forceinline__ MapPlace(int image, const Coordinates& pixel, int channel) {
+    at[0] = channel, at[axes + 1] = image;
+#pragma unroll
+    for (int axis = 0; axis < axes; ++axis) at[axes - axis] = pixel[axis];
+  }
+};
+
 // Loads the pixels of an im2col map from `corner` on, each moved by `offsets`.
 __device__ __forceinline__ void load_pixels(unsigned shared, const TensorMap& map, int channel,
                                             int image, const Coordinates& corner,
                                             const Coordinates& offsets, Barrier& done) {
-  int at[axes + 2] = {channel};
   unsigned short moved_by[axes];
 #pragma unroll
-  for (int axis = 0; axis < axes; ++axis) {
-    at[axes - axis] = corner[axis];
-    moved_by[axes - 1 - axis] = offsets[axis];
-  }
-  at[axes + 1] = image;
-  tma_load_im2col(shared, map, at, moved_by, done);
+  for (int axis = 0; axis < axes; ++axis) moved_by[axes - 1 - axis] = offsets[axis];
+  tma_load_im2col(shared, map, MapPlace(image, corner, channel).at, moved_by, done);
 }
 
 struct Pixel {
@@ -57,5 +63,12 @@ struct Pixel {
                                               const Coordinates& offsets, Barrier& done) const {
     if (POINTWISE) return tma_load(shared, map, {channel, number}, done);
     load_pixels(shared, map, channel, image, source(), offsets, done);
+  }
+
+  // The same for a tiled map, whose box has this pixel in its corner.
+  __device__ __forceinline__ void load_source_box(unsigned shared, const TensorMap& map,
+                                                  int channel, const Coordinates& offsets,
+                                                  Barrier& done) const {
+    tma_load(shared, map, MapPlace(image, source(offsets), channel).at, done);
   }
 };

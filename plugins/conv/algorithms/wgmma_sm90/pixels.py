@@ -36,7 +36,11 @@ class PixelGrid(NamedTuple):
     def over(cls, conv: Conv, halo_axes: int) -> "PixelGrid":
         """The last `halo_axes` axes have a halo."""
         axes = enumerate(reversed(stencil_of(conv).axes))
-        grid = cls(conv, tuple(_length(axis, number < halo_axes) for number, axis in axes)[::-1])
+        return cls.of(conv, tuple(_length(axis, i < halo_axes) for i, axis in axes)[::-1])
+
+    @classmethod
+    def of(cls, conv: Conv, size: tuple[int, ...]) -> "PixelGrid":
+        grid = cls(conv, size)
         require(grid.pixels < INDEX32_LIMIT, "there are too many pixels")
         return grid
 
@@ -53,6 +57,24 @@ class PixelGrid(NamedTuple):
         axes, group_sources, _ = stencil_of(self.conv)
         size, first, stride = zip(*((a.source, -a.padding, a.stride) for a in axes), strict=True)
         return self._map(name, group_sources * self.conv.groups, size, first, stride, row, pixels)
+
+    def source_box_map(self, name: str, row: int, box: tuple[int, int]) -> TensorMap:
+        """A map that loads `row` bytes of each of the source's pixels in a box of one plane."""
+        axes, group_sources, _ = stencil_of(self.conv)
+        size, itemsize = tuple(axis.source for axis in axes), geometry_of(self.conv).itemsize
+        images = self._images(name, group_sources * self.conv.groups, size)
+        sides = row // itemsize, *box[::-1], *(1,) * (len(size) - 1)
+        return TensorMap(name, self.conv.dtype, *images, sides, swizzle=row)
+
+    def result_map(self, row: int, box: tuple[int, ...]) -> TensorMap:
+        """A map that stores `row` bytes of the result's pixels: a run, or a box of one plane."""
+        ((name, result),) = self.conv.tensors().outputs.items()
+        size = tuple(axis.steps for axis in stencil_of(self.conv).axes)
+        shape, strides = self._images(name, result.shape[-1], size)
+        if len(box) == 1:
+            shape, strides = (shape[0], math.prod(shape[1:])), strides[:1]
+        sides = row // result.itemsize, *box[::-1], *(1,) * (len(shape) - len(box) - 1)
+        return TensorMap(name, result.dtype, shape, strides, sides, swizzle=row)
 
     def gradient_map(self, name: str, row: int, pixels: int) -> TensorMap:
         """A map that loads that many pixels of the output's gradient, with zeros on padding."""
@@ -71,9 +93,12 @@ class PixelGrid(NamedTuple):
         pixels: int,
     ) -> TensorMap:
         conv, geometry = self.conv, geometry_of(self.conv)
-        pitch, box = geometry.pitches[name] * geometry.itemsize, (row // geometry.itemsize, pixels)
+        shape, strides = self._images(name, channels, size)
+        box = row // geometry.itemsize, pixels
         if geometry.pointwise:
-            return TensorMap(name, conv.dtype, (channels, self.pixels), (pitch,), box, swizzle=row)
+            return TensorMap(
+                name, conv.dtype, (channels, self.pixels), strides[:1], box, swizzle=row
+            )
         axes = zip(first, self.size, stride, size, strict=True)
         last = tuple(start + (count - 1) * step - (end - 1) for start, count, step, end in axes)
         limit = 2 ** (16 // len(size) - 1)  # The axes share 16 bits for a corner, and for a tap.
@@ -82,13 +107,21 @@ class PixelGrid(NamedTuple):
         return TensorMap(
             name,
             conv.dtype,
-            shape=(channels, *size[::-1], conv.batch),
-            strides=tuple(itertools.accumulate(size[::-1], operator.mul, initial=pitch)),
-            box=box,
+            shape,
+            strides,
+            box,
             swizzle=row,
             steps=(1, *stride[::-1], 1),
             corners=(first[::-1], last[::-1]),
         )
+
+    def _images(
+        self, name: str, channels: int, size: tuple[int, ...]
+    ) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The shape and the strides of a map over a batch of images."""
+        pitch = geometry_of(self.conv).pitches[name] * geometry_of(self.conv).itemsize
+        strides = itertools.accumulate(size[::-1], operator.mul, initial=pitch)
+        return (channels, *size[::-1], self.conv.batch), tuple(strides)
 
 
 def _length(axis: Axis, halo: bool) -> int:

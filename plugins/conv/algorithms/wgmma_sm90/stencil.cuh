@@ -37,6 +37,10 @@ struct AxisTaps {
   __host__ __device__ constexpr int offset(int j) const {
     return first_offset + j * offset_spacing;
   }
+
+  __host__ __device__ constexpr void drop_first() {
+    --count, first = index(1), first_offset = offset(1);
+  }
 };
 
 __host__ __device__ constexpr AxisTaps axis_taps(int axis, int remainder) {
