@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import Binary, build
@@ -17,13 +17,18 @@ from autotune.contract import AutotuneError, Launch, Plan, Signature
 Bound = Callable[..., None]
 """Takes addresses and run-time scalars by position, then a stream, and launches."""
 
-Detour = tuple[str, str]
-"""A condition on the addresses alone, and what to return in place of launching when it holds."""
+
+class Detour(NamedTuple):
+    """Source for a condition on the addresses alone, and for what then replaces the launch."""
+
+    condition: str = "False"
+    result: str = ""
+
 
 Inlined = Callable[[Scope, Sequence[str], Detour], str]
 """Takes expressions for those values, and gives statements that launch on `stream`."""
 
-NO_DETOUR: Detour = "False", ""
+NO_DETOUR = Detour()
 
 # Each thread borrows argument blocks of its own, which is quicker than taking a lock. A loop's
 # addresses repeat, and then the blocks hold them already.
@@ -32,7 +37,7 @@ _LAUNCH = """try:
     except IndexError:
         [held, rare, {parts}] = binding = {bind}()
     if held != (wanted := ({addresses}stream,)):
-        if {detour[0]}: {idle}.append(binding); return {detour[1]}
+        if {detour.condition}: {idle}.append(binding); return {detour.result}
         [{rare_parts}] = rare
         {rare_statements}
         binding[0] = wanted

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 Default = TypeVar("Default")
@@ -43,6 +43,12 @@ def layout_field(default: Default) -> Default:
     At its default, it is no part of the problem's key in the cache.
     """
     return dataclasses.field(default=default, metadata={_LAYOUT: True})
+
+
+def without_layout(problem: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the `fields`, of this problem or another of its kind, that are not for a layout."""
+    layout = {field.name for field in dataclasses.fields(problem) if is_layout(field)}
+    return {name: value for name, value in fields.items() if name not in layout}
 
 
 def is_layout(field: dataclasses.Field[Any]) -> bool:

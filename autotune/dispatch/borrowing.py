@@ -1,11 +1,10 @@
 """Whether an untuned problem takes the config of a neighbour, or its plugin's default."""
 
-import dataclasses
 import math
 from typing import Any
 
 from autotune.contract import Config, Device, Op
-from autotune.contract.strides import is_layout
+from autotune.contract.strides import without_layout
 from autotune.store import Entry, problem_fields
 from autotune.store.nearest import size_gap
 
@@ -15,9 +14,7 @@ _NEAR = math.log2(1.2)  # Further off, a config loses to a default more often th
 
 def should_borrow(op: Op[Any], problem: Any, device: Device, entry: Entry, config: Config) -> bool:
     """The estimates decide where there are any, and otherwise how near the entry's sizes are."""
-    layout = {field.name for field in dataclasses.fields(problem) if is_layout(field)}
-    fields = {name: x for name, x in problem_fields(problem).items() if name not in layout}
-    if not (gap := size_gap(fields, entry)):
+    if not (gap := size_gap(without_layout(problem, problem_fields(problem)), entry)):
         return True
     if op.borrows:
         return op.borrows(problem, device, op.plan(problem, device, config))

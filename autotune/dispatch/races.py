@@ -6,16 +6,27 @@ from typing import Any
 import msgspec
 
 from autotune.contract import AutotuneError, Device, Op
+from autotune.contract.strides import without_layout
 from autotune.dispatch.memo import forget_choices
 from autotune.dispatch.stored import pinned_results, stored_entries
-from autotune.store import Race, shipped_store, user_store
+from autotune.store import Race, problem_fields, shipped_store, user_store
 from autotune.store.store import model_name
 
 
 def stored_race(op: Op[Any], problem: object, device: Device) -> Race | None:
-    """The race of the problem's first entry. As for configs, a pin hides the user's cache."""
-    stored = next(stored_entries(op, problem, device), None)
-    return stored.entry.race if stored and stored.origin != "nearest" else None
+    """The race of the problem's first entry, or else of the same layer on other slices.
+
+    As for configs, a pin hides the user's cache.
+    """
+    found, fields = [*stored_entries(op, problem, device)], problem_fields(problem)
+    own = [stored.entry for stored in found if stored.origin != "nearest"]
+    sliced = [
+        stored.entry
+        for stored in found
+        if stored.origin == "nearest"
+        and without_layout(problem, stored.entry.problem) == without_layout(problem, fields)
+    ]
+    return next((entry.race for entry in own[:1] + sliced if entry.race), None)
 
 
 def store_race(op: Op[Any], problem: object, device: Device, race: Race) -> None:

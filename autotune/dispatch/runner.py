@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from autotune.backends.generated import Scope, each
-from autotune.backends.program import NO_DETOUR, Inlined
+from autotune.backends.program import NO_DETOUR, Detour, Inlined
 from autotune.contract import Array, Tensor
 from autotune.dispatch.arrays import ArrayAdapter, adapter_for
 from autotune.dispatch.operands import share_memory
@@ -74,7 +74,7 @@ class Runner:
         if needs_copies:
             on_lists = self._define(1, [(0, index) for index in range(len(paths))])
             scope["on_copies"] = partial(self._on_copies, on_lists)
-            detour = needs_copies, f"on_copies([{', '.join(arrays.values())}], [{values}])"
+            detour = Detour(needs_copies, f"on_copies([{', '.join(arrays.values())}], [{values}])")
         # Each call allocates its workspace, so the library keeps streams and graphs apart.
         for number, (name, tensor) in enumerate(self.new.items()):
             lines.append(each(adapter.allocation(scope, tensor, self.ordinal), [number]))

@@ -133,7 +133,7 @@ def with_state(position: int, adapter: ArrayAdapter, ordinal: int, launch: Bound
                 state.write(copy.read())
 
     return lambda scope, values, detour: (
-        f"if {detour[0]}: return {detour[1]}\n"
+        f"if {detour.condition}: return {detour.result}\n"
         f"    {scope.name(launch_with_state)}({', '.join(values)}, stream)"
     )
 

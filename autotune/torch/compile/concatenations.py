@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Container
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch.fx import Graph, Node
@@ -64,45 +63,50 @@ def rejoin_splits(graph: Graph) -> None:
 
 def write_into_concatenation(launch: Node, pinned: Container[Node]) -> None:
     """Give the launch's result the strides of its place in a concatenation that a kernel reads."""
-    call = launch.meta[PROPOSAL].call
-    if "out" not in call.function.strided or len(call.results) > 1 or len(launch.users) > 1:
+    proposal = launch.meta[PROPOSAL]
+    if "out" not in proposal.call.function.strided or len(launch.users) > 1:
         return
-    (result,), (piece,) = call.results, launch.users
-    # A backward pass takes each tensor that was saved for it to be its own, and may overwrite it.
-    if (
-        piece in pinned
-        or not _is_only_read(piece)
-        or (trains(piece.graph) and len(piece.users) > 1)
-    ):
+    (piece,), (first, *others) = launch.users, proposal.call.results
+    if piece.args[1] or piece in pinned or (trains(piece.graph) and len(piece.users) > 1):
         return
-    for whole in piece.users:
-        if whole not in pinned and _has_place(whole, piece, result.order):
-            placed = replace(result, strides=tuple(dense_strides(value(whole).shape, result.order)))
-            if change_call(launch, replace(call, results=(placed,))):
-                whole.target, whole.args, whole.kwargs = (
-                    CONCATENATE,
-                    (arguments(whole)["tensors"], result.order),
-                    {},
-                )
-                proposal = launch.meta[PROPOSAL]
-                launch.meta[PROPOSAL] = replace(proposal, fused=(*proposal.fused, "cat"))
-            return
+    wholes = (x for x in piece.users if x not in pinned and _has_place(x, piece, first.order))
+    if not (whole := next(wholes, None)):
+        return
+    sliced = replace(first, strides=tuple(dense_strides(value(whole).shape, first.order)))
+    if change_call(launch, replace(proposal.call, results=(sliced, *others))):
+        given = arguments(whole)
+        placed = [*given.get("placed", ()), given["tensors"].index(piece)]
+        whole.target, whole.kwargs = CONCATENATE, {}
+        whole.args = given["tensors"], first.order[-1], first.order, placed
+        launch.meta[PROPOSAL] = replace(launch.meta[PROPOSAL], fused=(*proposal.fused, "cat"))
+
+
+def confirm_places(graph: Graph) -> None:
+    """By now Inductor has dropped the steps that do nothing, and chosen what training saves."""
+    for whole in graph.find_nodes(op="call_function", target=CONCATENATE):
+        tensors, _, _, placed = arguments(whole).values()
+        whole.update_arg(3, [n for n in placed if _may_share_memory(tensors[n], whole)])
 
 
 def _has_place(whole: Node, piece: Node, order: list[int]) -> bool:
     """Whether `whole` joins aligned slices of the innermost axis, of which `piece` is one."""
-    if whole.target not in _CONCATENATIONS or not (_feeds_kernel(whole) and _is_only_read(whole)):
+    if whole.target not in _CONCATENATIONS or not _feeds_kernel(whole):
         return False
-    tensors, along = arguments(whole).values()
-    y, axis = value(whole), order[-1]
-    if along != order if whole.target is CONCATENATE else along % y.dim() != axis:
-        return False
-    if not all((x.dtype, x.dim()) == (y.dtype, y.dim()) for x in map(value, tensors)):
-        return False
-    widths: list[Any] = [value(x).shape[axis] * y.itemsize for x in tensors]
-    return tensors.count(piece) == 1 and all(
-        isinstance(width, int) and width % WIDEST_ALIGNMENT == 0 for width in widths
+    given, y, axis = arguments(whole), value(whole), order[-1]
+    parts = [value(x) for x in given["tensors"]]
+    return (
+        (given["dim"] % y.dim(), given.get("order", order)) == (axis, order)
+        and all((x.dtype, x.dim()) == (y.dtype, y.dim()) for x in parts)
+        and all(isinstance(x.shape[axis], int) for x in parts)
+        and all(x.shape[axis] * y.itemsize % WIDEST_ALIGNMENT == 0 for x in parts)
+        and given["tensors"].count(piece) == 1
+        and _may_share_memory(piece, whole)
     )
+
+
+def _may_share_memory(piece: Node, whole: Node) -> bool:
+    """Inductor overwrites some values, such as a scatter's operand or what training has saved."""
+    return len(piece.users) == 1 or (_is_only_read(piece) and _is_only_read(whole))
 
 
 def _feeds_kernel(node: Node) -> bool:
@@ -111,7 +115,6 @@ def _feeds_kernel(node: Node) -> bool:
 
 
 def _is_only_read(node: Node) -> bool:
-    """Inductor changes some operands in place, such as a scatter's, and would miss the alias."""
     readers = (LAUNCH, *_CONCATENATIONS, aten._unsafe_index.Tensor, aten.sym_size.int)
     return all(
         _is_only_read(user)

@@ -10,6 +10,7 @@ from torch.fx import Graph, GraphModule
 from autotune.dispatch.stored import pinned_results
 from autotune.torch.compile import lowering, placement  # noqa: F401 (it registers itself)
 from autotune.torch.compile.builder import rewriting
+from autotune.torch.compile.concatenations import confirm_places
 from autotune.torch.compile.conversions import batch_conversions, remaining_copies
 from autotune.torch.compile.decompositions import Table
 from autotune.torch.compile.layer import await_compiles
@@ -98,6 +99,7 @@ def finish(graph: Graph) -> None:
     """The graph is for one pass, since a joint graph does not yet say what each pass computes."""
     with rewriting():
         placement.note_layers_that_stay(graph)
+        confirm_places(graph)
         batch_conversions(graph)
         batch_small_ops(graph)
 

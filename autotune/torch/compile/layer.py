@@ -17,7 +17,7 @@ from autotune import torch_internals
 from autotune.backends import open_backend
 from autotune.backends.binaries import build
 from autotune.backends.generated import Scope
-from autotune.backends.program import NO_DETOUR
+from autotune.backends.program import NO_DETOUR, Detour
 from autotune.backends.protocol import Backend
 from autotune.contract import WIDEST_ALIGNMENT, AutotuneError, Config, Kernel, Op
 from autotune.dispatch import Prepared, memo, prepare
@@ -97,7 +97,7 @@ class Layer(NamedLayer):
             detour = f"{scope.name(partial(self._detour, sizes))}({addresses})"
             lines.append(f"if {' or '.join([scope.name(recorders), *changes])}: return {detour}")
             any_input = " | ".join(values[name] for name in call.names[: len(call.inputs)])
-            if_unaligned = f"({any_input}) & {WIDEST_ALIGNMENT - 1}", detour
+            if_unaligned = Detour(f"({any_input}) & {WIDEST_ALIGNMENT - 1}", detour)
         if workspace := prepared.workspace:
             # Each call allocates its own, so PyTorch keeps streams and graphs apart.
             padded = (x.nbytes + -x.nbytes % _WORKSPACE_ALIGNMENT for x in workspace.values())

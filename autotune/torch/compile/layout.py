@@ -14,6 +14,7 @@ from autotune.torch.compile.builder import PROPOSAL, Builder
 from autotune.torch.compile.concatenations import write_into_concatenation
 from autotune.torch.compile.nodes import (
     REPLACES,
+    RESHAPES,
     arguments,
     base,
     evaluate,
@@ -32,7 +33,6 @@ from autotune.torch_internals import (
 
 aten = torch.ops.aten
 
-_RESHAPES = (aten.view.default, aten._unsafe_view.default)
 _TAKE_ANY_STRIDES = (operator.getitem, LAUNCH, CONCATENATE, aten.convolution_backward.default)
 
 Twins = dict[Node, list[Node]]
@@ -41,6 +41,7 @@ Twins = dict[Node, list[Node]]
 
 def propagate_layouts(graph: Graph) -> None:
     readers = [node for node in graph.nodes if _depends_on_strides(node)]
+    # The first must keep the order of their axes in memory, and the second their very strides.
     ordered = {base(x) for node in readers for x in node.all_input_nodes}
     pinned = {base(x) for node in readers if not _takes_pitch(node) for x in node.all_input_nodes}
     changed: set[Node] = set()
@@ -54,7 +55,7 @@ def propagate_layouts(graph: Graph) -> None:
             changed.isdisjoint(node.all_input_nodes) or _depends_on_strides(node)
         ):
             continue
-        if node.target in _RESHAPES:
+        if node.target in RESHAPES:
             node.target = aten.reshape.default
         traced, node.meta["val"] = value(node), evaluate(node)
         if not isinstance(traced, Tensor):

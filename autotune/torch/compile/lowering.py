@@ -16,7 +16,7 @@ from autotune.torch.compile import inputs, layer
 from autotune.torch.compile.call import Operand, read
 from autotune.torch.compile.nodes import base, value
 from autotune.torch.compile.operators import CONCATENATE, DENSE, LAUNCH, NOTE
-from autotune.torch.compile.strides import dense_strides, has_strides
+from autotune.torch.compile.strides import dense_strides
 from autotune.torch_internals import (
     BaseView,
     ConcatKernel,
@@ -191,16 +191,15 @@ def _dense(x: Any, order: list[int]) -> Any:
 
 
 @register_lowering(CONCATENATE, type_promotion_kind=None)  # type: ignore[untyped-decorator]
-def _concatenate(pieces: list[Any], order: list[int]) -> Any:
+def _concatenate(pieces: list[Any], axis: int, order: list[int], placed: list[int]) -> Any:
     """As Inductor's own `ConcatKernel`, which takes in only the buffers that it lays out itself."""
-    node, axis, start = V.graph.current_node, order[-1], 0
-    whole = ConcatKernel(name=None, layout=_layout_of(value(node)), inputs=[])
-    storage = StorageBox(whole)
-    for piece, source in zip(pieces, node.args[0], strict=True):
+    whole = ConcatKernel(name=None, layout=_layout_of(value(V.graph.current_node)), inputs=[])
+    storage, start = StorageBox(whole), 0
+    for position, piece in enumerate(pieces):
         place = SliceView.create(storage, axis, start, start := start + piece.get_size()[axis])
         buffer = piece.data.data if isinstance(piece.data, StorageBox) else None
         is_free = isinstance(buffer, _Result) and isinstance(buffer.layout, FixedLayout)
-        if buffer and is_free and has_strides(value(source), value(node).stride()):
+        if buffer and is_free and position in placed:
             buffer.layout = NonOwningLayout(place)
         else:
             buffer = ConcatKernel.realize_into(

@@ -16,10 +16,11 @@ from autotune.torch_internals import ParamAOTInput, config, defaults_of
 aten = torch.ops.aten
 
 CAST = torch.ops.prims.convert_element_type.default
+RESHAPES = (aten.view.default, aten._unsafe_view.default, aten.reshape.default)
 # Autograd saves a value through these, and dropout with a rate of zero leaves a clone.
 _COPIES = (aten.alias.default, aten.detach.default, aten.clone.default)
 REPLACES = "autotune_replaces"
-"""A node with this key in its `meta` has the traced value of the one that it replaced."""
+"""A node with this in its `meta` has the value of the one it replaced, until it is laid out."""
 
 
 def value(node: Node) -> Any:

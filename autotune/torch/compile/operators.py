@@ -59,9 +59,11 @@ def _dense_fake(x: Tensor, order: Sequence[int]) -> Tensor:
     return x.new_empty_strided(x.shape, dense_strides(x.shape, order))
 
 
-def _concatenate(tensors: Sequence[Tensor], order: Sequence[int]) -> Tensor:
-    """Along the last axis of `order`. A kernel whose result has the same strides writes into it."""
-    return _dense(torch.cat(list(tensors), order[-1]), order)
+def _concatenate(
+    tensors: Sequence[Tensor], dim: int, order: Sequence[int], placed: Sequence[int]
+) -> Tensor:
+    """The kernels that make the tensors at the positions `placed` write straight into it."""
+    return _dense(torch.cat(list(tensors), dim), order)
 
 
 def _define(name: str, schema: str, kernel: Any, fake: Any) -> Any:
@@ -83,7 +85,11 @@ NOTE = _define(
 )
 DENSE = _define("dense", "(Tensor x, int[] order) -> Tensor", _dense, _dense_fake)
 CONCATENATE = _define(
-    "concatenate", "(Tensor[] tensors, int[] order) -> Tensor", _concatenate, _concatenate
+    "concatenate",
+    "(Tensor[] tensors, int dim, int[] order, int[] placed) -> Tensor",
+    _concatenate,
+    _concatenate,
 )
+OPERATORS = LAUNCH, NOTE, DENSE, CONCATENATE
 
 has_side_effect(NOTE)

@@ -35,10 +35,20 @@ def follow_strides(launch: Node) -> None:
 
 def _layouts(operand: Operand, x: Tensor) -> Iterator[Operand]:
     dense = replace(operand, strides=())
-    is_aligned = are_equal([x.storage_offset() * x.itemsize % WIDEST_ALIGNMENT], [0])
-    if is_aligned and _are_nested(x) and not has_strides(x, dense.stride()):
+    if _is_aligned_alike(x) and _are_nested(x) and not has_strides(x, dense.stride()):
         yield replace(operand, strides=x.stride())
     yield dense
+
+
+def _is_aligned_alike(x: Tensor) -> bool:
+    """Whether it starts aligned, and its rows are as aligned at any size as at the first."""
+    widths = (
+        size for size, stride in zip(x.shape, x.stride(), strict=True) if are_equal([stride], [1])
+    )
+    varying = (n for n in (*x.stride(), *widths) if not isinstance(n, int))
+    return all(
+        are_equal([n * x.itemsize % WIDEST_ALIGNMENT], [0]) for n in (x.storage_offset(), *varying)
+    )
 
 
 def _are_nested(x: Tensor) -> bool:

@@ -14,7 +14,7 @@ from autotune.contract import AutotuneError
 from autotune.dispatch.stored import pinned_results
 from autotune.torch.compile.decompositions import Table
 from autotune.torch.compile.inductor import passes_for_export
-from autotune.torch.compile.operators import DENSE, LAUNCH, NOTE
+from autotune.torch.compile.operators import OPERATORS
 from autotune.torch.compile.plugins import Patterns, load_patterns
 from autotune.torch.compile.rewrite import Rewriter
 from autotune.torch.compile.substitutes import substitute
@@ -54,7 +54,7 @@ def compile_package(
 def _require_no_python(graph: Graph) -> None:
     for node in graph.nodes:
         is_ours = getattr(node.target, "namespace", None) == "autotune"
-        if is_ours and node.target not in (LAUNCH, DENSE, NOTE):
+        if is_ours and node.target not in OPERATORS:
             raise _needs_python(f"the model calls {node.target}")
 
 

@@ -15,6 +15,7 @@ from autotune.plugins.matmul.torch.attention import is_attention
 from autotune.plugins.matmul.torch.gain import doubt
 from autotune.torch.patterns import (
     ACTIVATIONS,
+    RESHAPES,
     Builder,
     Match,
     Patterns,
@@ -26,8 +27,6 @@ from autotune.torch.patterns import (
 )
 
 aten = torch.ops.aten
-
-_RESHAPES = (aten.view.default, aten._unsafe_view.default, aten.reshape.default)
 
 
 class _Product(NamedTuple):
@@ -66,7 +65,7 @@ def _operands(node: Node) -> _Product | None:
 def _epilogue(node: Node, given: _Product) -> tuple[list[Any], Epilogue]:
     """The views of the product, as a linear layer makes them, and the steps after those."""
     chain, columns = [node], value(node).shape[-1:]
-    while (view := only_user(*chain)) and view.target in _RESHAPES:
+    while (view := only_user(*chain)) and view.target in RESHAPES:
         chain.append(view)
     shape = value(chain[-1]).shape
     axis = len(shape) - 1 if are_equal(shape[-1:], columns) else None
@@ -101,6 +100,7 @@ def _fused(node: Node, given: _Product, views: list[Any], found: Epilogue) -> Ma
     results = [_launch(build, given, found, value(node), fused, saves_pass=bool(steps))]
     for view in views:
         results.append(build(view.target, results[-1], *view.args[1:]))
+    # The product and its views each have a new node, and the last of those has every step's value.
     return dict.fromkeys(found.nodes, results[-1]) | dict(zip(found.nodes, results, strict=False))
 
 
@@ -131,8 +131,8 @@ def _siblings(node: Node, given: _Product) -> dict[Node, _Product]:
     """The frozen layers with no epilogue that read this one's rows, such as q, k and v."""
     if node.target is aten.bmm.default or not _can_join(node, given):
         return {}
-    source: Any = given.a.args[0] if given.a.target in _RESHAPES else given.a
-    rows = [source, *(x for x in source.users if x.target in _RESHAPES)]
+    source: Any = given.a.args[0] if given.a.target in RESHAPES else given.a
+    rows = [source, *(x for x in source.users if x.target in RESHAPES)]
     layers = sorted({x for each in rows for x in each.users if x.target is node.target})
     found = {x: other for x in layers if x >= node and (other := _operands(x))}
     return {

@@ -62,6 +62,11 @@ def test_races_and_shipped_results_decide_unless_a_pin_does(tuned, monkeypatch, 
     (lost, first_key), (won, second_key) = raced(known, 3), raced(unknown, 1)
     assert (lost, won) == ("PyTorch won the race: 2.0 µs against 3.0", None)
     assert first_key != second_key
+    sliced, larger = (
+        dataclasses.replace(choice.problem, **x) for x in ({"y_pitch": 8}, {"batch": 2})
+    )
+    assert stored_race(op, sliced, known).pytorch_won
+    assert stored_race(op, larger, known) is None
 
     (pin := tmp_path / "pin.json").write_bytes(user_store().path(unknown).read_bytes())
     assert "won the race" in raced(unknown, 3)[0]

@@ -89,3 +89,32 @@ def test_inductor_fills_in_the_other_parts(trains, device):
         assert_close(
             *(torch.autograd.grad(y.square().sum(), inputs) for y in (ours, theirs)), **CLOSE
         )
+
+
+@pytest.mark.parametrize("pixels", [1, 3])
+def test_a_change_to_a_part_or_to_the_whole_leaves_the_other(pixels, device):
+    model = Joined(None, 12).to(device)
+
+    def function(x, first):
+        part, other = model.first(x), model.second(x)
+        whole = torch.cat([part, other], 1)
+        total, copy = model.last(whole).sum(), whole.double().float()
+        # Inductor drops the two casts, and then scatters in place.
+        (other if pixels == 1 else copy)[first] = total
+        return model.last(copy * other.sum()), part + 1
+
+    inputs = torch.randn(1, 4, pixels, 1).to(device), torch.tensor([0], device=device)
+    with torch.no_grad():
+        assert_close(
+            torch.compile(function, backend="autotune")(*inputs), function(*inputs), **CLOSE
+        )
+
+
+def test_a_slice_whose_pitch_varies_is_copied(device, rewritten):
+    def function(x):
+        return functional.max_pool2d(x[:, :4], 2)
+
+    fast = rewritten(function, dynamic=True)
+    for channels in 8, 10:
+        x = torch.randn(2, channels, 6, 6).to(device, memory_format=torch.channels_last)
+        assert_close(fast(x), function(x))

@@ -51,17 +51,19 @@ torch.save(answers, "answers.pt")
 
 
 class Small(nn.Module):
-    """It has a fused layer, a view, one of our functions, and one that a plugin substitutes."""
+    """A fused layer, a view, a concatenation, one of our functions, and a substituted one."""
 
     def __init__(self):
         super().__init__()
         self.layer = nn.Sequential(nn.Conv2d(4, 5, 3), nn.BatchNorm2d(5), nn.ReLU())
+        self.first, self.last = nn.Conv2d(4, 4, 1), nn.Conv2d(8, 1, 1)
         self.layer[1].running_mean.normal_()
         self.layer[0].bias = nn.Parameter(torch.randn(6)[1:])  # It is not aligned.
 
     def forward(self, x, shift):
         y = self.layer(x)
         pooled = autotune.torch.max_pool2d(y[1:], 2)
+        shift = shift + self.last(torch.cat([x, self.first(x)], 1)).mean()
         return functional.interpolate(pooled, (5, 7), mode="bilinear") + shift, y
 
 
