@@ -23,7 +23,7 @@ def _matmul(a: Tensor, b: Tensor, *epilogue: Any, out: Tensor | None = None) -> 
         raise ValueError(
             f"the batches of a and b do not broadcast: {a.shape[:-2]} and {b.shape[:-2]}"
         ) from None
-    return _problem(a, b, *epilogue, out=out)
+    return _problem(a, b, out, *epilogue)
 
 
 def _linear(x: Tensor, weight: Tensor, *epilogue: Any, out: Tensor | None = None) -> Matmul:
@@ -36,7 +36,7 @@ def _linear(x: Tensor, weight: Tensor, *epilogue: Any, out: Tensor | None = None
             f"x has {x.shape[-1]} features, "
             f"but weight of shape {weight.shape} takes {weight.shape[1]}{hint}"
         )
-    return _problem(x, layout.transposed(weight), *epilogue, out=out)
+    return _problem(x, layout.transposed(weight), out, *epilogue)
 
 
 def _require_operands(**operands: Tensor | None) -> None:
@@ -59,11 +59,11 @@ def _require_operands(**operands: Tensor | None) -> None:
 def _problem(
     a: Tensor,
     b: Tensor,
+    out: Tensor | None,
     bias: Tensor | None,
     residual: Tensor | None,
     activation: str | None,
     allow_tf32: bool,
-    out: Tensor | None,
 ) -> Matmul:
     fields = layout.problem_fields(layout.usable(a), layout.usable(b))
     return Matmul(
