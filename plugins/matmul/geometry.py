@@ -11,6 +11,7 @@ from autotune.plugins.matmul.problems import Matmul, Operand
 # More prefetched lines than this are evicted before they are read.
 _WHOLE_PREFETCH_BYTES = 8 << 20
 _HEAD_BYTES = 4 << 20
+_LARGE_MULTIPLY_ADDS = 2**25  # for each multiprocessor
 NO_STREAMS = (0, 0), (0, 0)
 
 
@@ -54,6 +55,10 @@ class Geometry(Product):
         leads = (lead_bytes * n // total // 128 * 128 for n in self._dense_bytes)
         streams = tuple((n, ceil_div(n, 128 * blocks) * 128) for n in self._dense_bytes)
         return (*self._layout, *leads), streams
+
+    def is_large(self, device: Device) -> bool:
+        """Whether the problem has so much arithmetic that a poor config is not worth trying."""
+        return self.outputs * self.k > _LARGE_MULTIPLY_ADDS * device.multiprocessors
 
     def operand_vector(self, operand: Operand, device: Device) -> int:
         """The widest load that suits every row of the operand."""

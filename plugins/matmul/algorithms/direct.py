@@ -15,7 +15,6 @@ from autotune.plugins.matmul.problems import Matmul
 _SOURCE = Source(Path(__file__).with_name("direct.cu"))
 _THREADS = 128
 _TILES = ((1, 1), (1, 4), (4, 1), (2, 2), (4, 4), (4, 8))
-_MOST_MULTIPLY_ADDS = 2**26  # For each multiprocessor. With more, `tiled` is many times faster.
 
 
 class Tiling(NamedTuple):
@@ -34,9 +33,8 @@ def plan(problem: Matmul, device: Device, tile: tuple[int, int]) -> Plan:
     geometry, (tile_m, tile_n) = geometry_of(problem), tile
     require(tile_m == 1 or tile_m < 2 * problem.m, "the tile is taller than the product")
     require(tile_n == 1 or tile_n < 2 * problem.n, "the tile is wider than the product")
-    is_large = geometry.outputs * problem.k > _MOST_MULTIPLY_ADDS * device.multiprocessors
-    is_tiled = min(problem.m, problem.n) >= 32 and device.is_gpu
-    require(not (is_large and is_tiled), "the matrices are too large to read without sharing")
+    is_tiled = min(problem.m, problem.n) >= 32 and device.is_gpu and geometry.is_large(device)
+    require(not is_tiled, "the matrices are too large to read without sharing")
     along_k = (geometry.operand_vector(x, device) for x in (problem.a, problem.b) if x.k_major)
     vector = min(*along_k, math.gcd(problem.k, 4), 4)
     kernel = geometry.kernel(

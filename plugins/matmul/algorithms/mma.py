@@ -18,7 +18,6 @@ _SOURCE = Source(Path(__file__).with_name("mma.cu"))
 _MMA_K_BYTES = 32
 _LARGEST_CLUSTER = 8
 _MAX_COPIES = 16  # of one operand, by one thread, for each K-tile
-_MOST_EMULATED = 2**28  # multiply-adds for each of the CPU's cores
 
 # Each is a tile's M and N, and then its warps along M, N and K.
 _TILES = (
@@ -99,8 +98,10 @@ def plan(
     registers = tile_m * tile_n * warps_k // threads * (1 if _drifts(problem) else 2)
     require(device.capability >= 80, "the device has no tensor cores of this kind")
     require(problem.k and geometry.outputs, "the product is empty")
-    is_quick = geometry.outputs * problem.k <= _MOST_EMULATED * device.multiprocessors
-    require(device.is_gpu or is_quick, "the CPU back end emulates tensor cores too slowly")
+    is_large = geometry.is_large(device)
+    require(device.is_gpu or not is_large, "the CPU back end emulates tensor cores too slowly")
+    is_small = 2 * tile_m * tile_n < min(problem.m, 64) * min(problem.n, 64)
+    require(not (is_small and is_large), "the tile is too small for so large a product")
     require(registers <= 128, "the accumulators do not fit in registers")
     require(tile_m == 16 or tile_m < 2 * problem.m, "the tile is taller than the product")
     require(tile_n == 16 or tile_n < 2 * problem.n, "the tile is wider than the product")

@@ -54,4 +54,8 @@ def likely(problem: Matmul, device: Device) -> Iterator[Config]:
             yield Config("tiled", tile_m=tile_m, split=split)
 
 
-ALGORITHM = Algorithm(plan, _SPACE, estimate=estimate_ns)
+def _may_win(problem: Matmul, device: Device) -> bool:
+    return not (prefers_tensor_cores(problem, device) and geometry_of(problem).is_large(device))
+
+
+ALGORITHM = Algorithm(plan, _SPACE, where=[_may_win], estimate=estimate_ns)
