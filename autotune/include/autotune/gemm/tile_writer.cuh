@@ -141,6 +141,25 @@ __device__ __forceinline__ float write_ragged_tile(Acc& acc, const Output& outpu
   return checksum;
 }
 
+// Applies a column step to the accumulators in place, for rows of any length. Its loads overlap
+// here, while in `write_ragged_tile` each waits for the store before it.
+template <class Acc, class Output, class Step>
+__device__ __forceinline__ void apply_to_columns(Acc& acc, const Output& output, const Step& step) {
+#pragma unroll
+  for (int item = 0; item < Acc::columns / 4; ++item) {
+    const int quad = item / Acc::vector * Acc::quad_columns, i = item % Acc::vector;
+    int column;
+    TilePlace<Acc, Output>::locate_column(output, quad + Acc::column_of(i), column);
+    const auto loaded = step.template at<1>(column);
+#pragma unroll
+    for (int row = 0; row < Acc::rows; ++row) {
+      Vector<float, 1> value{acc.at(row, quad, i)};
+      loaded(value, RowPlace<int>{column, 0, false});
+      acc.at(row, quad, i) = value[0];
+    }
+  }
+}
+
 // Calls `visit(place)` for each of the thread's vectors, to read there.
 template <class Acc, class Output, class Visit>
 __device__ __forceinline__ void for_each_place(const Acc& acc, const Output& output, Visit visit) {

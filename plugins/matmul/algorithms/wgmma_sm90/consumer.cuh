@@ -89,12 +89,12 @@ __device__ __forceinline__ void consume(MatrixLoader loader, const TensorMap& y_
                         Epilogue(affine, residual, StagedStore({}, operands.negative_slope)));
     } else if (tile.first_row + acc.first_row + warp_index() % 4 * 16 < grid.m) {
       if constexpr (K_SPLITS > 1) split_k.reduce(acc, past_stages);
-      const auto epilogue = epilogue_of(operands, affine, residual);
-      if constexpr (RAGGED > 0) {
-        gemm::write_ragged_tile<RAGGED ? RAGGED : 1, SplitK>(acc, output, epilogue);
-      } else {
-        gemm::write_tile<SplitK>(acc, output, epilogue);
-      }
+#if RAGGED
+      gemm::apply_to_columns(acc, output, affine);
+      gemm::write_ragged_tile<RAGGED, SplitK>(acc, output, epilogue_of(operands, Skip{}, residual));
+#else
+      gemm::write_tile<SplitK>(acc, output, epilogue_of(operands, affine, residual));
+#endif
     }
     __syncwarp();
   };

@@ -24,18 +24,27 @@
 //               if not 0, the producers are a whole warpgroup, and give registers to the consumers
 #include "consumer.cuh"
 
-// Before the previous kernel has ended, the first row and column of tiles ask the L2 for the start
-// of their operands. Weights then stream in from memory all the while.
-__device__ __forceinline__ void prefetch_operands(const MatrixLoader& loader, int k_tiles) {
-  const Tile tile = Scheduler{loader.grid}.first_tile();
-  const MatrixLoader::A a(loader.a_map, loader.grid, tile);
-  const MatrixLoader::B b(loader.b_map, loader.grid, tile);
+// What blocks do before the previous kernel has ended. They ask the L2 for their first K-tiles, so
+// that weights stream in from memory all the while. Those that share a K-tile take turns at that.
+struct Head {
+  int k_tiles;
+  Divisor rows, columns;  // those of the clusters' tiles that start together
+  int launches_next;      // whether the next kernel may start at once, or only after the last load
+
+  __device__ __forceinline__ void prefetch(const MatrixLoader& loader) const {
+    const Tile tile = Scheduler{loader.grid}.first_tile();
+    const auto prefetch_share = [&](const auto& operand, unsigned place, const Divisor& sharers) {
 #pragma unroll 1
-  for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {
-    if (tile.first_row < CLUSTER_M * Config::tile_m) b.prefetch(k_tile);
-    if (tile.first_column < CLUSTER_N * TILE_N) a.prefetch(k_tile);
+      for (int k = take_coordinate(place, sharers); k < k_tiles; k += sharers.value) {
+        operand.prefetch(k);
+      }
+    };
+    prefetch_share(MatrixLoader::B(loader.b_map, loader.grid, tile),
+                   tile.first_row / (CLUSTER_M * Config::tile_m), rows);
+    prefetch_share(MatrixLoader::A(loader.a_map, loader.grid, tile),
+                   tile.first_column / (CLUSTER_N * TILE_N), columns);
   }
-}
+};
 
 // Asked for at once, the residuals of all blocks would hold up the operands for microseconds. So
 // the producer spreads a tile's over the second half of its K-tiles, 16 rows at a time.
@@ -62,7 +71,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     matmul_wgmma(const __grid_constant__ TensorMap a_map, const __grid_constant__ TensorMap b_map,
                  const __grid_constant__ TensorMap y_map,
                  const __grid_constant__ TensorMap residual_map, gemm::MatrixGrid grid,
-                 Operands operands, Shape shape, int prefetched_k_tiles, int launches_next_early) {
+                 Operands operands, Shape shape, Head head) {
   const MatrixLoader loader{{}, a_map, b_map, grid, pipeline};
   const int producer = warp_index() - 4 * CONSUMERS;  // negative in a consumer warp
   if (threadIdx.x == 0) {
@@ -77,9 +86,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 
   if (producer < 0) {
     if constexpr (CONSUMER_REGISTERS > 0) warpgroup_reg_alloc<CONSUMER_REGISTERS>();
-    if (threadIdx.x == 0) prefetch_operands(loader, prefetched_k_tiles);
+    if (threadIdx.x == 0) head.prefetch(loader);
     __syncwarp();
-    await_previous_kernel(launches_next_early);
+    await_previous_kernel(head.launches_next);
     consume(loader, y_map, operands, shape);
   } else {
     if constexpr (PRODUCER_REGISTERS > 0) warpgroup_reg_dealloc<PRODUCER_REGISTERS>();

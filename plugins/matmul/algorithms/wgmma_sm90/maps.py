@@ -75,11 +75,6 @@ def _map_like_output(problem: Matmul, name: str, columns: int, swizzled: int) ->
     return TensorMap(name, problem.stored_dtype, shape, strides, box, swizzle=swizzled)
 
 
-def grouped_order(matrices: int, rows: int, columns: int, group: int) -> tuple[Any, ...]:
-    divisors = rows * columns, group * columns, group, rows % group or group
-    return *map(Divisor, divisors), rows // group, matrices * rows * columns
-
-
 def batch_steps(problem: Matmul) -> tuple[Any, ...]:
     """The members of `MatrixGrid` that describe the batch."""
     steps = (tuple(min(stride, 1) for stride in _strides(x)[1:]) for x in (problem.a, problem.b))

@@ -6,10 +6,11 @@ from typing import Any
 
 from autotune import Algorithm, Device, Launch, Plan, Source, require
 from autotune.plugins.common.cost import CostedPlan, MainKernel
-from autotune.plugins.common.product import INDEX32_LIMIT, ceil_div
+from autotune.plugins.common.product import ceil_div
 from autotune.plugins.common.sm90 import MAX_CLUSTER, require_sm90
 from autotune.plugins.common.split_k import min_splits
 from autotune.plugins.matmul.algorithms.wgmma_sm90 import maps, resources
+from autotune.plugins.matmul.algorithms.wgmma_sm90.schedule import Schedule
 from autotune.plugins.matmul.algorithms.wgmma_sm90.tiling import ROW_BYTES, Tiling
 from autotune.plugins.matmul.estimate import estimate_ns
 from autotune.plugins.matmul.geometry import geometry_of
@@ -18,7 +19,6 @@ from autotune.plugins.matmul.problems import Matmul
 _SOURCE = Source(Path(__file__).with_name("kernel.cu"))
 # By the operand that is multicast: a cluster's blocks along M and along N.
 _CLUSTERS = {"none": (1, 1), "b": (2, 1), "a": (1, 2)}
-_PREFETCHED_BYTES = 8 << 20
 _SMALL_TILE = 64 * 128
 
 
@@ -46,28 +46,17 @@ def plan(
 
     cluster_m, cluster_n = _CLUSTERS[multicast]
     tile_m = 64 * m64_tiles * (1 if ping_pong else consumer_warpgroups)
-    span_m, span_n, cluster = tile_m * cluster_m, tile_n * cluster_n, cluster_m * cluster_n
-    require(span_m < max(2 * problem.m, 65), "the tile is taller than the product")
-    require(span_n < max(2 * problem.n, 33), "the tile is wider than the product")
-    rows, columns = ceil_div(problem.m, span_m), ceil_div(problem.n, span_n)
-    tiles, room = problem.count * rows * columns, resident * device.multiprocessors
-    require(tiles * cluster < INDEX32_LIMIT, "there are too many tiles")
-    clusters = tiles if split > 1 else min(tiles, max(room // cluster, 1))
     all_k_tiles = ceil_div(problem.k * problem.itemsize, ROW_BYTES)
     k_tiles = ceil_div(all_k_tiles, split)
     require((split - 1) * k_tiles < all_k_tiles, "a K-split would be empty")
-    # With so short a K, all blocks would otherwise read the same few lines of the L2 again.
-    is_b_fixed = problem.count == 1 and columns * 8 <= clusters < tiles
-    keeps_b = k_tiles <= 2 and is_b_fixed and not resources.is_prepared(problem)
-    if keeps_b:
-        clusters -= clusters % columns
     is_cut = problem.a.k_major and cluster_n == 1
     a_rows = min(tile_m, 8 * ceil_div(problem.m, 8)) if is_cut else tile_m
 
-    tiling = Tiling(
-        *(consumer_warpgroups, m64_tiles, tile_m, tile_n, ping_pong, cluster_m, cluster_n),
-        *(split, resident, k_tiles, ceil_div(tiles, clusters), a_rows, keeps_b),
-    )
+    tile = consumer_warpgroups, m64_tiles, tile_m, tile_n, ping_pong
+    tiling = Tiling(*tile, cluster_m, cluster_n, split, resident, k_tiles, a_rows)
+    schedule = Schedule.of(problem, device, tiling)
+    tiles_per_block = ceil_div(schedule.tiles, schedule.clusters)
+    tiling = tiling._replace(tiles_per_block=tiles_per_block, keeps_b=schedule.keeps_b)
     tiling, shared_bytes = resources.with_shared_memory(problem, device, tiling)
     registers = resources.Registers.of(problem, tiling)
     prefetches_residual = problem.residual and tiling.buffers > 0 and tile_m * tile_n > _SMALL_TILE
@@ -89,40 +78,25 @@ def plan(
         RESIDENT=resident,
         **registers._asdict(),
     )
-    # The tiles in flight make a square, unless the L2 holds all of B anyway.
-    is_b_small = 6 * problem.n * problem.k * problem.itemsize < device.l2_bytes
-    group = (
-        1 if is_b_small or keeps_b else min(math.ceil(math.sqrt(clusters * span_n / span_m)), rows)
+    a_map = maps.operand_map(problem, "a", a_rows, cluster_n)
+    tensor_maps = (  # A's stands in for one that the kernel does not use.
+        a_map,
+        maps.operand_map(problem, "b", tile_n, cluster_m),
+        maps.output_map(problem, tile_n) if tiling.buffers else a_map,
+        maps.residual_map(problem, tile_n) if prefetches_residual else a_map,
     )
     grid: tuple[Any, ...] = (  # This is the struct `MatrixGrid`.
-        maps.grouped_order(problem.count, rows, columns, group),
+        schedule.order,
         *(problem.m, problem.n, all_k_tiles),
         *maps.batch_steps(problem),
-        *(tiling.stages, a_rows, int(keeps_b)),
+        *(tiling.stages, a_rows, int(schedule.keeps_b)),
     )
-    k_tile_bytes = problem.count * split * ROW_BYTES * (problem.m + problem.n)
-    prefetched_k_tiles = min(ceil_div(_PREFETCHED_BYTES, k_tile_bytes), k_tiles)
-    a_map = maps.operand_map(problem, "a", a_rows, cluster_n)
-    b_map = maps.operand_map(problem, "b", tile_n, cluster_m)
-    y_map = maps.output_map(problem, tile_n) if tiling.buffers else a_map
-    residual_map = maps.residual_map(problem, tile_n) if prefetches_residual else a_map
-    # What the next kernel prefetched early would be evicted again by large operands.
-    launches_next_early = 4 * problem.tensors().bytes_read < device.l2_bytes
+    head, cluster = schedule.head(problem, device, tiling), cluster_m * cluster_n
     launch = Launch(
         kernel,
-        (clusters * cluster, split),
+        (schedule.clusters * cluster, split),
         registers.THREADS,
-        (
-            a_map,
-            b_map,
-            y_map,
-            residual_map,
-            grid,
-            geometry.operands,
-            geometry.shape,
-            prefetched_k_tiles,
-            int(launches_next_early),
-        ),
+        (*tensor_maps, grid, geometry.operands, geometry.shape, head),
         shared_bytes,
         overlap=True,
         cluster=(cluster, split),

@@ -9,7 +9,7 @@ from autotune.plugins.matmul.problems import Matmul
 ROW_BYTES = 128
 """The bytes of K in a K-tile."""
 
-_NS_PER_CYCLE = 0.65
+_NS_PER_CYCLE = 0.62
 
 
 class Tiling(NamedTuple):
@@ -24,10 +24,10 @@ class Tiling(NamedTuple):
     resident: int
     k_tiles: int
     """A block's share of each tile's."""
-    tiles_per_block: int
     a_rows: int
     """Those of a stage, which are fewer than the tile's if the matrix has few."""
-    keeps_b: bool
+    tiles_per_block: int = 1
+    keeps_b: bool = False
     stages: int = 0
     buffers: int = 0
 
@@ -38,12 +38,13 @@ class Tiling(NamedTuple):
         mma = self.k_tiles * self.tile_m / 16 * max(n / 2, 16 + n / 4) * (3.6 if tf32x3 else 1)
         is_smooth = problem.activation is not None and "relu" not in problem.activation
         instructions = 3 + 1.5 * problem.bias + 5 * problem.residual + 11 * is_smooth
+        instructions += 20 * (problem.n * problem.itemsize % 16 > 0)
         epilogue = self.tile_m * n / 128 * instructions / self.k_splits
         overlaps = (self.ping_pong and self.tiles_per_block > 1) or occupancy.resident > 1
         cycles = max(mma, epilogue) * tiles + epilogue if overlaps else (mma + epilogue) * tiles
         # Multicast spares the L2, but each block still takes in all of its operands.
-        rows = self.a_rows * (1 + 1 / self.cluster_n)
-        rows += 0 if self.keeps_b else n * (1 + 1 / self.cluster_m)
+        rows = self.a_rows * (1 + 0.3 / self.cluster_n)
+        rows += 0 if self.keeps_b else n * (1 + 0.3 / self.cluster_m)
         k_bytes = min(self.k_tiles * ROW_BYTES, problem.k * problem.itemsize)
         round_trips = ceil_div(self.k_tiles * self.tiles_per_block, max(self.stages, 1))
         sent_sums = min(self.tile_m, problem.m) * n * (1 - 1 / self.k_splits)
