@@ -45,7 +45,7 @@ extern "C" __global__ void __launch_bounds__(128 * CONSUMERS + 32, 1)
   const Loader loader{{}, a_map, b_map, grid, pipeline, gemm::warpgroup_row<M64_TILES>()};
   const gemm::MatrixScheduler<Config> scheduler{grid};
   if (warp_index() == 4 * CONSUMERS) {
-    if (lane_index() == 0) gemm::produce(loader, scheduler);
+    if (elect_one()) gemm::produce(loader, scheduler);
     return;
   }
 

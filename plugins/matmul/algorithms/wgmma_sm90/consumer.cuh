@@ -19,8 +19,8 @@ using Mainloop = gemm::Mainloop<Mma, PreparedLoader, gemm::MatrixB<Config>>;
 // 3xTF32 makes a NaN of an infinite input, so sums that are not finite are done again plainly.
 __device__ __forceinline__ void mend(Acc& acc, const Tile& tile, const Gemm& product) {
   constexpr int count = TILE_N / 2;
-  const Index share = Index(tile.k_tiles) * MatrixLoader::A::tile_k,
-              first_k = SplitK::index() * share;
+  const Index share = Index(tile.k_tiles) * MatrixLoader::A::tile_k;
+  const Index first_k = SplitK::index() * share;
   float checksum = 0;
 #pragma unroll
   for (int i = 0; i < M64_TILES * count; ++i) checksum += acc.values[i / count][i % count];

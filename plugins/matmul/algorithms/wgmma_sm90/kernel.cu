@@ -6,8 +6,8 @@
 // stages are arguments. The macros are:
 //   CONSUMERS, M64_TILES, TILE_N
 //               the consumer warpgroups, and the tiles of 64 rows and the columns that each has
-//   PING_PONG   whether consumers take whole tiles in turn. If not, each has some rows of all
-//   tiles. CLUSTER_M, CLUSTER_N
+//   PING_PONG   whether consumers take whole tiles in turn, or each has some rows of every tile
+//   CLUSTER_M, CLUSTER_N
 //               the blocks that share each load of B, and of A
 //   K_SPLITS    the blocks of a cluster that divide one tile's K among them
 //   BUFFERS     each warp's boxes for TMA stores. With none, it stores from its registers.

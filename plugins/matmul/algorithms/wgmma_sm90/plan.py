@@ -59,6 +59,7 @@ def plan(
     tiling = tiling._replace(tiles_per_block=tiles_per_block, keeps_b=schedule.keeps_b)
     tiling, shared_bytes = resources.with_shared_memory(problem, device, tiling)
     registers = resources.Registers.of(problem, tiling)
+    # A small tile is soon done, and cannot wait until then for its residual.
     prefetches_residual = problem.residual and tiling.buffers > 0 and tile_m * tile_n > _SMALL_TILE
     kernel = geometry.kernel(
         _SOURCE,

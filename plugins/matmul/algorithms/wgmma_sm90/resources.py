@@ -82,10 +82,10 @@ def with_shared_memory(problem: Matmul, device: Device, tiling: Tiling) -> tuple
 
     room = sm90.room_for_stages(device, tiling.resident)
     loads = tiling.k_tiles * tiling.tiles_per_block
-    most, fewest = (
-        (room - past_stages(n)) // stage_bytes for n in (most_buffers > 0, most_buffers)
-    )
-    stages = min(max(min(most, _ENOUGH_STAGES), fewest), MAX_STAGES, loads)
+    # Stages come first until there are enough, and then buffers.
+    beside_one = (room - past_stages(min(most_buffers, 1))) // stage_bytes
+    beside_all = (room - past_stages(most_buffers)) // stage_bytes
+    stages = min(max(min(beside_one, _ENOUGH_STAGES), beside_all), MAX_STAGES, loads)
     if tiling.keeps_b:
         stages -= stages % tiling.k_tiles
     require(stages >= min(2, loads), "the stages do not fit in shared memory")
