@@ -1,7 +1,7 @@
 """The speed of seeded shapes outside the catalogue, untuned, against the same shapes tuned.
 
-Untuned, they borrow from the shipped results alone, as after a fresh install. What is tuned here is
-thrown away.
+Untuned, they borrow from the shipped results alone, as after a fresh install. They are also timed
+beside eager PyTorch. What is tuned here is thrown away, unless `--keep` names a folder for it.
 """
 
 import argparse
@@ -22,8 +22,10 @@ from autotune.catalogue import Case
 from autotune.cluster import tune_cases
 from autotune.contract import Config
 from autotune.dispatch import choose, dispatched_ops
-from autotune.measure.buffers import RotatingBuffers, uploaded
-from autotune.measure.fixture import make_inputs
+from autotune.measure.buffers import RotatingBuffers
+from autotune.measure.fixture import device_inputs
+from autotune.measure.operands import placed
+from autotune.measure.peers import PeerBuffers
 from autotune.plugins import conv, matmul, pool, reduce, resize
 from autotune.runtime.gpu_lock import gpu_lock
 from autotune.tuning.bench import side_by_side
@@ -133,31 +135,34 @@ def seeded_cases(family, count, seed):
 
 
 def race(backend, case, configs):
+    """The time of each config, and then that of each of eager PyTorch's ways."""
     op, problem = case.op, case.problem
-    signature, inputs = op.tensors(problem), make_inputs(op, problem, 0)
+    signature, inputs = op.tensors(problem), device_inputs(op, problem, 0)
     plans = [op.plan(problem, backend.device, config) for config in configs]
     binaries = [[build(backend.compiler, kernel) for kernel in plan.kernels] for plan in plans]
+    eager = [peer for name, peer in op.peers(problem).items() if name != "torch.compile"]
     with gpu_lock(backend):
-        rotation = RotatingBuffers(
-            backend, signature, {n: uploaded(backend, x) for n, x in inputs.items()}
-        )
+        pristine = {n: placed(backend, x, inputs[n]) for n, x in signature.inputs.items()}
+        rotation = RotatingBuffers(backend, signature, pristine)
         timers = [
             rotation.timer(Program(backend, plan, signature, built), plan)
             for plan, built in zip(plans, binaries, strict=True)
         ]
+        timers += map(PeerBuffers(backend, rotation).timer, eager)
         return [timing.time_us for timing in side_by_side(backend, timers)]
 
 
 def compare(backend, untuned, tuned):
-    """Print one shape, and return the share of the tuned speed that it had before."""
+    """Print one shape, and return its untuned speed over the tuned one and over PyTorch's."""
     case, winner = tuned.case, Config.from_dict(tuned.entry.config)
-    before_us, after_us = race(backend, case, [untuned.config, winner])
+    before_us, after_us, *eager = race(backend, case, [untuned.config, winner])
+    eager_us = min(eager)
     share = min(after_us / before_us, 1.0)  # A search that falls short must not raise the mean.
     print(f"{share:4.0%} {case.op.name} {case.problem}")
     print(f"  {before_us:8.2f} µs  {untuned.config}  {untuned.reason}")
-    print(f"  {after_us:8.2f} µs  {winner}  The best of {len(tuned.trials)}.")
-    print(f"  {tuned.entry.default_time_us or math.nan:8.2f} µs  with the default.", flush=True)
-    return share
+    print(f"  {after_us:8.2f} µs  {winner}  Tuned.")
+    print(f"  {eager_us:8.2f} µs  Eager PyTorch.", flush=True)
+    return share, eager_us / before_us
 
 
 if __name__ == "__main__":
@@ -166,24 +171,28 @@ if __name__ == "__main__":
     parser.add_argument("--shapes", type=int, default=40)
     parser.add_argument("--seed", type=int, default=0, help="for the shapes")
     parser.add_argument("--trials", type=int)
+    parser.add_argument("--keep", metavar="FOLDER", help="a later run skips the shapes tuned there")
     parser.add_argument("--jobs", type=int, default=busy_jobs())
     parser.add_argument("--device", default="auto")
     options = parser.parse_args()
     backend, _ = choose_backend(options.device)
     print(backend.device.name)
-    shares = []
+    speeds = []
     with tempfile.TemporaryDirectory(prefix="autotune-", ignore_cleanup_errors=True) as folder:
         os.environ["AUTOTUNE_CACHE_DIR"] = folder
         cases = seeded_cases(options.family, options.shapes, options.seed)
         untuned = {case: choose(case.op, case.problem, backend.device) for case in cases}
         if any(choice.origin == "shipped" for choice in untuned.values()):
             raise SystemExit("one of the shapes is in the shipped results")
+        os.environ["AUTOTUNE_CACHE_DIR"] = options.keep or folder
         results = list(tune_cases(backend, cases, Settings(options.trials, jobs=options.jobs)))
         for tuned in sorted(results, key=lambda tuned: int(tuned.case.id)):
             if tuned.entry:
-                shares.append(compare(backend, untuned[tuned.case], tuned))
+                speeds.append(compare(backend, untuned[tuned.case], tuned))
             else:
                 print(f"FAILED {tuned.case.op.name} {tuned.case.problem}: {tuned.failure}")
-    mean = statistics.geometric_mean(shares)
+    shares, gains = zip(*speeds, strict=True)
+    mean, gain = map(statistics.geometric_mean, (shares, gains))
     print(f"{options.family}: untuned, {len(shares)} shapes have {mean:.1%} of the tuned speed")
+    print(f"and {gain:.2f} times eager PyTorch's, at worst {min(gains):.2f}")
     raise SystemExit(int(len(shares) < len(cases)))
