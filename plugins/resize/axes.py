@@ -9,6 +9,7 @@ import numpy as np
 RADII = {"nearest": 0, "linear": 1, "cubic": 2, "lanczos": 3}
 
 _EXACT_IN_FLOAT32 = 2**22  # Up to here, an estimate in float32 is at most one pixel off.
+_SLACK = 1e-9
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,16 @@ class Axis:
         number = np.dtype(dtype).type
         positions = (np.arange(self.outputs, dtype=dtype) + number(self.shift)) * number(self.ratio)
         return np.asarray(np.minimum(positions.astype(np.int64), self.inputs - 1))
+
+    def width(self, radius: int, transposed: bool) -> int:
+        """The most inputs that weigh in one output, or the reverse.
+
+        Where rounding lets one more in, it lies on the filter's end, and its weight is zero.
+        """
+        reach = 2 * radius * self.stretch
+        if not transposed:
+            return math.ceil(reach - _SLACK)
+        return math.ceil(reach / self.ratio - _SLACK) if self.ratio else self.outputs
 
     def most_inputs(self, radius: int) -> int:
         """A bound on the inputs that one output reads."""

@@ -13,8 +13,10 @@ _MOST_FUSED_TAPS = 70  # With more under each pixel, one pass for each axis is q
 def configs(problem: Resize, device: Device) -> Iterator[Config]:
     if problem.has_fixed_taps:
         yield from _fixed_taps(problem, device)
-    else:
-        yield from _bands(problem, device)
+        return
+    if problem.filter != "nearest":
+        yield from _from_tables(problem, device)
+    yield from _bands(problem, device)
 
 
 def _fixed_taps(problem: Resize, device: Device) -> Iterator[Config]:
@@ -27,7 +29,8 @@ def _fixed_taps(problem: Resize, device: Device) -> Iterator[Config]:
     row = problem.output_size[-1] * problem.channels
     vector = max(math.gcd(vector, row), min(vector, taps, 2))
     threads = _threads(problem, device, vector)
-    prefetch_mb = _PREFETCH_MB if all(ratio <= taps for ratio in outer) else 0
+    skips_rows = any(ratio > taps for ratio in outer)
+    prefetch_mb = 0 if skips_rows and problem.source.nbytes > device.l2_bytes // 4 else _PREFETCH_MB
 
     shares_rows = taps > 1 and outer and outer[-1] <= max(taps / 2, taps - 2)
     if shares_rows and threads * taps >= (8192 if shrinks else 2048):
@@ -45,10 +48,38 @@ def _fixed_taps(problem: Resize, device: Device) -> Iterator[Config]:
             yield Config("direct", vector=narrower, rows=rows, prefetch_mb=prefetch_mb)
 
 
+def _from_tables(problem: Resize, device: Device) -> Iterator[Config]:
+    """These kernels hold a pixel's weights, so each is rejected where there are too many."""
+    group, step = _group(problem), _steps(problem)[-1]
+    if _threads(problem, device, group) < 768:
+        yield Config("direct", vector=min(group, 4), rows=1, prefetch_mb=_PREFETCH_MB)
+    if step > 1.75 and group * problem.source.itemsize <= 4:
+        yield from _staged(problem, device)
+    widest = max(group, 4 if step <= 1 else 2 if step <= 1.75 else 1)
+    vector = _spread(problem, device, min(widest, _widest(problem)), wanted=1024)
+    longest = 8 if group * problem.source.itemsize == 16 else 32
+    rows = _power_of_two(_threads(problem, device, vector) / 640, 2, longest)
+    yield Config("rolling", vector=vector, rows=rows, prefetch_mb=_PREFETCH_MB)
+    yield from _staged(problem, device)
+
+
+def _staged(problem: Resize, device: Device) -> Iterator[Config]:
+    """A long tile reads few rows twice, but there must be enough tiles to fill the device."""
+    steps = _steps(problem)
+    columns = _threads(problem, device, 1) * steps[-1]
+    vector = min(_widest(problem), 8 if columns > 16384 else 4)
+    rows = _power_of_two(columns / vector / 512, 2, 32)
+    loads = 8 if steps[0] >= 2 and rows > 2 else 4
+    # A wide filter or many channels need a wide strip.
+    overlap = problem.filter_taps * steps[-1] * min(problem.channels, 32)
+    threads = _power_of_two(4 * overlap / vector, 128, 256)
+    sizes = {"vector": vector, "threads": threads, "rows": rows}
+    yield Config("staged", loads=loads, batch=min(rows, 4), **sizes)
+
+
 def _bands(problem: Resize, device: Device) -> Iterator[Config]:
     taps, group = problem.filter_taps, _group(problem)
-    sizes = zip(problem.source.shape[1:-1], problem.destination.shape[1:-1], strict=True)
-    steps = [source / destination for source, destination in sizes]
+    steps = _steps(problem)
     spans = [taps * (max(step, 1) if problem.antialias else step) for step in steps]
     is_starved = _threads(problem, device, group) < 256
     if math.prod(spans) > (_MOST_FUSED_TAPS // 2 if is_starved else _MOST_FUSED_TAPS):
@@ -69,6 +100,12 @@ def _bands(problem: Resize, device: Device) -> Iterator[Config]:
         sums, loads, ahead = min(rows, max(taps, 2), 4), (4, 2) if is_tall else (2, 4), 0
     tile = {"vector": vector, "rows": rows, "prefetch_mb": _PREFETCH_MB}
     yield Config("banded", sums=sums, loads=loads, ahead=ahead, **tile)
+
+
+def _steps(problem: Resize) -> list[float]:
+    """The source pixels to one of the destination, along each axis."""
+    sizes = zip(problem.source.shape[1:-1], problem.destination.shape[1:-1], strict=True)
+    return [source / destination for source, destination in sizes]
 
 
 def _pixels(problem: Resize) -> int:

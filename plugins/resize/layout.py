@@ -45,6 +45,8 @@ class View:
     destination: Tensor
     resampled: tuple[int | None, ...]
     """The problem's axis that lies along the depth, the height and the width, if any."""
+    pitch: int = 0
+    """The destination's, if it is not dense."""
 
     @classmethod
     def whole(cls, problem: Resize) -> "View":
@@ -56,7 +58,7 @@ class View:
             return Tensor(shape, tensor.dtype)
 
         resampled = (None, None, *range(len(problem.size)))[-3:]
-        return cls(seen(problem.source), seen(problem.destination), resampled)
+        return cls(seen(problem.source), seen(problem.destination), resampled, problem.pitch)
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class Layout:
 
     def __post_init__(self) -> None:
         require(self.vector * self.view.source.itemsize <= 16, "the vector is wider than 16 bytes")
+        if self.view.pitch:  # A vector cannot cross the gap between two pixels.
+            object.__setattr__(self, "vector", math.gcd(self.group, self.view.pitch))
         require(self._vectors < 2**31, "a row has too many vectors")
 
     @property
@@ -92,7 +96,7 @@ class Layout:
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        _, planes, rows, _, channels = self.view.destination.shape
+        _, planes, rows, width, channels = self.view.destination.shape
         _, source_planes, source_rows, source_width, _ = self.view.source.shape
         divisors = self._strip, self._tiles, self._vectors, planes, channels
         aligned = math.gcd(self._row, self._aligned_elements) % self.vector == 0
@@ -101,7 +105,8 @@ class Layout:
             self.axes,
             *(Divisor(max(size, 1)) for size in divisors),
             *(self._items, self._row, source_width * channels),
-            *(rows, self.rows, source_rows, source_planes, head, aligned),
+            *(self._pitch - channels, width * self._pitch),
+            *(rows, self.rows, source_width, source_rows, source_planes, head, aligned),
         )
 
     def kernel(self, source: Source, name: str, **macros: Any) -> Kernel:
@@ -120,12 +125,17 @@ class Layout:
     @property
     def is_wide(self) -> bool:
         sizes = zip(self.problem.destination.shape[1:-1], self.problem.axes, strict=True)
-        weights = (size * (self.problem.taps(axis) + 3) for size, axis in sizes)
-        return max(2 * self._items, self._row, self.view.source.size, sum(weights)) >= _NARROW_LIMIT
+        weights = (size * (self.problem.taps(axis) + 6) for size, axis in sizes)
+        row = self.view.destination.shape[3] * self._pitch
+        return max(2 * self._items, row, self.view.source.size, sum(weights)) >= _NARROW_LIMIT
 
     @property
     def _aligned_elements(self) -> int:
         return max(self.device.alignment // self.problem.source.itemsize, 1)
+
+    @property
+    def _pitch(self) -> int:
+        return self.view.pitch or self.view.destination.shape[-1]
 
     @property
     def _row(self) -> int:

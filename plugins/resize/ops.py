@@ -28,7 +28,7 @@ FORWARD = Op(
     Resize,
     tensors,
     reference.forward,
-    algorithms.FORWARD,
+    algorithms.ALGORITHMS,
     default=heuristic.configs,
     inputs=_pixels,
     check=_tolerance,
@@ -53,12 +53,13 @@ BACKWARD = Op(
     ResizeGradient,
     tensors,
     reference.backward,
-    algorithms.BACKWARD,
+    algorithms.ALGORITHMS,
     default=heuristic.configs,
     samples=[
         ResizeGradient(
             batch=2, size=(9, 7), channels=8, output_size=(20, 5), mode="bilinear", dtype="bfloat16"
         ),
+        ResizeGradient(batch=3, size=(9, 7), channels=3, output_size=(17, 13), mode="bicubic"),
         ResizeGradient(batch=2, size=(3, 11, 5), channels=3, output_size=(7, 6, 11)),
     ],
     peers=peers,

@@ -7,7 +7,7 @@ from functools import cached_property
 from numbers import Real
 from typing import Any, ClassVar
 
-from autotune import FLOATS, Signature, Tensor, per_axis
+from autotune import FLOATS, Signature, Tensor, layout_field, per_axis
 from autotune.plugins.resize.axes import RADII, Axis
 
 MODES = {
@@ -39,6 +39,8 @@ class Resize:
     align_corners: bool = False
     antialias: bool = False
     dtype: str = "float32"
+    pitch: int = layout_field(0)
+    """From pixel to pixel of the result, if that is a slice of an array's channels."""
 
     is_backward: ClassVar[bool] = False
 
@@ -48,18 +50,33 @@ class Resize:
             raise TypeError(f"dtype must be one of {', '.join(dtypes)}, not {self.dtype}")
         per_axis("batch", self.batch, 1, least=0)
         per_axis("channels", self.channels, 1, least=0)
+        if self.pitch and self.pitch < self.channels:
+            raise ValueError(f"pitch must be at least {self.channels}, not {self.pitch}")
         self._check_mode()
         self._settle_sizes()
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
-        factors = self.scale_factor or (None,) * len(self.size)
-        return tuple(map(self._axis, self.size, self.output_size, factors))
+        return tuple(map(self._axis, self.size, self.output_size, self._obeyed_factors))
+
+    @cached_property
+    def _obeyed_factors(self) -> tuple[float | None, ...]:
+        """A factor such as 1.05 may leave an axis at its size. Some of PyTorch's GPU kernels then
+        ignore it, as does its Lanczos filter."""
+        is_nearest, rank = MODES[self.mode][0] == "nearest", len(self.size)
+        if not self.scale_factor:
+            return (None,) * rank
+        if self.mode == "lanczos" or (is_nearest and rank == 2):
+            axes = zip(self.size, self.output_size, self.scale_factor, strict=True)
+            return tuple(None if inputs == outputs else factor for inputs, outputs, factor in axes)
+        is_copied = self.size == self.output_size and not (is_nearest or self.antialias)
+        return (None,) * rank if is_copied else self.scale_factor
 
     @property
     def filter(self) -> str:
         """An image that keeps its size is copied, so that no infinity in it spreads."""
-        return "nearest" if self.size == self.output_size else MODES[self.mode][0]
+        is_copied = self.size == self.output_size and not any(self._obeyed_factors)
+        return "nearest" if is_copied else MODES[self.mode][0]
 
     @property
     def radius(self) -> int:
@@ -99,7 +116,7 @@ class Resize:
 
     @property
     def destination(self) -> Tensor:
-        return self.input if self.is_backward else self.output
+        return (self.input if self.is_backward else self.output).pitched(self.pitch)
 
     @property
     def names(self) -> tuple[str, str]:
@@ -111,9 +128,7 @@ class Resize:
         return (axis.most_outputs if self.is_backward else axis.most_inputs)(self.radius)
 
     def _axis(self, inputs: int, outputs: int, factor: float | None) -> Axis:
-        # PyTorch ignores the factor of an axis that keeps its size, but for a plain bicubic.
-        obeys = inputs != outputs or (self.filter == "cubic" and not self.antialias)
-        ratio = 1 / factor if factor and obeys else inputs / outputs
+        ratio = 1 / factor if factor else inputs / outputs
         if self.filter == "nearest":
             return Axis(inputs, outputs, ratio, 0.5 if self.mode == "nearest-exact" else 0.0)
         if self.align_corners and inputs != outputs:

@@ -74,11 +74,12 @@ struct alignas(8) Span {
   __device__ int count() const { return end - first; }
 };
 
-// The taps of one output, under a filter that is not stretched.
+// The taps of one pixel.
 template <int count>
 struct alignas(16) Taps {
   Real weights[count];
   int first;  // It may lie outside the image.
+  int used;   // Only taps that come from a table may be fewer than `count`.
 };
 
 struct Axis {

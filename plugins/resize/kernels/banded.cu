@@ -22,7 +22,7 @@ struct Matrix {
   __device__ __forceinline__ Span span(int pixel) const {
     if (!resamples(along)) return {pixel, pixel + 1};
     if (FILTER == nearest) return {axis.first_nearest(pixel), axis.first_nearest(pixel + 1)};
-    return bands.spans[bands.along[along].first_span + pixel];
+    return bands.spans()[bands.along[along].first_span + pixel];
   }
 
   template <int count = 1>
@@ -85,7 +85,7 @@ struct Across {
         const int r = i / VECTOR, v = i % VECTOR, g = v / GROUP;
 #pragma unroll
         for (int c = 0; c < COLUMN_LOADS; ++c) {
-          lines[r][v] += weights[g][c] * widened(loaded[g][c][r][v % GROUP]);
+          lines[r][v] += weights[g][c] * widened(loaded[g][c][r], v % GROUP);
         }
       }
     }
@@ -137,7 +137,7 @@ extern "C" __global__ void __launch_bounds__(256, 1)
       }
     }
 #pragma unroll
-    for (int s = 0; s < SUMS; ++s, destination += shape.row) {
+    for (int s = 0; s < SUMS; ++s, destination += shape.row_pitch) {
       if (s == 0 || row + s < tile.rows) tile.write(destination, sums[s]);
     }
   }

@@ -15,8 +15,10 @@ struct Band {
   }
 };
 
+// The spans follow the weights in one workspace, since each allocation costs a call microseconds.
 struct Bands {
-  Span* spans;
   Real* weights;
   Band along[3];
+
+  __device__ __forceinline__ Span* spans() const { return reinterpret_cast<Span*>(weights); }
 };

@@ -4,21 +4,11 @@
 // each of a tile's rows. So its stores are wide and a warp's are contiguous, even with 3 channels.
 // All threads of a block have the same tile, and run on from one row into the next plane's.
 //
-// SOURCE, DESTINATION  the stored types
-// INDEX   an unsigned type that can count the source's elements, and the threads
-// GROUP   the elements in one load. It divides the channels, so they are of one pixel.
+// GROUP   divides the channels here, so one load's elements are of one pixel
 // ALONG   whether the depth, the height and the width are resampled, or only copied
 #pragma once
 
-#include <autotune/divide.cuh>
-#include <autotune/overlap.cuh>
-#include <autotune/packed.cuh>
-
-#include "axis.cuh"
-
-using Source = SOURCE;
-using Destination = DESTINATION;
-using Index = INDEX;
+#include "elements.cuh"
 
 enum Direction { depth, height, width };
 
@@ -27,9 +17,7 @@ __host__ __device__ constexpr bool resamples(Direction direction) {
   return along[direction];
 }
 
-constexpr int groups = VECTOR / GROUP, most_rows = 64;
-
-using Group = Packed<Source, GROUP>;
+constexpr int most_rows = 64;
 
 struct Shape {
   Axis axes[3];
@@ -40,37 +28,11 @@ struct Shape {
   Divisor channels;
   Index items;  // images * planes * vectors
   Index row, source_row;
-  unsigned rows, tile_rows, source_rows, source_planes;
+  Index gap, row_pitch;  // between the destination's pixels; from one of its rows to the next
+  unsigned rows, tile_rows, source_width, source_rows, source_planes;
   unsigned head;  // How much of the source to prefetch while the previous kernel drains.
   bool aligned;   // Whether every row is whole, aligned vectors.
 };
-
-__device__ __forceinline__ void prefetch_line(const void* address) {
-#ifdef __CUDA_ARCH__
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-#endif
-}
-
-// A float from here on has an integer in its low bits. Adding it is quicker than converting.
-constexpr float integer_floats = 1 << 23;
-
-template <class Value>
-__device__ __forceinline__ Real widened(Value value) {
-  if constexpr (sizeof(Value) == 1) {
-    return __uint_as_float(__float_as_uint(integer_floats) | value) - integer_floats;
-  } else {
-    return Real(value);
-  }
-}
-
-template <class Value>
-__device__ __forceinline__ Destination stored(Value value) {
-  if constexpr (sizeof(Destination) == 1 && sizeof(Value) > 1) {
-    return __float_as_uint(fminf(fmaxf(value, 0), 255) + integer_floats);
-  } else {
-    return Destination(value);
-  }
-}
 
 // A group's place in its row.
 struct Column {
@@ -110,7 +72,7 @@ struct Tile {
 
   __device__ __forceinline__ Destination* first_row(Destination* destination) const {
     const size_t rows_before = (size_t(image) * shape.planes.value + plane) * shape.rows + top;
-    return destination + rows_before * shape.row + element;
+    return destination + rows_before * shape.row_pitch + (element + column(0).pixel * shape.gap);
   }
 
   template <class Value>

@@ -1,12 +1,11 @@
 // Fills the tables of bands.cuh. blockIdx.y is the axis, and each thread has one weight.
-//
-// BACKWARD  whether the matrices are transposed
 #include <autotune/overlap.cuh>
 
 #include "bands.cuh"
 
 struct Axes {
   Axis along[3];
+  unsigned transposed;  // A bit for each axis whose table lists the outputs of each input.
 };
 
 // The first input under an output's filter, or with `side` = 1 the one after the last.
@@ -63,15 +62,16 @@ extern "C" __global__ void resize_weights(Bands bands, Axes axes) {
   const size_t tap = item / band.size;
   const int pixel = item - tap * band.size;
 
-  const Span span = BACKWARD ? outputs_of(axis, pixel) : inputs_of(axis, pixel);
+  const bool transposed = axes.transposed >> blockIdx.y & 1;
+  const Span span = transposed ? outputs_of(axis, pixel) : inputs_of(axis, pixel);
   Real weight = 0;
   if (tap < size_t(span.count())) {
     const int other = span.first + tap;
-    weight = BACKWARD ? weight_of(axis, other, pixel) : weight_of(axis, pixel, other);
+    weight = transposed ? weight_of(axis, other, pixel) : weight_of(axis, pixel, other);
   }
 
   await_previous_kernel();
   if (tap >= size_t(band.taps)) return;
-  if (tap == 0) bands.spans[band.first_span + pixel] = span;
+  if (tap == 0) bands.spans()[band.first_span + pixel] = span;
   bands.weights[band.offset<size_t>(pixel, tap)] = weight;
 }

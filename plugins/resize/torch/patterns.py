@@ -73,9 +73,10 @@ def backward(node: Any) -> Iterator[Match]:
     yield _resized(node, calls.backward, size, factors or None, mode, corners or None, antialias)
 
 
-def _resized(node: Any, function: Any, *options: Any) -> Match:
+def _resized(node: Any, function: Any, size: Any, factors: Any, *rest: Any) -> Match:
     build, x, y = Builder(node), node.args[0], value(node)
-    if are_equal(value(x).shape, y.shape):
+    options = size, factors, *rest
+    if are_equal(value(x).shape, y.shape) and all(factor == 1 for factor in factors or ()):
         return {node: build(aten.clone.default, x)}
     if _suits_channels_last(node):
         (made,) = build.launch(function, x, *options, results=[y], channels_last=True)

@@ -1,6 +1,7 @@
 """Seeded problems, with PyTorch in float64 as the second opinion on the reference and kernels."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -32,7 +33,7 @@ def calls(draw, mode):
         factors = st.sampled_from([2, 0.5, 0.3, 0.71, 1.05, 1.7, 3.3])
         options["scale_factor"] = draw(st.tuples(*[factors] * rank))
         output = tuple(int(n * f) for n, f in zip(size, options["scale_factor"], strict=True))
-        # Where a factor leaves a size as it is, PyTorch's devices and passes disagree.
+        # Where a factor leaves a size as it is, we follow PyTorch on a GPU and not on the CPU.
         assume(min(output) > 0 and all(n != m for n, m in zip(size, output, strict=True)))
     if "linear" in mode or mode == "bicubic":
         options["align_corners"] = draw(st.booleans())
@@ -94,6 +95,26 @@ def test_values_and_gradients_are_pytorchs(arrays, mode, data):
     for got, wanted in ((ours, y), (our_grad, grad_x)):
         floor = min(ROUNDING[dtype], 1e-5) * max(np.abs(wanted).max(), 1)
         assert_allclose(arrays.get(got).astype(np.float64), wanted, ROUNDING[dtype], floor)
+
+
+@pytest.mark.parametrize(
+    ("mode", "antialias"),
+    [
+        *((mode, False) for mode in MODES if mode != "lanczos"),
+        ("bilinear", True),
+        ("bicubic", True),
+    ],
+)
+def test_a_fractional_factor_that_keeps_or_doubles_an_axis_acts_as_on_cuda(gpu, mode, antialias):
+    for rank in MODES[mode][1]:
+        x = torch.randn(2, *[9] * rank, 3, dtype=torch.float64, device="cuda")
+        for factors in itertools.product([1.1, 2.1], repeat=rank):
+            options = {"scale_factor": factors, "mode": mode, "antialias": antialias}
+            theirs = torch.nn.functional.interpolate(x.movedim(-1, 1), **options).movedim(1, -1)
+            torch.testing.assert_close(y := resize.interpolate(x, **options), theirs)
+            grad = torch.randn_like(y)
+            grad_x = resize.interpolate_backward(grad, 9, **options)
+            torch.testing.assert_close((grad_x * x).sum(), (grad * y).sum())
 
 
 @pytest.mark.parametrize(("mode", "antialias"), [("bicubic", False), ("bilinear", True)])

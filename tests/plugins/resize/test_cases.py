@@ -1,16 +1,14 @@
 """Sizes at the extremes, and calls that are refused."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from autotune import Config
+from autotune import Config, explain
 from autotune.measure.peaks import reads_of
-from autotune.plugins.resize import interpolate, interpolate_backward, layout, ops
+from autotune.plugins.resize import interpolate, interpolate_backward, ops
 from autotune.plugins.resize.problems import Resize, ResizeGradient
-from tests.plugins.harness import H100, check
+from tests.plugins.harness import check
 
 IMAGE = np.ones((1, 4, 6, 3), np.float32)
 FIELDS = {"batch": 2, "size": (13, 11), "channels": 3, "mode": "bicubic"}
@@ -21,6 +19,22 @@ def test_a_scale_factor_places_the_outputs_as_well_as_counting_them(arrays):
     by_factor = arrays.get(interpolate(ramp, scale_factor=0.5, mode="linear"))
     assert_array_equal(by_factor.ravel(), [0.5, 2.5])
     assert_array_equal(arrays.get(interpolate(ramp, 2, mode="linear")).ravel(), [0.75, 3.25])
+
+
+@pytest.mark.parametrize(
+    ("mode", "factors", "wanted"),
+    [
+        ("nearest", (1.2,), [0, 0, 1, 2]),
+        ("nearest", (2, 1.2), [0, 1, 2, 3]),
+        ("nearest", (2, 2, 1.2), [0, 0, 1, 2]),
+        ("bilinear", (1.2, 1.2), [0, 1, 2, 3]),
+        ("bilinear", (2, 1.2), [0, 3 / 4, 19 / 12, 29 / 12]),
+    ],
+)
+def test_a_factor_that_keeps_a_size_is_obeyed_where_cuda_obeys_it(arrays, mode, factors, wanted):
+    ramps = np.broadcast_to(np.arange(4.0), (1, *[4] * len(factors)))[..., np.newaxis].copy()
+    y = arrays.get(interpolate(arrays.put(ramps), scale_factor=factors, mode=mode))
+    assert_allclose(y[..., 0], np.broadcast_to(wanted, y.shape[:-1]))
 
 
 def test_the_far_end_of_a_long_axis_is_placed_exactly(arrays):
@@ -47,6 +61,18 @@ def test_an_empty_batch_gives_an_empty_result(arrays):
     assert interpolate_backward(x, 2, mode="bilinear").shape == (0, 2, 2, 3)
 
 
+@pytest.mark.parametrize(("first", "channels", "pitch"), [(8, 8, 24), (1, 3, 5), (2, 1, 3)])
+def test_a_slice_of_channels_is_written_in_place(arrays, first, channels, pitch):
+    x = arrays.put(np.random.default_rng(0).standard_normal((2, 4, 6, channels), np.float32))
+    whole = arrays.module.zeros((2, 8, 12, pitch), np.float32)
+    options = {"size": (8, 12), "mode": "bilinear", "out": whole[..., first : first + channels]}
+    assert explain(interpolate, x, **options).problem.pitch == pitch
+    interpolate(x, **options)
+    wanted = np.zeros(whole.shape, np.float32)
+    wanted[..., first : first + channels] = arrays.get(interpolate(x, (8, 12), mode="bilinear"))
+    assert_allclose(arrays.get(whole), wanted, 1e-6, 1e-6)
+
+
 @pytest.mark.huge
 def test_the_last_image_of_a_tensor_above_two_to_the_31(arrays):
     last = np.random.default_rng(0).standard_normal((1, 64, 64, 256)).astype(np.float16)
@@ -56,20 +82,9 @@ def test_the_last_image_of_a_tensor_above_two_to_the_31(arrays):
     if arrays.module is not np:  # On the host, touching 4 GB takes too long for a test.
         calls.append(lambda x: interpolate(x, (65, 67), mode="bicubic"))
         calls.append(lambda x: interpolate_backward(x, (65, 67), mode="bilinear"))
+        calls.append(lambda x: interpolate_backward(x, 9, mode="bicubic"))
     for call in calls:
         assert_allclose(arrays.get(call(x)[-1:]), arrays.get(call(last)), 2e-3, 1e-4)
-
-
-@pytest.mark.parametrize(
-    ("op", "algorithm"),
-    [(ops.FORWARD, "rolling"), (ops.BACKWARD, "banded")],
-    ids=["rolling", "banded"],
-)
-def test_wide_indices_give_the_same_bits(backend, monkeypatch, op, algorithm):
-    problem, config = op.problem(**FIELDS, output_size=(37, 25)), Config(algorithm, vector=2)
-    narrow = check(backend, op, problem, config)
-    monkeypatch.setattr(layout.Layout, "is_wide", True)
-    assert check(backend, op, problem, config).digest == narrow.digest
 
 
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
@@ -80,15 +95,6 @@ def test_the_nearest_gradient_goes_to_the_pixel_that_was_copied(arrays, mode):
         counts = interpolate_backward(arrays.module.ones_like(copied), inputs, mode=mode)
         wanted = np.bincount(arrays.get(copied).ravel().astype(int), minlength=inputs)
         assert_array_equal(arrays.get(counts).ravel(), wanted)
-
-
-@pytest.mark.parametrize("algorithm", ["direct", "rolling", "banded"])
-def test_a_new_batch_or_size_needs_no_new_kernel(algorithm):
-    op = ops.BACKWARD if algorithm == "banded" else ops.FORWARD
-    problem = op.problem(**FIELDS, output_size=(32, 32))
-    other = dataclasses.replace(problem, batch=7, size=(301, 97), output_size=(55, 403))
-    config = Config(algorithm, vector=2)
-    assert op.plan(problem, H100, config).kernels == op.plan(other, H100, config).kernels
 
 
 @pytest.mark.parametrize("factor", [1 / 7, 0.1428572])

@@ -48,6 +48,13 @@ def test_interpolation_is_taken_in_both_passes(rewritten, device, options, layou
     assert ours == ["interpolate", "interpolate_backward"][2 - (ops or 0) :]
 
 
+def test_a_factor_that_keeps_the_size_may_still_move_the_pixels(rewritten, device):
+    def function(x):
+        return interpolate(x, scale_factor=1.1, mode="nearest-exact")
+
+    assert_same_passes(rewritten(function), function, torch.randn(2, 3, 9, device=device))
+
+
 def test_a_checkpoint_and_a_new_size_go_through_inductor(device):
     def function(x, like):
         def step(x):
