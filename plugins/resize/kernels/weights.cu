@@ -52,6 +52,10 @@ __device__ __forceinline__ Real weight_of(const Axis& axis, int output, int inpu
 }
 
 extern "C" __global__ void resize_weights(Bands bands, Axes axes) {
+#if __CUDA_ARCH__ >= 900
+  // The kernel that reads the tables waits for this one, so it may start and prefetch at once.
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
   const Band band = blockIdx.y == 0   ? bands.along[0]
                     : blockIdx.y == 1 ? bands.along[1]
                                       : bands.along[2];
