@@ -50,15 +50,19 @@ def _fixed_taps(problem: Resize, device: Device) -> Iterator[Config]:
 
 def _from_tables(problem: Resize, device: Device) -> Iterator[Config]:
     """These kernels hold a pixel's weights, so each is rejected where there are too many."""
-    group, step = _group(problem), _steps(problem)[-1]
+    group, step, itemsize = _group(problem), _steps(problem)[-1], problem.source.itemsize
     if _threads(problem, device, group) < 768:
         yield Config("direct", vector=min(group, 4), rows=1, prefetch_mb=_PREFETCH_MB)
-    if step > 1.75 and group * problem.source.itemsize <= 4:
+    if step > (1.75 if group * itemsize <= 4 else 3):
         yield from _staged(problem, device)
-    widest = max(group, 4 if step <= 1 else 2 if step <= 1.75 else 1)
+    span = problem.filter_taps * step
+    widest = max(group, 4 if step <= 1 or span < 3.5 else 2 if span < 7 else 1)
     vector = _spread(problem, device, min(widest, _widest(problem)), wanted=1024)
-    longest = 8 if group * problem.source.itemsize == 16 else 32
-    rows = _power_of_two(_threads(problem, device, vector) / 640, 2, longest)
+    if group * itemsize == 16:
+        longest = 8 if span < 7 else 32
+    else:
+        longest = 32 // itemsize if span < 3.5 else 32
+    rows = _power_of_two(_threads(problem, device, vector) / 576, 2 if step > 1.4 else 4, longest)
     yield Config("rolling", vector=vector, rows=rows, prefetch_mb=_PREFETCH_MB)
     yield from _staged(problem, device)
 
@@ -67,14 +71,16 @@ def _staged(problem: Resize, device: Device) -> Iterator[Config]:
     """A long tile reads few rows twice, but there must be enough tiles to fill the device."""
     steps = _steps(problem)
     columns = _threads(problem, device, 1) * steps[-1]
-    vector = min(_widest(problem), 8 if columns > 16384 else 4)
-    rows = _power_of_two(columns / vector / 512, 2, 32)
-    loads = 8 if steps[0] >= 2 and rows > 2 else 4
-    # A wide filter or many channels need a wide strip.
+    # Neighbouring strips share this many columns, so a wide filter or many channels need wide ones.
     overlap = problem.filter_taps * steps[-1] * min(problem.channels, 32)
-    threads = _power_of_two(4 * overlap / vector, 128, 256)
+    vector = min(_widest(problem), 8 if columns > 16384 or overlap > 180 else 4)
+    rows = _power_of_two(columns / vector / 384, 2, 32)
+    is_crowded = rows == 2 and columns > 1024
+    threads = 256 if is_crowded or overlap > 40 * vector else 128
     sizes = {"vector": vector, "threads": threads, "rows": rows}
-    yield Config("staged", loads=loads, batch=min(rows, 4), **sizes)
+    yield Config(
+        "staged", loads=8 if steps[0] >= 2 and rows > 2 else 4, batch=min(rows, 4), **sizes
+    )
 
 
 def _bands(problem: Resize, device: Device) -> Iterator[Config]:
