@@ -26,7 +26,8 @@ _EPILOGUES = {}, {"residual": True}, {"activation": "gelu"}  # Each follows a bi
 _KINDS = {"linear": 7, "few rows": 5, "weight gradient": 2, "any": 3, "batch": 5, "vector": 2}
 _MOST_BYTES = 200e6
 _MOST_MULTIPLY_ADDS = {"float16": 50e9, "tf32": 20e9, "float32": 8e9, "float64": 1e9}
-_BEST, _OTHERS = 10, 8  # configs for each problem: by their estimates, and at random
+# A problem tries its best configs by their estimates, two more, and some that need no compile.
+_BEST, _MOST_COMPILED, _MOST_RANK = 5, 20, 40
 _REPLAY_US = 300.0
 _AT_ONCE = 100  # problems
 
@@ -65,7 +66,7 @@ def random_problem(rng):
 
 def random_jobs(device, seed, count):
     """Problems, each with the plans of the configs that are worth timing."""
-    rng = random.Random(f"trials {seed}")
+    rng, kernels = random.Random(f"trials {seed}"), set()
     while count:
         problem = random_problem(rng)
         signature = problem.tensors()
@@ -74,10 +75,12 @@ def random_jobs(device, seed, count):
         if problem.output.size * problem.k > _MOST_MULTIPLY_ADDS[problem.dtype]:
             continue
         ranked, count = MATMUL.default(problem, device), count - 1
-        others = ranked[_BEST : 5 * _BEST]
-        firsts = {config.algorithm: config for config in reversed(ranked[: 5 * _BEST])}.values()
-        configs = [*ranked[:_BEST], *firsts, *rng.sample(others, min(_OTHERS, len(others)))]
-        yield problem, {config: MATMUL.plan(problem, device, config) for config in configs}
+        plans = {config: MATMUL.plan(problem, device, config) for config in ranked[:_MOST_RANK]}
+        firsts = {config.algorithm: config for config in reversed(plans)}.values()
+        compiled = [config for config, plan in plans.items() if plan.kernels[0] in kernels]
+        configs = [*ranked[:_BEST], *firsts, *rng.sample(ranked[:_MOST_RANK], min(2, len(plans)))]
+        kernels.update(plans[config].kernels[0] for config in configs)
+        yield problem, {config: plans[config] for config in (*configs, *compiled[:_MOST_COMPILED])}
 
 
 class Arena:
