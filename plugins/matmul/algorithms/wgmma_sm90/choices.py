@@ -39,12 +39,11 @@ _PERSISTENT = (
 # By the blocks on a multiprocessor. With two, a kernel can start while the one before it runs.
 _SPLITTING = {
     2: (*(_Tile(1, 1, n) for n in (32, 64, 96, 128)), *(_Tile(2, 1, n) for n in (32, 64, 96))),
-    1: (*(_Tile(1, 1, n) for n in (64, 128)), *(_Tile(2, 1, n) for n in (64, 128, 192))),
+    1: (*(_Tile(1, 1, n) for n in (32, 64, 128)), *(_Tile(2, 1, n) for n in (64, 128, 192))),
 }
 _SPLITS = 2, 3, 4, 6, 8
 _MOST_UNEVEN = 1.4
-_LEAST_MULTICAST_AREA = 128 * 128
-_LEAST_MULTICAST_K = 256
+_LEAST_MULTICAST_WORK = 128 * 128 * 384  # multiply-adds in a tile
 
 
 def likely(problem: Matmul, device: Device) -> Iterator[Config]:
@@ -66,7 +65,7 @@ def likely(problem: Matmul, device: Device) -> Iterator[Config]:
         if busiest(tile) > bound or fill(tile) < 0.4:
             continue
         yield tile.config()
-        if tile.area >= _LEAST_MULTICAST_AREA and problem.k >= _LEAST_MULTICAST_K:
+        if tile.area * problem.k >= _LEAST_MULTICAST_WORK:
             rows, columns = grid(tile)
             # An odd count leaves a block of some clusters without a tile.
             yield tile.config(multicast="a" if rows % 2 > columns % 2 else "b")
@@ -75,7 +74,7 @@ def likely(problem: Matmul, device: Device) -> Iterator[Config]:
             splits = [split for split in _SPLITS if split * fill(tile) <= resident]
             # Blocks that each have a multiprocessor leave room for those of the next kernel.
             alone = [split for split in splits if split * fill(tile) <= 1]
-            if resident > 1 and busiest(tile) <= bound:
+            if busiest(tile) <= bound and (resident > 1 or tile.consumer_warpgroups == 1):
                 yield tile.config(resident=resident)
             for split in sorted({*alone[-2:], *splits[-1:]}):
                 yield tile.config(split=split, resident=resident)

@@ -9,8 +9,10 @@ from autotune.plugins.matmul.algorithms.wgmma_sm90.resources import is_prepared
 from autotune.plugins.matmul.algorithms.wgmma_sm90.tiling import ROW_BYTES, Tiling
 from autotune.plugins.matmul.problems import Matmul
 
-_PREFETCHED_BYTES = 6 << 20  # More is evicted before it is used.
+# By whether a block can start beside the previous kernel's. More only delays its loads.
+_PREFETCHED_BYTES = {True: 6 << 20, False: 3 << 20}
 _MOST_EVENED_ROUNDS = 16
+_TURN_BYTES = 256 << 10
 
 
 class Schedule(NamedTuple):
@@ -44,6 +46,12 @@ class Schedule(NamedTuple):
         rounds = ceil_div(tiles, clusters)
         if rounds <= _MOST_EVENED_ROUNDS and ceil_div(tiles, rounds) > 0.95 * clusters:
             clusters = ceil_div(tiles, rounds)
+        # Over a long batch some multiprocessors fall behind, so blocks take short turns on them.
+        tile_bytes = (tiling.a_rows + tiling.tile_n) * tiling.k_tiles * ROW_BYTES
+        tile_bytes += tiling.tile_m * tiling.tile_n * problem.itemsize
+        turn = max(ceil_div(_TURN_BYTES, tile_bytes), 4)
+        if problem.count > room and rounds > 8 * turn:
+            clusters = ceil_div(problem.count, turn) * rows * columns
         # The tiles in flight make a square, unless the L2 holds all of B anyway.
         is_b_small = 6 * problem.n * problem.k * problem.itemsize < device.l2_bytes
         group = 1 if is_b_small else round(math.sqrt(min(clusters, room) * width / height))
@@ -67,7 +75,7 @@ class Schedule(NamedTuple):
         matrices = min(ceil_div(self.clusters, rows * columns), self.matrices)
         height, width = tiling.a_rows * tiling.cluster_m, tiling.tile_n * tiling.cluster_n
         k_tile_bytes = matrices * tiling.k_splits * (rows * height + columns * width) * ROW_BYTES
-        k_tiles = min(round(_PREFETCHED_BYTES / k_tile_bytes), tiling.k_tiles)
+        k_tiles = min(round(_PREFETCHED_BYTES[tiling.resident > 1] / k_tile_bytes), tiling.k_tiles)
         # Large operands would evict what the next kernel prefetched, if that began early.
         launches_next = 4 * problem.tensors().bytes_read < device.l2_bytes
         return k_tiles, Divisor(rows), Divisor(columns), int(launches_next)
