@@ -11,7 +11,7 @@ from torch.fx import Node
 from autotune.plugins.common.torch.epilogue import FROZEN_NORM, Epilogue, match_epilogue
 from autotune.plugins.common.torch.precision import matmul_allows_tf32, tf32_option
 from autotune.plugins.matmul import calls
-from autotune.plugins.matmul.torch.attention import is_attention
+from autotune.plugins.matmul.torch.attention import is_attention, mask_rows_afterwards
 from autotune.plugins.matmul.torch.gain import doubt
 from autotune.torch.patterns import (
     ACTIVATIONS,
@@ -170,4 +170,5 @@ def _side_by_side(layers: dict[Node, _Product]) -> Match:
 PATTERNS = Patterns(
     dict.fromkeys([aten.mm.default, aten.addmm.default, aten.bmm.default], product),
     keep_whole={FROZEN_NORM, *ACTIVATIONS},
+    substitutes={torch.nn.functional.scaled_dot_product_attention: mask_rows_afterwards},
 )

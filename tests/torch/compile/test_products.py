@@ -13,6 +13,8 @@ from autotune.plugins.common.torch.precision import matmul_allows_tf32
 from autotune.plugins.matmul.ops import MATMUL
 from autotune.plugins.matmul.problems import Matmul
 from autotune.plugins.matmul.torch.gain import doubt
+from autotune.torch.compile.plugins import load_patterns
+from autotune.torch.compile.substitutes import substitute
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
@@ -92,6 +94,25 @@ def test_other_products_stay_in_both_passes(model, reason, rewritten):
     assert_close(fast(x), model(x), **CLOSE)
     assert reason in fast.rows[0].reason
     assert reason != "attention" or [row.config for row in fast.rows] == [None] * 6
+
+
+@pytest.mark.parametrize("keys", [1, 6])
+def test_a_mask_of_whole_rows_is_applied_after_the_attention(keys, device):
+    def model(q, k, mask):
+        return functional.scaled_dot_product_attention(q, k, k, mask.expand(2, 1, 5, 6), scale=0.3)
+
+    q, k, chance = noise(device, (2, 3, 5, 8), (2, 3, 6, 8), (2, 1, 5, keys))
+    graphs, inputs = [], (q.requires_grad_(), k.requires_grad_())
+
+    def backend(graph, examples):
+        substitute(graph, load_patterns())
+        return graphs.append(graph.code) or graph
+
+    ours, theirs = (f(q, k, chance > 0) for f in (torch.compile(model, backend=backend), model))
+    assert_close(ours, theirs, **CLOSE)
+    gradients = (torch.autograd.grad(y.sin().sum(), inputs) for y in (ours, theirs))
+    assert_close(*gradients, **CLOSE)
+    assert ("where" in graphs[0]) == (keys == 1)
 
 
 class Block(nn.Module):
