@@ -40,11 +40,12 @@ class Product:
         self.operands = a, b, *epilogue.arguments(signature)
         wide = largest_index >= INDEX32_LIMIT
         self.index = np.uint64 if wide else np.uint32
-        self._defines: dict[str, Any] = {
+        self._general_defines: dict[str, Any] = {
             "DTYPE": ctype(written.dtype),
             "INDEX": ctype("uint64" if wide else "uint32"),
             **epilogue.macros(signature, activation),
         }
+        self._defines = dict(self._general_defines)
 
     def vector(self, channels: int, device: Device, max_bytes: int = 16) -> int:
         """The widest access, in elements, that divides `channels` and suits the alignment."""
@@ -53,3 +54,7 @@ class Product:
     def shared_kernel(self, source: Source, name: str, **defines: Any) -> Kernel:
         """A kernel whose sizes are arguments, so that many problems share it."""
         return source.kernel(name, **self._defines, **defines)
+
+    def general_kernel(self, source: Source, name: str, **defines: Any) -> Kernel:
+        """A kernel that has only the macros of operands.cuh and epilogue.cuh, and no family's."""
+        return source.kernel(name, **self._general_defines, **defines)

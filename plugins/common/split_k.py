@@ -10,7 +10,8 @@ MAX_ACCUMULATED = 2**14
 """Tensor cores round toward zero, so an accumulator that takes more terms drifts too far."""
 
 _SOURCE = Source(Path(__file__).with_name("split_k_reduce.cu"))
-_THREADS = 128
+_THREADS, _MOST_THREADS_K = 256, 32
+_SPLITS_PER_THREAD = 4  # so few that all of their loads are in flight at once
 
 
 def min_splits(product: Product, existing: int) -> int:
@@ -29,9 +30,9 @@ def with_reduction(product: Product, device: Device, launch: Launch, splits: int
     if splits == 1:
         return Plan([launch])
     vector = min(product.vector(product.outputs if product.plain else product.n, device), 4)
-    threads_k = 1 if splits <= 8 else 4 if splits <= 32 else 16
+    threads_k = min(1 << (ceil_div(splits, _SPLITS_PER_THREAD) - 1).bit_length(), _MOST_THREADS_K)
     threads_x = _THREADS // threads_k
-    kernel = product.shared_kernel(
+    kernel = product.general_kernel(
         _SOURCE, "split_k_reduce", VECTOR=vector, THREADS_X=threads_x, THREADS_K=threads_k
     )
     operands, _, workspace = kernel_args(product, splits)

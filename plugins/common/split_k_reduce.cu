@@ -10,7 +10,7 @@
 
 extern "C" __global__ void __launch_bounds__(THREADS_X* THREADS_K)
     split_k_reduce(Operands operands, Partials partials, int splits, int channels) {
-  constexpr int batch = 8;  // the loads that a thread has in flight
+  constexpr int batch = 5;  // the loads that a thread has in flight
   const Index offset = (Index(blockIdx.x) * THREADS_X + threadIdx.x) * VECTOR;
   const bool wanted = offset < partials.outputs;
   await_previous_kernel();
