@@ -13,10 +13,20 @@ from autotune import Device, Launch, Plan
 from autotune.plugins.common.product import ceil_div
 
 _RESERVED_SHARED_BYTES = 1024  # The driver keeps this much for each block.
+# A cluster lies within one of these groups of multiprocessors. The other 8 take only pairs.
+_H100_GROUPS = 18, 18, 16, 16, 16, 16, 16, 8
 
 
 def multiprocessor_shared_bytes(device: Device) -> int:
     return device.shared_bytes + _RESERVED_SHARED_BYTES
+
+
+def usable_multiprocessors(device: Device, cluster: int) -> int:
+    """How many of them clusters of that size can fill at once."""
+    if cluster <= 2:
+        return device.multiprocessors
+    packed = sum(group // cluster * cluster for group in _H100_GROUPS)
+    return max(device.multiprocessors * packed // 132, 1)
 
 
 class Costs(NamedTuple):
@@ -40,9 +50,8 @@ class Occupancy(NamedTuple):
     def of(cls, launch: Launch, device: Device, min_resident: int) -> "Occupancy":
         """`min_resident` is the second launch bound, which caps the kernel's registers."""
         warps = ceil_div(math.prod(launch.block_xyz), 32)
-        # Large clusters do not pack evenly into the groups that multiprocessors come in.
-        usable = device.multiprocessors * (0.91 if math.prod(launch.cluster_xyz) > 2 else 1)
-        blocks = math.ceil(math.prod(launch.grid_xyz) / usable)
+        usable = usable_multiprocessors(device, math.prod(launch.cluster_xyz))
+        blocks = ceil_div(math.prod(launch.grid_xyz), usable)
         block_bytes = launch.shared_bytes + _RESERVED_SHARED_BYTES
         by_memory = multiprocessor_shared_bytes(device) // block_bytes
         by_registers = max(min_resident, 16 // warps)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
@@ -9,12 +10,14 @@ from functools import lru_cache
 from autotune import AutotuneError, Config, Device, Plan
 from autotune.plugins.conv.algorithms.depthwise import forward as depthwise
 from autotune.plugins.conv.algorithms.depthwise import weight_gradient as depthwise_weights
+from autotune.plugins.conv.algorithms.depthwise import weight_gradient_mma as depthwise_mma
 from autotune.plugins.conv.algorithms.direct import plan as direct
 from autotune.plugins.conv.algorithms.implicit_gemm import plan as gemm
 from autotune.plugins.conv.algorithms.patch import plan as patch
 from autotune.plugins.conv.algorithms.patch import plan_sm90 as patch_sm90
+from autotune.plugins.conv.algorithms.patch import weight_gradient as patch_weights
 from autotune.plugins.conv.algorithms.wgmma_sm90 import forward_configs as wgmma
-from autotune.plugins.conv.algorithms.wgmma_sm90 import weight_gradient as wgmma_weights
+from autotune.plugins.conv.algorithms.wgmma_sm90 import weight_gradient_configs as wgmma_weights
 from autotune.plugins.conv.common import patchify
 from autotune.plugins.conv.common.geometry import INDEX32_LIMIT
 from autotune.plugins.conv.estimate import estimate_ns
@@ -26,6 +29,7 @@ _SCALES = (
     *((16, 28), (32, 28), (16, 56), (32, 56), (32, 112)),
 )
 _NEAREST_SCALES = 3
+_WEIGHT_GRADIENT_LEADERS = 3  # The configs that each scale adds to the shortlist.
 
 
 class Heuristic:
@@ -48,10 +52,13 @@ class Heuristic:
 
     def _shortlist(self, conv: Conv, device: Device) -> dict[Config, float]:
         rankings = (self._ranking(scaled, device) for scaled in _at_nearest_scales(conv))
-        best = [next(iter(ranking)) for ranking in rankings if ranking]
-        if isinstance(conv, WeightGradient):
-            best += [other for config in best for other in gemm.with_long_splits(config)]
-        return self._rank(conv, device, best)
+        count = _WEIGHT_GRADIENT_LEADERS if isinstance(conv, WeightGradient) else 1
+        best = [config for ranking in rankings for config in itertools.islice(ranking, count)]
+        if isinstance(merged := patchify.merged(conv), WeightGradient):
+            # Its K is the pixels, so each size needs a K-split of its own.
+            for config in tuple(best):
+                best += *gemm.with_long_splits(config), *wgmma_weights.resized(merged, config)
+        return self._rank(conv, device, dict.fromkeys(best))
 
     def _rank_likely(self, conv: Conv, device: Device) -> dict[Config, float]:
         return self._rank(conv, device, likely_configs(conv, device))
@@ -67,18 +74,18 @@ class Heuristic:
 
 def likely_configs(conv: Conv, device: Device) -> Iterable[Config]:
     """Configs of the algorithms that suit the problem. Not all are accepted."""
-    weights = isinstance(conv, WeightGradient)
+    if conv.is_depthwise and isinstance(conv, WeightGradient):
+        return *depthwise_weights.LIKELY, *(depthwise_mma.LIKELY if device.is_gpu else ())
     if conv.is_depthwise:
-        return depthwise_weights.LIKELY if weights else depthwise.LIKELY
+        return depthwise.LIKELY
     if not device.is_gpu:  # the CPU back end only emulates tensor cores
         return ()
     if conv.dtype == "float32" and "GeForce" in device.name:
         return ()  # TF32 is no faster than float32 on these cards, so three products only lose.
     conv = patchify.merged(conv)
-    special = (
-        wgmma_weights.LIKELY if weights else (*wgmma.LIKELY, *patch.LIKELY, *patch_sm90.LIKELY)
-    )
-    return *special, *gemm.likely(conv, device)
+    if isinstance(conv, WeightGradient):
+        return *wgmma_weights.likely(conv), *patch_weights.LIKELY, *gemm.likely(conv, device)
+    return *wgmma.LIKELY, *patch.LIKELY, *patch_sm90.LIKELY, *gemm.likely(conv, device)
 
 
 def _at_nearest_scales(conv: Conv) -> Iterator[Conv]:

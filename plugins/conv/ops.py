@@ -9,13 +9,15 @@ from autotune.plugins.common.product import TOLERANCES
 from autotune.plugins.conv import device_reference, peers, reference, samples, transposed
 from autotune.plugins.conv.algorithms.depthwise import forward as depthwise
 from autotune.plugins.conv.algorithms.depthwise import weight_gradient as depthwise_weights
+from autotune.plugins.conv.algorithms.depthwise import weight_gradient_mma as depthwise_mma
 from autotune.plugins.conv.algorithms.direct import plan as direct
 from autotune.plugins.conv.algorithms.implicit_gemm import plan as gemm
 from autotune.plugins.conv.algorithms.patch import plan as patch
 from autotune.plugins.conv.algorithms.patch import plan_sm90 as patch_sm90
+from autotune.plugins.conv.algorithms.patch import weight_gradient as patch_weights
 from autotune.plugins.conv.algorithms.wgmma_sm90 import forward as wgmma
-from autotune.plugins.conv.algorithms.wgmma_sm90 import weight_gradient as wgmma_weights
-from autotune.plugins.conv.common import flip, patchify, slices
+from autotune.plugins.conv.algorithms.wgmma_sm90 import weight_gradient_configs as wgmma_weights
+from autotune.plugins.conv.common import flip, padded, patchify, slices
 from autotune.plugins.conv.estimate import estimate_ns
 from autotune.plugins.conv.heuristic import Heuristic
 from autotune.plugins.conv.problems import Conv, DataGradient, Forward, WeightGradient
@@ -61,7 +63,7 @@ FORWARD = Op(
             "gemm": gemm.algorithm(),
             "patch": patch.ALGORITHM,
             "depthwise": depthwise.ALGORITHM,
-            "hopper": wgmma.ALGORITHM,
+            "hopper": padded.algorithm(wgmma.ALGORITHM),
             "hopper_patch": patch_sm90.ALGORITHM,
         }
     ),
@@ -84,7 +86,8 @@ DATA_GRADIENT = Op(
             "gemm": gemm.algorithm(),
             "depthwise": depthwise.ALGORITHM,
             "patch": flip.algorithm(patch.ALGORITHM),
-            "hopper": wgmma.ALGORITHM,
+            "hopper_patch": flip.algorithm(patch_sm90.ALGORITHM),
+            "hopper": padded.algorithm(wgmma.ALGORITHM),
         }
     ),
     default=_HEURISTIC.defaults,
@@ -104,6 +107,8 @@ WEIGHT_GRADIENT = Op(
             "direct": direct.ALGORITHM,
             "gemm": gemm.algorithm(long_reduction=True),
             "depthwise": depthwise_weights.ALGORITHM,
+            "depthwise_mma": depthwise_mma.ALGORITHM,
+            "patch": patch_weights.ALGORITHM,
             "hopper": wgmma_weights.ALGORITHM,
         }
     ),

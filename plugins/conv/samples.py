@@ -74,4 +74,6 @@ WEIGHT_GRADIENT = (
     *(WeightGradient(**fields) for fields in (_GROUPED, _ODD, _DEPTHWISE)),
     replace(WeightGradient(**_WIDE), dtype="float16"),
     WeightGradient(**_POINTWISE, in_channels=128, out_channels=64, dtype="bfloat16"),
+    replace(WeightGradient(**_DEPTHWISE), in_channels=24, out_channels=24, groups=24),
+    replace(WeightGradient(**_WIDE), in_channels=3, out_channels=40, dtype="bfloat16"),
 )

@@ -7,6 +7,24 @@
 
 namespace autotune::gemm {
 
+// Stores `at(0)` and so on in another block, whose `barrier` counts the bytes. Both addresses are
+// from `in_block`.
+template <int count, class At>
+__device__ __forceinline__ void push(unsigned to, At at, unsigned barrier) {
+#define AUTOTUNE_PUSH(width, names, ...)                                           \
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes." width \
+               ".f32"                                                              \
+               " [%0], {" names "}, [%1];" ::"r"(to),                              \
+               "r"(barrier), "f"(at(0)), __VA_ARGS__                               \
+               : "memory")
+  if constexpr (count == 4) {
+    AUTOTUNE_PUSH("v4", "%2, %3, %4, %5", "f"(at(1)), "f"(at(2)), "f"(at(3)));
+  } else {
+    AUTOTUNE_PUSH("v2", "%2, %3", "f"(at(1)));
+  }
+#undef AUTOTUNE_PUSH
+}
+
 // It lies in shared memory, and serves one tile. Blocks divide K and the vectors as in
 // `ClusterSplitK`, and may end as soon as they have written their own.
 template <int blocks, int consumer_warps>
@@ -45,7 +63,7 @@ struct PushedSplitK : ClusterSplitK<blocks> {
     for_each_piece([&](int owner, unsigned place, auto at) {
       if (owner == own) return;
       const unsigned to = in_block(owner, place + (own - (own > owner)) * sender_bytes);
-      send<count>(to, at, in_block(owner, arrived[warp].address()));
+      push<count>(to, at, in_block(owner, arrived[warp].address()));
     });
     const int owned = (vectors + blocks - 1 - own) / blocks;
     if (lane_index() == 0) arrived[warp].arrive_expecting((blocks - 1) * owned * vector_bytes);
@@ -59,23 +77,6 @@ struct PushedSplitK : ClusterSplitK<blocks> {
         for (int j = 0; j < count; ++j) at(j) += part[j];
       }
     });
-  }
-
- private:
-  template <int count, class At>
-  static __device__ __forceinline__ void send(unsigned to, At at, unsigned barrier) {
-#define AUTOTUNE_SEND(width, names, ...)                                           \
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes." width \
-               ".f32"                                                              \
-               " [%0], {" names "}, [%1];" ::"r"(to),                              \
-               "r"(barrier), "f"(at(0)), __VA_ARGS__                               \
-               : "memory")
-    if constexpr (count == 4) {
-      AUTOTUNE_SEND("v4", "%2, %3, %4, %5", "f"(at(1)), "f"(at(2)), "f"(at(3)));
-    } else {
-      AUTOTUNE_SEND("v2", "%2, %3", "f"(at(1)));
-    }
-#undef AUTOTUNE_SEND
   }
 };
 

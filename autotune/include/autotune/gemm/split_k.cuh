@@ -74,11 +74,6 @@ template <int cluster>
 struct InterleavedSplitK {
   static __device__ __forceinline__ int first() { return blockIdx.z * cluster + blockIdx.x; }
   static __device__ __forceinline__ int stride() { return gridDim.z * cluster; }
-
-  template <int count>
-  static __device__ __forceinline__ Vector<float, count> sum(const float* place) {
-    return cluster_sum<cluster, count>(place);
-  }
 };
 
 }  // namespace autotune::gemm

@@ -63,3 +63,29 @@ class WeightGradientTiling(NamedTuple):
             occupancy.waves * (400 + self.tiles_per_block * (300 + 4 * thread)),
             1200,
         )
+
+
+class WeightGradientMmaTiling(NamedTuple):
+    """A config of weight_gradient_mma.cu, as it is resolved for one problem."""
+
+    rows: int
+    strips: int
+    octets: int
+    stages: int
+    stage_bytes: int
+    tiles_per_block: int
+
+    def costs(self, conv: Conv, occupancy: Occupancy) -> Costs:
+        height, width = conv.kernel_size
+        pairs, warps = (width + 1) // 2, occupancy.warps
+        loads = pairs * ((self.rows // 2 - 1) * conv.stride[0] + conv.extent[0]) * conv.stride[1]
+        # Each of a multiprocessor's four tensor cores serves its own warps.
+        crowding = 4 * -(-warps * occupancy.resident // 4) / (warps * occupancy.resident)
+        mma = crowding * warps * max(0.55 * self.rows * height * pairs, 2.3 * loads)
+        tiles = occupancy.blocks * self.tiles_per_block
+        return Costs(
+            tiles * (mma + 0.004 * self.stage_bytes),
+            tiles * self.stage_bytes * (1 + 2 / self.octets),
+            occupancy.waves * self.tiles_per_block * (100 + 600 / (self.stages - 1)),
+            2000 + 0.02 * occupancy.resident * self.stage_bytes,
+        )

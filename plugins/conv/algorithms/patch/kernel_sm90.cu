@@ -7,8 +7,9 @@
 // operand that has no swizzle. An MMA's 64 rows are 8 by 8 outputs, and nothing is unrolled.
 //
 // Shared memory holds the filters, cut in the same way, as [k_chunks, TILE_N]. Then each warpgroup
-// has two patches as [patch_height, step_chunks, PITCH]. The warpgroups share only the filters.
-// Each takes tiles in turn, and loads the next one's patch into registers during this one's MMAs.
+// has two patches as [planes, patch_height, step_chunks, PITCH], with a plane for each tap along a
+// third axis. The warpgroups share only the filters. Each takes tiles in turn, and loads the next
+// one's patch into registers during this one's MMAs.
 //
 //   TILE_HEIGHT, TILE_WIDTH  the output pixels of a tile: 8, by a multiple of 8
 //   TILE_N                   the filters of a block
@@ -22,18 +23,22 @@
 
 constexpr int threads = 128 * WARPGROUPS, m64_tiles = TILE_WIDTH / 8;
 
+constexpr Window window_z = axes > 2 ? window(0) : Window{1, 1, 0, 1};
+constexpr int window_rows = window_z.kernel * window_y.kernel;
+constexpr int patch_rows = window_z.kernel * patch_height;
+
 constexpr int step_length = window_x.stride * in_channels;
 constexpr int window_length = window_x.kernel * in_channels;
 constexpr int used_length = step_length < window_length ? step_length : window_length;
 constexpr int step_chunks = ceil_div(used_length, 8);
 constexpr int window_steps = ceil_div(window_length, step_length);
-constexpr int k_chunks = window_y.kernel * step_chunks * window_steps;
+constexpr int k_chunks = window_rows * step_chunks * window_steps;
 constexpr int k_steps = ceil_div(k_chunks, 2);
 
 constexpr int row_chunks = (TILE_WIDTH + window_steps - 1) * step_chunks;
-constexpr int patch_chunks = patch_height * row_chunks;
+constexpr int patch_chunks = patch_rows * row_chunks;
 constexpr int filter_bytes = 32 * k_steps * TILE_N;
-constexpr int patch_bytes = 16 * patch_height * step_chunks * PITCH;
+constexpr int patch_bytes = 16 * patch_rows * step_chunks * PITCH;
 
 // The parts stay apart until they are stored, so that nothing waits for their loads.
 struct Chunk {
@@ -68,7 +73,8 @@ struct KChunk {
         step(k % window_steps) {}
 
   __host__ __device__ constexpr int patch_byte() const {
-    return 16 * ((y * window_y.dilation * step_chunks + p) * PITCH + step);
+    const int row = y / window_y.kernel * patch_height + y % window_y.kernel * window_y.dilation;
+    return 16 * ((row * step_chunks + p) * PITCH + step);
   }
 };
 
@@ -83,7 +89,7 @@ __device__ __forceinline__ void load_filters(const Element* weights, int first_c
     const bool exists = item < items & filter < out_channels & k < k_chunks;
     const KChunk at(k);
     Chunk chunk;
-    chunk.load(weights, (Index(filter) * window_y.kernel + at.y) * window_length,
+    chunk.load(weights, (Index(filter) * window_rows + at.y) * window_length,
                exists ? window_length : 0, at.step * step_length, at.p);
     if (item < items) chunk.store(16 * (k * TILE_N + column));
   }
@@ -105,10 +111,16 @@ struct PatchCopy {
 
   __device__ __forceinline__ void load(const Element* x, const Shape& shape,
                                        const TileOrigin& origin) {
-    const int height = shape.in_size[0], length = shape.in_size[1] * in_channels;
-    for_each([&](Chunk& chunk, bool exists, int row, int step, int p) {
-      const int y = origin.y * window_y.stride - window_y.padding + row;
-      chunk.load(x, (origin.image * height + y) * length, exists & within(y, height) ? length : 0,
+    const int depth = axes > 2 ? shape.in_size[0] : 1, height = shape.in_size[axes - 2];
+    const int length = shape.in_size[axes - 1] * in_channels;
+    Index image = origin.image;
+    const int front = axes > 2 ? take_coordinate(image, shape.grid[0]) * window_z.stride : 0;
+    for_each([&](Chunk& chunk, bool exists, unsigned row, int step, int p) {
+      const int plane = axes > 2 ? row / patch_height : 0;
+      const int z = front - window_z.padding + plane * window_z.dilation;
+      const int y = origin.y * window_y.stride - window_y.padding + row - plane * patch_height;
+      exists &= within(z, depth) & within(y, height);
+      chunk.load(x, ((image * depth + z) * height + y) * length, exists ? length : 0,
                  (origin.x + step) * step_length - window_x.padding * in_channels, p);
     });
   }

@@ -1,6 +1,8 @@
 """The plan for kernel_sm90.cu, and the configs that are likely to be fast."""
 
+import math
 from pathlib import Path
+from typing import Any
 
 from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
 from autotune.plugins.conv.algorithms.patch.cost import TilingSm90
@@ -17,24 +19,31 @@ _OTHER_REGISTERS = 32
 
 
 def plan(
-    conv: Conv, device: Device, width: int, tile_n: int, warpgroups: int, resident: int
+    conv: Conv,
+    device: Device,
+    width: int,
+    tile_n: int,
+    warpgroups: int,
+    resident: int,
+    operands: tuple[Any, ...] | None = None,
 ) -> CostedPlan:
     """Each warpgroup takes tiles of 8 by `width` pixels."""
     geometry = geometry_of(conv)
     require(device.capability == 90, "wgmma needs sm_90")
     require(geometry.itemsize == 2, "it is for 16-bit floats")
-    require(len(conv.size) == 2 and conv.groups == 1, "it is for one group over two axes")
-    require(conv.dilation[1] == 1, "a row of the window must be contiguous")
+    require(len(conv.size) > 1 and conv.groups == 1, "it is for one group over two or three axes")
+    require(conv.dilation[-1] == 1, "a row of the window must be contiguous")
     require(tile_n <= 32 or tile_n < 2 * conv.out_channels, "the tile has too many channels")
-    row_length = (conv.padded_size[1] + width * conv.stride[1]) * conv.in_channels
+    row_length = (conv.padded_size[-1] + width * conv.stride[-1]) * conv.in_channels
     require(max(row_length, geometry.m) < INDEX32_LIMIT, "the image is too large")
-    step_chunks = ceil_div(min(conv.stride[1], conv.kernel_size[1]) * conv.in_channels, 8)
-    window_steps = ceil_div(conv.kernel_size[1], conv.stride[1])
-    k_chunks = conv.kernel_size[0] * window_steps * step_chunks
+    step_chunks = ceil_div(min(conv.stride[-1], conv.kernel_size[-1]) * conv.in_channels, 8)
+    window_steps = ceil_div(conv.kernel_size[-1], conv.stride[-1])
+    k_chunks = math.prod(conv.kernel_size[:-1]) * window_steps * step_chunks
     require(step_chunks <= _MAX_STEP_CHUNKS, "there are too many channels")
     require(k_chunks <= _MAX_K_CHUNKS, "the window is too large")
 
-    rows, steps = geometry.inputs_under((_TILE_HEIGHT, width))[0], width + window_steps - 1
+    height = (_TILE_HEIGHT - 1) * conv.stride[-2] + conv.extent[-2]
+    rows, steps = math.prod(conv.kernel_size[:-2]) * height, width + window_steps - 1
     vector = geometry.vector(conv.in_channels, device)
     thread_chunks = ceil_div(rows * steps * step_chunks, 128)
     registers = width * tile_n // 16 + thread_chunks * max(8 // vector, 4) + _OTHER_REGISTERS
@@ -47,8 +56,9 @@ def plan(
     table_bytes = geometry.affine_table_bytes(tile_n)
     require(shared_bytes + table_bytes <= device.shared_bytes, "the patches exceed shared memory")
 
-    tiles_y, tiles_x = map(ceil_div, conv.out_size, (_TILE_HEIGHT, width))
-    tiles, channel_tiles = conv.batch * tiles_y * tiles_x, ceil_div(conv.out_channels, tile_n)
+    tiles_y, tiles_x = map(ceil_div, conv.out_size[-2:], (_TILE_HEIGHT, width))
+    planes = conv.batch * math.prod(conv.out_size[:-2])
+    tiles, channel_tiles = planes * tiles_y * tiles_x, ceil_div(conv.out_channels, tile_n)
     blocks = min(tiles, max(resident * device.multiprocessors // channel_tiles, 1))
     kernel = geometry.kernel(
         _SOURCE,
@@ -62,7 +72,7 @@ def plan(
         OUT_VECTOR=min(geometry.vector(conv.out_channels, device), tile_n // 4),
         RESIDENT=resident,
     )
-    args = geometry.operands, geometry.shape, geometry.tiles(conv.batch, tiles_y, tiles_x)
+    args = operands or geometry.operands, geometry.shape, geometry.tiles(planes, tiles_y, tiles_x)
     launch = Launch(
         kernel, (blocks, channel_tiles), 128 * warpgroups, args, shared_bytes, overlap=True
     )

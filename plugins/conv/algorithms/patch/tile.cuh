@@ -5,7 +5,7 @@
 
 #include "../../common/simt_mma.cuh"
 
-constexpr Window window_y = window(0), window_x = window(1);
+constexpr Window window_y = window(axes - 2), window_x = window(axes - 1);
 constexpr int patch_height =
     (TILE_HEIGHT - 1) * window_y.stride + (window_y.kernel - 1) * window_y.dilation + 1;
 
@@ -18,6 +18,7 @@ __device__ __forceinline__ int channel_of_column(unsigned column) {
          fragment % vector_fragments * 2 + column % 2;
 }
 
+// With three axes, each plane of the output counts as an image.
 struct TileOrigin {
   int x, y;
   Index image;
@@ -30,8 +31,9 @@ struct TileOrigin {
   // The flat index of one of the tile's output pixels, and whether the image has it.
   __device__ __forceinline__ bool locate(const Shape& shape, int pixel, Index& flat) const {
     const int row = y + pixel / TILE_WIDTH, column = x + pixel % TILE_WIDTH;
-    flat = (image * shape.out_size[0] + row) * shape.out_size[1] + column;
-    return row < shape.out_size[0] && column < shape.out_size[1];
+    const int height = shape.out_size[axes - 2], width = shape.out_size[axes - 1];
+    flat = (image * height + row) * width + column;
+    return row < height && column < width;
   }
 };
 

@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 from autotune.plugins.conv.common.cost import Costs, Occupancy
 from autotune.plugins.conv.common.geometry import geometry_of
+from autotune.plugins.conv.common.padded import padded_channels
 from autotune.plugins.conv.problems import Conv
+
+_H100_MULTIPROCESSORS = 132
 
 
 class ForwardTiling(NamedTuple):
@@ -59,21 +62,44 @@ class WeightGradientTiling(NamedTuple):
     consumer_n: int
     a_row_bytes: int
     b_row_bytes: int
-    b_copies: int
     tile_k: int
+    b_rows: int
+    """The rows of B that are loaded for each K-tile."""
     k_tiles: int
+    used_percent: int
+    """Of the K-tiles, on average. In the others a tile's taps meet only padding."""
     stages: int
     cluster: int
+    splits: int
+    m_tiles: int
+    n_tiles: int
+    swap: int
 
     def costs(self, conv: Conv, occupancy: Occupancy) -> Costs:
         consumers, n = self.consumers_m * self.consumers_n, self.consumer_n
-        pixels = occupancy.blocks * self.k_tiles * self.tile_k
-        a_bytes = self.consumers_m * (self.a_row_bytes + 11)
-        b_bytes = self.b_copies * (self.b_row_bytes + 93)
-        epilogue = consumers * self.a_row_bytes * n * (0.1 if self.cluster > 1 else 0.028)
+        blocks = self.m_tiles * self.n_tiles * self.cluster * self.splits / _H100_MULTIPROCESSORS
+        rounds: float = occupancy.blocks
+        if rounds > 1 and conv.groups == 1:  # Short blocks make room for later ones.
+            rounds = min(rounds, blocks * self.used_percent / 100 + 0.6)
+        k_tiles = rounds * self.k_tiles
+        a, b = (conv.input, conv.output) if self.swap else (conv.output, conv.input)
+        a_rows = self.consumers_m * self.tile_k * _row_cost(a.shape[-1], self.a_row_bytes)
+        b_rows = self.b_rows * _row_cost(b.shape[-1], self.b_row_bytes)
+        # What several blocks read must reach both halves of the L2.
+        shared = a.nbytes * (self.n_tiles > 1) + b.nbytes * (self.m_tiles > 1 or conv.taps > 1)
+        tile_bytes = 2 * consumers * self.a_row_bytes * n
+        exchange = 630 + 0.043 * tile_bytes * (1 - 1 / self.cluster) if self.cluster > 1 else 0
+        write = tile_bytes / self.cluster * (0.05 if conv.filter_size % 4 else 0.012)
+        # The estimate's own charge for a workspace is too high for a large one.
+        reduction = (580 - 0.00053 * self.splits * conv.weight.nbytes) * (self.splits > 1)
         return Costs(
-            pixels * consumers * 0.017 * max(n, 33 + n / 2),
-            pixels * (a_bytes + b_bytes),
-            occupancy.blocks * self.k_tiles * (96 + 220 / self.stages),
-            occupancy.blocks * (1400 + epilogue),
+            k_tiles * self.tile_k * consumers * 0.0155 * max(n, 32 + n / 2),
+            k_tiles * (a_rows + b_rows) * (1 + min(blocks, 1)),
+            k_tiles * (40 + 100 / self.stages),
+            occupancy.blocks * (1090 + exchange + write) + 0.00005 * shared + reduction,
         )
+
+
+def _row_cost(channels: int, row_bytes: int) -> float:
+    """The TMA takes nearly as long for a short row, and longer for one that spans two lines."""
+    return 0.21 * (row_bytes + 405) * (1.4 if padded_channels(channels, 2) * 2 % row_bytes else 1)

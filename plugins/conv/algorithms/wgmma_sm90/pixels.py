@@ -76,12 +76,6 @@ class PixelGrid(NamedTuple):
         sides = row // result.itemsize, *box[::-1], *(1,) * (len(shape) - len(box) - 1)
         return TensorMap(name, result.dtype, shape, strides, sides, swizzle=row)
 
-    def gradient_map(self, name: str, row: int, pixels: int) -> TensorMap:
-        """A map that loads that many pixels of the output's gradient, with zeros on padding."""
-        size = geometry_of(self.conv).out_size
-        first, stride = (0,) * len(size), (1,) * len(size)
-        return self._map(name, self.conv.out_channels, size, first, stride, row, pixels)
-
     def _map(
         self,
         name: str,

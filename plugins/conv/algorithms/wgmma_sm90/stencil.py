@@ -51,7 +51,6 @@ class Stencil(NamedTuple):
 
 @lru_cache(maxsize=64)
 def stencil_of(conv: Conv) -> Stencil:
-    """A weight gradient has the stencil of its forward pass."""
     small = max(conv.extent) <= _MAX_EXTENT and max(conv.stride) <= _MAX_STRIDE
     require(small, "the window is too large")
     axes = range(len(geometry_of(conv).in_size))

@@ -1,10 +1,14 @@
-"""The plan for weight_gradient.cu, and the configs that are likely to be fast."""
+"""The plan for weight_gradient.cu."""
 
+import math
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from autotune import Algorithm, Config, Device, Divisor, Launch, Plan, Source, require
+from autotune import Device, Divisor, Launch, Plan, Source, Tensor, require
 from autotune.plugins.common import split_k
+from autotune.plugins.common.cost import CostedPlan, MainKernel, usable_multiprocessors
+from autotune.plugins.conv.algorithms.wgmma_sm90.boxes import boxes_of
 from autotune.plugins.conv.algorithms.wgmma_sm90.cost import WeightGradientTiling
 from autotune.plugins.conv.algorithms.wgmma_sm90.limits import (
     MAX_STAGES,
@@ -13,29 +17,43 @@ from autotune.plugins.conv.algorithms.wgmma_sm90.limits import (
     require_aligned,
     require_wgmma,
     room_for_stages,
+    shared_bytes_to_spread,
     swizzled_bytes,
 )
-from autotune.plugins.conv.algorithms.wgmma_sm90.pixels import MAX_COPY_PIXELS, PixelGrid, row_bytes
-from autotune.plugins.conv.algorithms.wgmma_sm90.stencil import stencil_of
-from autotune.plugins.conv.common.cost import CostedPlan, MainKernel
-from autotune.plugins.conv.common.geometry import ceil_div, geometry_of
+from autotune.plugins.conv.algorithms.wgmma_sm90.pixels import row_bytes
+from autotune.plugins.conv.common.geometry import INDEX32_LIMIT, ceil_div, geometry_of
+from autotune.plugins.conv.common.padded import Padding, padded_channels, padding_of
 from autotune.plugins.conv.problems import WeightGradient
 
 _SOURCE = Source(Path(__file__).with_name("weight_gradient.cu"))
-_MMA_WIDTHS = (16, 32, 48, 64, 96, 128, 160, 192, 256)  # the values of N that wgmma.cuh has
+MMA_WIDTHS = (16, 32, 48, 64, 96, 128, 160, 192, 224, 256)  # the values of N that wgmma.cuh has
 _MAX_CONSUMERS = 4
-_MAX_TILES = 2**16 - 1
+_MAX_GRID = 2**16 - 1  # along y and z
 _SLAB_CHANNELS = 64
-_SPACE = {
-    "consumers_m": (1, 2, 3, 4),
-    "consumers_n": (1, 2, 3),
-    "n_blocks": (3, 2, 1, 4, 5),
-    "halo": (False, True),
-    "tile_k": (64, 128),
-    "cluster": (2, 1, 4, 8),
-    "fill": (100, 90, 50),
-    "stages": (8, 4),
-}
+# The rows that the TMA loads in about 4 µs. A shorter block gains more from starting beside the
+# previous kernel than it can lose by sharing its multiprocessor.
+_LONG_MAINLOOP = 3300
+_PIECE_BYTES, _MOST_PIECES = 4096, 2048
+
+
+class Side(NamedTuple):
+    """The channels of A or of B."""
+
+    name: str
+    channels: int
+    slab: int
+    group: int
+    weight_pitch: int
+    row_bytes: int
+    """What one TMA load takes of each pixel."""
+
+    @property
+    def argument(self) -> tuple[Any, ...]:
+        return self.channels, self.slab, Divisor(self.group), self.weight_pitch
+
+    @property
+    def pitch(self) -> int:
+        return padded_channels(self.channels, 2)
 
 
 def plan(
@@ -45,129 +63,134 @@ def plan(
     consumers_n: int,
     n_blocks: int,
     halo: bool,
+    swap: bool,
     tile_k: int,
     cluster: int,
     fill: int,
     stages: int,
 ) -> Plan:
-    """K is split until blocks occupy `fill` percent of the multiprocessors."""
+    """K is split until there are blocks for `fill` percent of the multiprocessors."""
     require_wgmma(conv, device)
-    require(len(conv.size) <= 2, "there are three axes")
-    geometry = geometry_of(conv)
-    require(geometry.itemsize == 2, "wgmma transposes only 16-bit floats")
-    require(conv.group_inputs % 4 == 0, "weights are written four at a time")
-    slab_groups = _slab_groups(conv)
-    slab_inputs, slab_outputs = slab_groups * conv.group_inputs, slab_groups * conv.group_outputs
-    require_aligned(2, conv.in_channels, conv.out_channels, slab_inputs, slab_outputs)
-    a_row, row = row_bytes(conv, slab_outputs, padded=True), row_bytes(conv, slab_inputs)
-    consumers, consumer_m, consumer_n = consumers_m * consumers_n, a_row // 2, n_blocks * row // 2
-    require(consumer_n in _MMA_WIDTHS, "there is no MMA of that width")
+    geometry, (a, b) = geometry_of(conv), sides_of(conv, swap)
+    consumers, consumer_m = consumers_m * consumers_n, a.row_bytes // 2
+    consumer_n, sets = n_blocks * b.row_bytes // 2, ceil_div(2 * b.slab, b.row_bytes)
+    require(consumer_n in MMA_WIDTHS, "there is no MMA of that width")
     require(consumers <= _MAX_CONSUMERS, "there are too many consumer warpgroups")
     warps = min(max_warps(max(consumer_n // 2 + 32, 80)), 4 * _MAX_CONSUMERS + 4)
     require(4 * consumers < warps, "the accumulators do not fit in registers")
-    require(not halo or 1 < n_blocks == conv.kernel_size[-1], "a halo is for a row of taps")
-    sets = ceil_div(slab_inputs, row // 2)
-    require((consumers_m - 1) * consumer_m < slab_outputs, "the tile is taller than the GEMM")
-    require(
-        max(consumers_n - 1, 1 - 1 / n_blocks) * n_blocks < conv.taps * sets, "the tile is too wide"
-    )
-    m_tiles = ceil_div(slab_outputs, consumers_m * consumer_m)
-    n_tiles = ceil_div(conv.taps * sets, consumers_n * n_blocks)
-    tiles = m_tiles * n_tiles * ceil_div(conv.groups, slab_groups)
-    require(tiles <= _MAX_TILES, "there are too many tiles")
+    require(n_blocks > 1 or not halo, "a halo is for several taps")
+    require((consumers_m - 1) * consumer_m < a.slab, "the tile is taller than the GEMM")
+    boxes = boxes_of(conv, swap, tile_k, n_blocks if halo else 1)
+    columns = ceil_div(math.prod(boxes.tap_runs) * sets, 1 if halo else n_blocks)
+    require(consumers_n <= columns and n_blocks <= conv.taps * sets, "the tile is too wide")
+    m_tiles, n_tiles = ceil_div(a.slab, consumers_m * consumer_m), ceil_div(columns, consumers_n)
+    tiles, k_tiles = m_tiles * n_tiles * ceil_div(a.channels, a.slab), math.prod(boxes.counts)
+    splits = _splits(device, tiles, k_tiles, tile_k, cluster, fill)
+    blocks, block_k_tiles = cluster * tiles * splits, ceil_div(k_tiles, cluster * splits)
 
-    pixel_grid = PixelGrid.over(conv, int(halo))
-    k_tiles = ceil_div(pixel_grid.pixels, tile_k)
-    blocks = min(device.multiprocessors * fill // 100 // tiles, k_tiles)
-    require(cluster <= max(blocks, 1), "the device is full without a cluster of that size")
-    splits = max(blocks // cluster, 1)
-    splits *= split_k.min_splits(geometry, splits * cluster)
-    require(fill == 100 or blocks > 0, "the device is full without split-K")
-    block_k_tiles = ceil_div(k_tiles, cluster * splits)
-
-    copy_pixels = tile_k + (conv.extent[-1] - 1 if halo else 0)
-    require(copy_pixels <= MAX_COPY_PIXELS, "the halo is too large")
     b_copies = consumers_n * (1 if halo else n_blocks)
-    stage_bytes = consumers_m * tile_k * a_row + b_copies * swizzled_bytes(copy_pixels, row)
+    b_copy_pitch = swizzled_bytes(boxes.b_pixels, b.row_bytes)
+    stage_bytes = consumers_m * tile_k * a.row_bytes + b_copies * b_copy_pitch
+    squares = consumers * consumer_m * consumer_n // 256
+    mailbox_bytes = ceil_div(squares, cluster) * cluster * 1024 * (cluster > 1)
     stages = min(room_for_stages(device) // stage_bytes, stages, block_k_tiles)
     require(stages >= min(block_k_tiles, 3), "the stages do not fit in shared memory")
 
-    kernel = geometry.shared_kernel(
+    kernel = geometry.general_kernel(
         _SOURCE,
         "conv_wgmma_weight_gradient",
-        FOOTPRINTS=stencil_of(conv).footprints,
+        AXES=len(boxes.axes),
+        A_ROW_BYTES=a.row_bytes,
         N_BLOCKS=n_blocks,
-        HALO=halo,
+        ROW_BYTES=b.row_bytes,
         TILE_K=tile_k,
-        COPY_PIXELS=copy_pixels,
-        A_ROW_BYTES=a_row,
-        ROW_BYTES=row,
         MAX_STAGES=MAX_STAGES,
         CLUSTER=cluster,
+        OUT_VECTOR=1 if swap else math.gcd(b.group, 4),
         MAX_THREADS=32 * warps,
     )
+    padding = _padding(conv, device)
     maps = (
-        pixel_grid.gradient_map("grad", a_row, tile_k),
-        pixel_grid.source_map("x", row, copy_pixels),
+        boxes.a_map(a.name, conv.dtype, a.channels, a.pitch, a.row_bytes),
+        boxes.b_map(b.name, conv.dtype, b.channels, b.pitch, b.row_bytes),
     )
-    divisors = conv.group_inputs, conv.group_outputs, sets, n_tiles, m_tiles, consumers_n
-    sizes: tuple[Any, ...] = (
-        *(*pixel_grid.argument, conv.in_channels, conv.out_channels, slab_inputs, slab_outputs),
-        *(*map(Divisor, divisors), consumers_m, consumers, stages, stage_bytes, k_tiles),
+    halo_axis, tap_pitch = boxes.axes[boxes.halo_axis], conv.group_inputs
+    between_n_blocks = halo_axis.dilation * boxes.plane * b.row_bytes if halo else b_copy_pitch
+    sizes: tuple[Any, ...] = (  # This is the struct `Tiling`, a line for each of its own.
+        *boxes.argument,
+        *(a.argument, b.argument),
+        *((conv.filter_size - tap_pitch, -tap_pitch) if swap else (0, tap_pitch)),
+        int(boxes.overhangs or swap),
+        *map(Divisor, (sets, n_tiles, m_tiles, consumers_n)),
+        *(consumers_m, consumers, stages, stage_bytes),
+        *(boxes.b_pixels * b.row_bytes, b_copy_pitch, between_n_blocks, halo_axis.stride),
+        (*_pieces(conv, swap), min(blocks, device.multiprocessors)),
     )
-    args = *maps, *split_k.kernel_args(geometry, splits), sizes
-    shared_bytes = max(
-        SWIZZLE_PERIOD + stages * stage_bytes, consumers * consumer_m * (consumer_n + 8) * 4
-    )
-    grid, threads = (cluster, tiles, splits), 128 * consumers + 32
+    shared_bytes = SWIZZLE_PERIOD + max(stages * stage_bytes, mailbox_bytes)
+    if block_k_tiles * (consumers_m * tile_k + b_copies * boxes.b_pixels) >= _LONG_MAINLOOP:
+        shared_bytes = max(shared_bytes, shared_bytes_to_spread(blocks, device))
+    operands, _, partials = split_k.kernel_args(geometry, splits)
     launch = Launch(
-        kernel, grid, threads, args, shared_bytes, overlap=True, cluster=(cluster, 1, 1)
+        kernel,
+        (cluster, tiles, splits),
+        128 * consumers + 32,
+        (*padding.redirected(maps), (a.name, b.name, *operands[2:]), partials, sizes),
+        shared_bytes,
+        overlap=True,
+        cluster=(cluster, 1, 1),
     )
     tiling = WeightGradientTiling(
-        consumers_m,
-        consumers_n,
-        consumer_n,
-        a_row,
-        row,
-        b_copies,
-        tile_k,
-        block_k_tiles,
-        stages,
-        cluster,
+        *(consumers_m, consumers_n, consumer_n, a.row_bytes, b.row_bytes),
+        *(tile_k, b_copies * boxes.b_pixels, block_k_tiles, round(100 * boxes.used_share)),
+        *(stages, cluster, splits, m_tiles, n_tiles, swap),
     )
-    return CostedPlan.of(
-        split_k.with_reduction(geometry, device, launch, splits), MainKernel(conv, launch, tiling)
-    )
+    reduced = split_k.with_reduction(geometry, device, launch, splits)
+    return CostedPlan.of(padding.before(reduced), MainKernel(conv, launch, tiling))
 
 
-def _slab_groups(conv: WeightGradient) -> int:
-    """As many groups as fit in one MMA, where only their own blocks of its products are kept."""
-    widest = max(conv.group_inputs, conv.group_outputs)
-    return min(max(_SLAB_CHANNELS // widest, 1), conv.groups)
+@lru_cache(maxsize=64)
+def _padding(conv: WeightGradient, device: Device) -> Padding:
+    wanted = {
+        name: Tensor((*tensor.shape[:-1], padded_channels(tensor.shape[-1], 2)), tensor.dtype)
+        for name, tensor in conv.tensors().inputs.items()
+    }
+    return padding_of(conv, device, wanted)
 
 
-ALGORITHM = Algorithm(plan, _SPACE)
-LIKELY = tuple(
-    Config(
-        "hopper",
-        consumers_m=consumers_m,
-        consumers_n=consumers_n,
-        n_blocks=n_blocks,
-        halo=halo,
-        cluster=cluster,
-        fill=fill,
-        tile_k=tile_k,
-    )
-    for n_blocks, halo, tile_k, consumers in (
-        (1, False, 64, ((1, 1), (2, 1), (1, 2), (1, 3), (3, 1), (2, 2), (4, 1))),
-        (1, False, 128, ((1, 1), (2, 1), (1, 2))),
-        (2, False, 64, ((1, 1), (2, 1), (1, 2), (3, 1), (2, 2))),
-        (3, False, 64, ((1, 1), (2, 1), (1, 3))),
-        (4, False, 64, ((2, 1),)),
-        (3, True, 64, ((1, 1), (2, 1), (1, 3))),
-        (3, True, 128, ((1, 3),)),
-        (5, True, 64, ((1, 2),)),
-    )
-    for consumers_m, consumers_n in consumers
-    for cluster, fill in ((1, 100), (2, 100), (1, 50), (4, 90), (8, 90), (8, 50))
-)
+@lru_cache(maxsize=64)
+def sides_of(conv: WeightGradient, swap: bool) -> tuple[Side, Side]:
+    """A slab has as many groups as fit in one MMA, of whose products only theirs are kept."""
+    require(conv.input.itemsize == 2, "wgmma transposes only 16-bit floats")
+    require(conv.weight.size < INDEX32_LIMIT, "there are too many weights")
+    require(conv.groups == 1 or not swap, "the operands of only one group are swapped")
+    slab_groups = min(_SLAB_CHANNELS // max(conv.group_inputs, conv.group_outputs), conv.groups)
+
+    def side(name: str, group: int, weight_pitch: int, is_a: bool) -> Side:
+        slab = max(slab_groups, 1) * group
+        if conv.groups > 1:
+            require_aligned(2, slab, group * conv.groups)
+        row = row_bytes(conv, slab, padded=is_a)
+        return Side(name, group * conv.groups, slab, group, weight_pitch, row)
+
+    grad = side("grad", conv.group_outputs, conv.filter_size, not swap)
+    x = side("x", conv.group_inputs, 1, swap)
+    return (x, grad) if swap else (grad, x)
+
+
+def _pieces(conv: WeightGradient, swap: bool) -> tuple[int, int, int]:
+    """The bytes of A and of B in a piece of head_start.cuh, and the number of pieces."""
+    a, b = (conv.input, conv.output) if swap else (conv.output, conv.input)
+    count = max((a.nbytes + b.nbytes) // _PIECE_BYTES, 1)
+    a_bytes, b_bytes = (operand.nbytes // count // 128 * 128 for operand in (a, b))
+    return a_bytes, b_bytes, min(count, _MOST_PIECES)
+
+
+def _splits(device: Device, tiles: int, k_tiles: int, tile_k: int, cluster: int, fill: int) -> int:
+    """The clusters among which K is divided."""
+    blocks = min(usable_multiprocessors(device, cluster) * fill // 100 // tiles, k_tiles)
+    require(cluster <= max(blocks, 1), "the device is full without a cluster of that size")
+    require(fill == 100 or blocks > 0, "the device is full without split-K")
+    splits = max(blocks // cluster, 1)
+    splits *= ceil_div(k_tiles, splits * cluster * (split_k.MAX_ACCUMULATED // tile_k))
+    require(max(tiles, splits) <= _MAX_GRID, "there are too many blocks")
+    return splits

@@ -14,8 +14,8 @@ from autotune.measure.compare import Comparer
 from autotune.measure.fixture import make_fixture
 from autotune.plugins import conv
 from autotune.plugins.conv import ops
-from autotune.plugins.conv.algorithms.wgmma_sm90 import forward, weight_gradient
-from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient
+from autotune.plugins.conv.algorithms.wgmma_sm90 import forward
+from autotune.plugins.conv.problems import DataGradient, Forward
 
 H100 = Device("H100", "sm_90", 132, 90, 227 << 10, 50 << 20)
 OP = dataclasses.replace(ops.FORWARD, algorithms={"hopper": forward.ALGORITHM})
@@ -89,49 +89,11 @@ CASES = {
     ),
 }
 
-WEIGHTS_OP = dataclasses.replace(
-    ops.WEIGHT_GRADIENT, algorithms={"hopper": weight_gradient.ALGORITHM}
-)
-WEIGHTS_BASE = WeightGradient(
-    batch=5,
-    size=(13, 10),
-    in_channels=64,
-    out_channels=128,
-    kernel_size=3,
-    padding=1,
-    dtype="float16",
-)
-WEIGHTS_CASES = {
-    "halo": ({}, {"halo": True, "consumers_n": 3}),
-    "no_halo": ({"dtype": "bfloat16"}, {"consumers_m": 2, "cluster": 1}),
-    "dilated": (
-        {"kernel_size": (2, 3), "stride": (2, 1), "dilation": (1, 2), "end_padding": (0, 1)},
-        {"halo": True, "tile_k": 128, "cluster": 1},
-    ),
-    "strided": (
-        {"stride": (3, 2), "padding": (2, 0), "in_channels": 128},
-        {"n_blocks": 2, "cluster": 1},
-    ),
-    "narrow": ({"in_channels": 16, "out_channels": 96}, {"halo": True, "consumers_n": 3}),
-    "narrower": ({"in_channels": 32, "out_channels": 48}, {"cluster": 1}),
-    "pointwise": (
-        {"kernel_size": 1, "padding": 0, "out_channels": 256},
-        {"n_blocks": 1, "consumers_m": 4},
-    ),
-    "one_pixel": ({"batch": 1, "size": (1, 1)}, {"halo": True, "cluster": 1}),
-}
-
 
 def planned(name, device):
     changes, params = CASES[name]
     problem = dataclasses.replace(BASE, **changes)
     return problem, OP.plan(problem, device, Config("hopper", **params))
-
-
-def planned_weights(name, device):
-    changes, params = WEIGHTS_CASES[name]
-    problem = dataclasses.replace(WEIGHTS_BASE, **changes)
-    return problem, WEIGHTS_OP.plan(problem, device, Config("hopper", **params))
 
 
 def assert_right_twice(gpu, op, problem, plan):
@@ -196,14 +158,6 @@ def test_the_data_gradient_matches_the_reference(gpu, sm_90, dtype, padding, hal
     assert checked.error < 1e-3
 
 
-@pytest.mark.parametrize("multiprocessors", [132, 12], ids=["merged", "long_shares"])
-@pytest.mark.parametrize("name", WEIGHTS_CASES)
-def test_the_weight_gradient_matches_the_reference(gpu, sm_90, name, multiprocessors):
-    device = dataclasses.replace(gpu.device, multiprocessors=multiprocessors)
-    problem, plan = planned_weights(name, device)
-    assert_right_twice(gpu, WEIGHTS_OP, problem, plan)
-
-
 def test_3xtf32_keep_the_bits_that_tf32_drops(gpu, sm_90, force):
     import cupy
 
@@ -224,18 +178,6 @@ def test_3xtf32_keep_an_infinity(gpu, sm_90, force, params):
     expected = np.full((2, 7, 6, 64), 288 + 1, np.float32)
     expected[1, 2:5, 0] = np.inf
     np.testing.assert_array_equal(conv.conv2d(x, weight, cupy.ones(64, "float32")).get(), expected)
-
-
-@pytest.mark.parametrize("halo", [True, False])
-def test_an_infinity_reaches_only_the_weights_that_meet_it(gpu, sm_90, force, halo):
-    import cupy
-
-    x, grad = cupy.ones((4, 9, 10, 32), "float16"), cupy.ones((4, 7, 8, 64), "float16")
-    x[1, 4, 9, 7] = np.inf
-    force(Config("hopper", halo=halo))
-    expected = np.full((64, 3, 3, 32), 4 * 7 * 8, np.float16)
-    expected[:, :, 2, 7] = np.inf
-    np.testing.assert_array_equal(conv.conv2d_backward_weight(x, grad, 3).get(), expected)
 
 
 @pytest.mark.parametrize(
@@ -259,7 +201,6 @@ def test_a_cluster_splits_k(gpu, sm_90, dtype, params):
     [
         *((planned, name) for name in ("halo", "fused", "streamed_weights", "strided")),
         *((planned, name) for name in ("3xtf32", "3xtf32_fused")),
-        *((planned_weights, name) for name in ("halo", "no_halo", "narrow")),
     ],
 )
 def test_it_compiles_without_spills_and_takes_the_plans_arguments(plan_of, name):
@@ -280,13 +221,6 @@ def test_it_compiles_without_spills_and_takes_the_plans_arguments(plan_of, name)
 def test_other_devices_and_unaligned_tensors_are_refused(change):
     with pytest.raises(Rejected):
         planned("halo", dataclasses.replace(H100, **change))
-
-
-def test_an_empty_batch_has_no_tensor_map():
-    with pytest.raises(Rejected, match="empty"):
-        WEIGHTS_OP.plan(
-            dataclasses.replace(WEIGHTS_BASE, batch=0), H100, Config("hopper", cluster=1)
-        )
 
 
 def test_the_barriers_of_many_resident_k_tiles_count_against_shared_memory(nvrtc):

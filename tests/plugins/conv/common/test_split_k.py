@@ -57,8 +57,9 @@ def test_no_likely_weight_gradient_sums_a_long_run_on_tensor_cores(case, batch, 
     configs = list(ops.WEIGHT_GRADIENT.default(problem, H100))
     assert configs
     for config in configs:
-        launch = ops.WEIGHT_GRADIENT.plan(problem, H100, config).launches[0]
-        within = config.params["warps_k" if config.algorithm == "gemm" else "cluster"]
+        launch = ops.WEIGHT_GRADIENT.plan(problem, H100, config).main.launch
+        macros = dict(launch.kernel.defines)
+        within = int(macros.get("WARPS_K") or macros["CLUSTER"])
         assert batch * math.prod(problem.out_size) <= 2**14 * within * launch.grid_xyz[2]
 
 
