@@ -96,7 +96,7 @@ class WeightGradientTiling(NamedTuple):
             k_tiles * self.tile_k * consumers * 0.0155 * max(n, 32 + n / 2),
             k_tiles * (a_rows + b_rows) * (1 + min(blocks, 1)),
             k_tiles * (40 + 100 / self.stages),
-            occupancy.blocks * (1090 + exchange + write) + 0.00005 * shared + reduction,
+            max(occupancy.blocks * (1090 + exchange + write) + 0.00005 * shared + reduction, 0),
         )
 
 

@@ -14,6 +14,7 @@ from autotune.contract import Rejected
 from autotune.plugins import conv
 from autotune.plugins.conv import ops
 from autotune.plugins.conv.algorithms.wgmma_sm90.boxes import boxes_of
+from autotune.plugins.conv.estimate import estimate_ns
 from autotune.plugins.conv.problems import WeightGradient
 from tests.plugins.conv.harness import H100, check
 
@@ -130,6 +131,14 @@ def test_layers_of_any_window_and_channels_share_a_kernel():
         for kernel, stride, inputs in itertools.product((2, 3), (1, 2), (64, 128))
     }
     assert len(kernels) == 1
+
+
+def test_a_workspace_of_any_size_has_an_estimate():
+    problem = WeightGradient(**BASE | {"size": (56, 56), "in_channels": 512, "out_channels": 512})
+    plan = ops.WEIGHT_GRADIENT.plan(
+        problem, H100, Config("hopper", cluster=1, fill=400, consumers_n=3, halo=True)
+    )
+    assert 0 < estimate_ns(plan, H100) < math.inf
 
 
 def test_an_empty_batch_has_no_tensor_map():
