@@ -120,8 +120,7 @@ def locked_except_in_compiles():
 
     torch._dynamo.on_compile_start(release)
     torch._dynamo.on_compile_end(take)
-    with held:
-        held.enter_context(locked())
+    with held:  # A first step begins with a compile, whose end takes the lock.
         yield seconds
         torch.cuda.synchronize()
     torch._dynamo.callback_handler.clear()
