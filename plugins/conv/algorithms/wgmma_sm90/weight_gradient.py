@@ -93,7 +93,9 @@ def plan(
     stage_bytes = consumers_m * tile_k * a.row_bytes + b_copies * b_copy_pitch
     squares = consumers * consumer_m * consumer_n // 256
     mailbox_bytes = ceil_div(squares, cluster) * cluster * 1024 * (cluster > 1)
-    stages = min(room_for_stages(device) // stage_bytes, stages, block_k_tiles)
+    # compute-sanitizer takes the N-blocks of an MMA to lie one after another, where these overlap.
+    margin = 16 * b.row_bytes * (n_blocks - 1) * halo
+    stages = min((room_for_stages(device) - margin) // stage_bytes, stages, block_k_tiles)
     require(stages >= min(block_k_tiles, 3), "the stages do not fit in shared memory")
 
     kernel = geometry.general_kernel(
@@ -126,7 +128,7 @@ def plan(
         *(boxes.b_pixels * b.row_bytes, b_copy_pitch, between_n_blocks, halo_axis.stride),
         (*_pieces(conv, swap), min(blocks, device.multiprocessors)),
     )
-    shared_bytes = SWIZZLE_PERIOD + max(stages * stage_bytes, mailbox_bytes)
+    shared_bytes = SWIZZLE_PERIOD + max(stages * stage_bytes + margin, mailbox_bytes)
     if block_k_tiles * (consumers_m * tile_k + b_copies * boxes.b_pixels) >= _LONG_MAINLOOP:
         shared_bytes = max(shared_bytes, shared_bytes_to_spread(blocks, device))
     operands, _, partials = split_k.kernel_args(geometry, splits)

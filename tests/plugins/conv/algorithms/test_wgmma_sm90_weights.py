@@ -133,11 +133,10 @@ def test_layers_of_any_window_and_channels_share_a_kernel():
     assert len(kernels) == 1
 
 
-def test_a_workspace_of_any_size_has_an_estimate():
-    problem = WeightGradient(**BASE | {"size": (56, 56), "in_channels": 512, "out_channels": 512})
-    plan = ops.WEIGHT_GRADIENT.plan(
-        problem, H100, Config("hopper", cluster=1, fill=400, consumers_n=3, halo=True)
-    )
+def test_a_large_workspace_has_an_estimate():
+    layer = {"batch": 32, "size": (14, 14), "in_channels": 256, "out_channels": 256}
+    config = Config("hopper", consumers_n=3, halo=True, cluster=1)
+    plan = ops.WEIGHT_GRADIENT.plan(WeightGradient(**BASE | layer), H100, config)
     assert 0 < estimate_ns(plan, H100) < math.inf
 
 
