@@ -63,6 +63,18 @@ struct Barrier {
         : "memory");
   }
 
+  // Whether `wait` would pass at once.
+  __device__ __forceinline__ bool test(unsigned parity) {
+    unsigned ended;
+    asm volatile(
+        "{ .reg .pred ended; mbarrier.test_wait.parity.shared::cta.b64 ended, [%1], %2;\n"
+        "selp.u32 %0, 1, 0, ended; }"
+        : "=r"(ended)
+        : "r"(address()), "r"(parity)
+        : "memory");
+    return ended;
+  }
+
   __device__ __forceinline__ unsigned address() const { return shared_window_offset(this); }
 };
 

@@ -38,6 +38,7 @@ CASES = {
         {"consumer_warpgroups": 1, "tile_n": 64, "split": 3, "resident": 2},
     ),
     "kept_b": ({"m": 4000, "n": 96, "k": 96}, {"tile_n": 96, "ping_pong": True}),
+    "long_batch": ({"batch": (90,), "m": 136, "n": 256, "k": 256}, {"multicast": "b"}),
     "slices": ({"residual": True, "y_pitch": 464, "residual_pitch": 480}, {}),
     "ragged": ({"n": 453, "bias": True, "residual": True}, {"ping_pong": True}),
     "3xtf32": ({"layout": "tn", "dtype": "float32", "bias": True}, {}),

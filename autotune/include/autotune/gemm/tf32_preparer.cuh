@@ -22,7 +22,7 @@ struct Tf32Preparer {
 
   // One thread calls this, before `fence_barrier_init`.
   __device__ __forceinline__ void init(int stages) {
-    for (int stage = 0; stage < stages; ++stage) done[stage].init(warps);
+    for (int stage = 0; stage < stages; ++stage) done[stage].init(32 * warps);
   }
 
   // All that one of the warps does. They take the squares in turn, from one stage into the next.
@@ -43,8 +43,7 @@ struct Tf32Preparer {
       }
       square -= a_squares + b_squares;
       fence_async_proxy();
-      __syncwarp();
-      if (lane_index() == 0) done[state.stage].arrive();
+      done[state.stage].arrive();
     });
   }
 

@@ -39,7 +39,7 @@ _PERSISTENT = (
 # By the blocks on a multiprocessor. With two, a kernel can start while the one before it runs.
 _SPLITTING = {
     2: (*(_Tile(1, 1, n) for n in (32, 64, 96, 128)), *(_Tile(2, 1, n) for n in (32, 64, 96))),
-    1: (*(_Tile(1, 1, n) for n in (32, 64, 128)), *(_Tile(2, 1, n) for n in (64, 128, 192))),
+    1: (*(_Tile(1, 1, n) for n in (32, 64, 128)), *(_Tile(2, 1, n) for n in (64, 128, 160, 192))),
 }
 _SPLITS = 2, 3, 4, 6, 8
 _MOST_UNEVEN = 1.4
@@ -68,7 +68,10 @@ def likely(problem: Matmul, device: Device) -> Iterator[Config]:
         if tile.area * problem.k >= _LEAST_MULTICAST_WORK:
             rows, columns = grid(tile)
             # An odd count leaves a block of some clusters without a tile.
-            yield tile.config(multicast="a" if rows % 2 > columns % 2 else "b")
+            if rows % 2 <= columns % 2:
+                yield tile.config(multicast="b")
+            if columns % 2 == 0 and (rows % 2 or tile.tile_m > tile.tile_n):
+                yield tile.config(multicast="a")
     for resident, tiles in _SPLITTING.items():
         for tile in tiles:
             splits = [split for split in _SPLITS if split * fill(tile) <= resident]

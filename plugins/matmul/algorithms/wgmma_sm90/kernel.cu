@@ -12,11 +12,11 @@
 //   K_SPLITS    the blocks of a cluster that divide one tile's K among them
 //   BUFFERS     each warp's boxes for TMA stores. With none, it stores from its registers.
 //   RAGGED      if not 0, the output's rows are not whole vectors, and this many go at a time
-//   TF32X3      3xTF32, for which three more producer warps split B
+//   TF32X3      3xTF32, for which the producers' other three warps split B
 //   HELD_RESIDUAL
 //               how many of its vectors of the residual a thread loads ahead of their use
 //   PREFETCHES_RESIDUAL
-//               whether the residual goes to the L2 beside the last K-tiles, and to the registers
+//               whether the residual goes to the L2 beside the K-tiles, and to the registers
 //               after them. If not, it is loaded before the first.
 //   THREADS, RESIDENT
 //               the launch bounds
@@ -24,8 +24,11 @@
 //               if not 0, the producers are a whole warpgroup, and give registers to the consumers
 #include "consumer.cuh"
 
-// What blocks do before the previous kernel has ended. They ask the L2 for their first K-tiles, so
+__shared__ Barrier previous_kernel_ended;
+
+// What blocks do until the previous kernel has ended. They ask the L2 for their first K-tiles, so
 // that weights stream in from memory all the while. Those that share a K-tile take turns at that.
+// Any later, the requests would only stand before the loads in the TMA's queue.
 struct Head {
   int k_tiles;
   Divisor rows, columns;  // those of the clusters' tiles that start together
@@ -36,6 +39,7 @@ struct Head {
     const auto prefetch_share = [&](const auto& operand, unsigned place, const Divisor& sharers) {
 #pragma unroll 1
       for (int k = take_coordinate(place, sharers); k < k_tiles; k += sharers.value) {
+        if (previous_kernel_ended.test(0)) break;
         operand.prefetch(k);
       }
     };
@@ -47,21 +51,19 @@ struct Head {
 };
 
 // Asked for at once, the residuals of all blocks would hold up the operands for microseconds. So
-// the producer spreads a tile's over the second half of its K-tiles, 16 rows at a time.
+// the producer spreads a tile's evenly over its K-tiles, 16 rows at a time.
 struct Producer : MatrixLoader {
   const TensorMap& residual_map;
 
   template <class Fill>
   __device__ __forceinline__ void for_each_stage(const Tile& tile, Fill fill) const {
     constexpr int boxes = Config::tile_m / 16;
-    const int at_once = ceil_div(2 * boxes, tile.k_tiles);
-    int box = boxes - tile.k_tiles * at_once;
+    int box = 0, due = 0;
     MatrixLoader::for_each_stage(tile, [&](auto load) {
       fill(load);
 #pragma unroll 1
-      for (int i = 0; PREFETCHES_RESIDUAL && i < at_once; ++i, ++box) {
-        const int row = tile.first_row + 16 * box;
-        if (box >= 0) tma_prefetch(residual_map, {tile.first_column, row, tile.matrix});
+      for (due += boxes; PREFETCHES_RESIDUAL && due >= tile.k_tiles; due -= tile.k_tiles) {
+        tma_prefetch(residual_map, {tile.first_column, tile.first_row + 16 * box++, tile.matrix});
       }
     });
   }
@@ -77,6 +79,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   if (threadIdx.x == 0) {
     a_map.prefetch(), b_map.prefetch();
     if (BUFFERS) y_map.prefetch();
+    previous_kernel_ended.init(1);
     if constexpr (PING_PONG) ping_pong.init();
     if constexpr (K_SPLITS > 1) split_k.init();
     if constexpr (is_prepared) preparer.init(grid.stages);
@@ -86,16 +89,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 
   if (producer < 0) {
     if constexpr (CONSUMER_REGISTERS > 0) warpgroup_reg_alloc<CONSUMER_REGISTERS>();
-    if (threadIdx.x == 0) head.prefetch(loader);
-    __syncwarp();
     await_previous_kernel(head.launches_next);
+    if (threadIdx.x == 0) previous_kernel_ended.arrive();
     consume(loader, y_map, operands, shape);
   } else {
     if constexpr (PRODUCER_REGISTERS > 0) warpgroup_reg_dealloc<PRODUCER_REGISTERS>();
     if (producer == 0) {
       if (elect_one()) gemm::produce<false>(Producer{loader, residual_map}, Scheduler{grid});
-    } else if constexpr (is_prepared) {
-      preparer.run(loader, Scheduler{grid}, producer - 1);
+    } else {
+      if (producer == 1 && elect_one()) head.prefetch(loader);
+      __syncwarp();
+      if constexpr (is_prepared) preparer.run(loader, Scheduler{grid}, producer - 1);
     }
   }
 }

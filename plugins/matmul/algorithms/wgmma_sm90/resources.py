@@ -52,7 +52,7 @@ class Registers(NamedTuple):
             needed += n // 2 + 36
         vectors, length = _vectors(problem, tiling)
         vector_registers = length * problem.itemsize // 4
-        warps, producer = 4 * consumers + (4 if prepared else 1), 0
+        warps, producer = 4 * consumers + (4 if prepared else 2), 0
         available = min(sm90.registers_per_thread(warps * resident), _MAX_REGISTERS)
         wanted = needed + problem.residual * vectors * vector_registers
         if wanted > available and resident == 1 and consumers > 1:

@@ -10,7 +10,7 @@ from autotune.plugins.matmul.algorithms.wgmma_sm90.tiling import ROW_BYTES, Tili
 from autotune.plugins.matmul.problems import Matmul
 
 # By whether a block can start beside the previous kernel's. More only delays its loads.
-_PREFETCHED_BYTES = {True: 6 << 20, False: 3 << 20}
+_PREFETCHED_BYTES = {True: 8 << 20, False: 3 << 20}
 _MOST_EVENED_ROUNDS = 16
 _TURN_BYTES = 256 << 10
 
