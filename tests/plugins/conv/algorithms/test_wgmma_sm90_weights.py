@@ -14,7 +14,7 @@ from autotune.contract import Rejected
 from autotune.plugins import conv
 from autotune.plugins.conv import ops
 from autotune.plugins.conv.algorithms.wgmma_sm90.boxes import boxes_of
-from autotune.plugins.conv.estimate import estimate_ns
+from autotune.plugins.conv.estimate import modelled
 from autotune.plugins.conv.problems import WeightGradient
 from tests.plugins.conv.harness import H100, check
 
@@ -133,11 +133,11 @@ def test_layers_of_any_window_and_channels_share_a_kernel():
     assert len(kernels) == 1
 
 
-def test_a_large_workspace_has_an_estimate():
+def test_a_large_workspace_makes_no_cost_negative():
     layer = {"batch": 32, "size": (14, 14), "in_channels": 256, "out_channels": 256}
     config = Config("hopper", consumers_n=3, halo=True, cluster=1)
     plan = ops.WEIGHT_GRADIENT.plan(WeightGradient(**BASE | layer), H100, config)
-    assert 0 < estimate_ns(plan, H100) < math.inf
+    assert min(modelled(plan, H100).features) >= 0  # A correction takes their logarithms.
 
 
 def test_an_empty_batch_has_no_tensor_map():
