@@ -35,7 +35,7 @@ def draw_problem(op, rng, dtype, algorithm=None):
 
     groups = rng.choice((1, 1, 2, 3))
     channels = groups * rng.choice(CHANNELS), groups * rng.choice(CHANNELS)
-    if algorithm == "depthwise" or rng.random() < 0.15:
+    if algorithm in ("depthwise", "depthwise_mma") or rng.random() < 0.15:
         groups = rng.choice((*CHANNELS, 72))
         channels = groups, groups
     if algorithm == "hopper":
@@ -71,7 +71,8 @@ def draw_case(op, algorithm, device, seed):
     """A problem, and a config of the algorithm that accepts it. Seeds take the dtypes in turn."""
     rng = random.Random(f"{op.name} {algorithm} {seed}")
     dtypes = [dtype for dtype in DTYPES if dtype != "float64" or algorithm == "direct"]
-    if (op, algorithm) == (ops.WEIGHT_GRADIENT, "hopper") or algorithm == "hopper_patch":
+    transposes = op is ops.WEIGHT_GRADIENT and algorithm in ("hopper", "patch", "depthwise_mma")
+    if transposes or algorithm == "hopper_patch":
         dtypes = ["float16", "bfloat16"]
     space = op.algorithms[algorithm].space
     for _ in range(1000):
