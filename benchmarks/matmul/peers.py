@@ -4,18 +4,22 @@ CubeK's shapes run in every layout, with the stored results. The linear layers r
 """
 
 import argparse
-import contextlib
 import statistics
-import tempfile
-from pathlib import Path
-from unittest import mock
 
-from autotune import paths
 from autotune.backends import choose_backend
+from autotune.backends.program import Program
 from autotune.catalogue import vary
-from autotune.dispatch import forget_choices
+from autotune.dispatch import choose
+from autotune.measure.buffers import RotatingBuffers
+from autotune.measure.checker import Checker
+from autotune.measure.compare import Comparer
+from autotune.measure.fixture import device_inputs, make_fixture
+from autotune.measure.operands import placed
+from autotune.measure.peers import PeerBuffers
+from autotune.plugins.matmul.ops import MATMUL
 from autotune.plugins.matmul.problems import LAYOUTS
-from autotune.tuning.bench import Bench
+from autotune.runtime.gpu_lock import gpu_lock
+from autotune.tuning.bench import side_by_side
 from autotune.tuning.cases import select_cases
 
 # Each has its tag in the catalogue, its dtype, its layouts, and whether it is tuned.
@@ -27,33 +31,41 @@ GROUPS = {
 }
 
 
-@contextlib.contextmanager
-def without_results():
-    with (
-        tempfile.TemporaryDirectory(prefix="autotune-") as empty,
-        mock.patch.dict("os.environ", AUTOTUNE_CACHE_DIR=empty),
-        mock.patch.object(paths, "SHIPPED_RESULTS", Path(empty, "shipped")),
-    ):
-        forget_choices()
-        yield
-    forget_choices()
+def measure(backend, problem, is_tuned):
+    """The config, our time, and each peer's. A config that tuning has not checked is checked."""
+    device, signature = backend.device, problem.tensors()
+    choice = choose(MATMUL, problem, device) if is_tuned else None
+    config = choice.config if choice else MATMUL.default_config(problem, device)
+    plan = MATMUL.plan(problem, device, config)
+    program, peers = Program(backend, plan, signature), MATMUL.peers(problem)
+    is_checked = choice and choice.time_us is not None
+    fixture = None if is_checked else make_fixture(MATMUL, problem, 0, device)
+    inputs = device_inputs(MATMUL, problem, 0)
+    with gpu_lock(backend):
+        if fixture:
+            Checker(backend, Comparer(backend), fixture).check(program, plan)
+        memory = {name: placed(backend, x, inputs[name]) for name, x in signature.inputs.items()}
+        buffers = RotatingBuffers(backend, signature, memory)
+        tensors = PeerBuffers(backend, buffers)
+        timers = [buffers.timer(program, plan), *map(tensors.timer, peers.values())]
+        ours, *theirs = (timing.time_us for timing in side_by_side(backend, timers))
+    origin = choice.origin if choice else "default"
+    return f"{origin}: {config}", ours, dict(zip(peers, theirs, strict=True))
 
 
-def speedups(bench, tag, dtype, layout, known):
+def speedups(backend, group, layout, known):
     """A vector is the same in both of its layouts, so `known` keeps what has been timed."""
+    tag, dtype, _, is_tuned = GROUPS[group]
     for case in select_cases(["matmul"], None, [tag], dtype, None):
-        case = vary(case, layout=layout)
-        if case.problem not in known:
-            known[case.problem] = bench.measure(case)
-        result = known[case.problem]
-        ours, theirs = result.timing.time_us, {n: x.time_us for n, x in result.peers.items()}
+        problem = vary(case, layout=layout).problem
+        if problem not in known:
+            known[problem] = measure(backend, problem, is_tuned)
+            backend.free_bytes()  # This gives its memory back.
+        config, ours, theirs = known[problem]
         speedup = min(theirs.values()) / ours
-        peers = ", ".join(f"{name} {us:.1f}" for name, us in theirs.items())
-        print(f"{case.id:22} {layout} {ours:9.2f} µs {speedup:5.2f}×  {peers}", end="  ")
+        peers = ", ".join(f"{name} {us:.2f}" for name, us in theirs.items())
         print(
-            f"({result.choice.origin}: {result.choice.config})",
-            *result.peer_failures.items(),
-            flush=True,
+            f"{case.id:22} {layout} {ours:9.2f} µs {speedup:5.2f}×  {peers}  ({config})", flush=True
         )
         yield speedup
 
@@ -63,15 +75,10 @@ if __name__ == "__main__":
     parser.add_argument("groups", nargs="*", default=list(GROUPS), help=", ".join(GROUPS))
     parser.add_argument("--device", default="auto")
     options = parser.parse_args()
-    backend, _ = choose_backend(options.device)
+    backend, known = choose_backend(options.device)[0], {}
     print(backend.device.name)
     for group in options.groups:
-        (tag, dtype, layouts, is_tuned), known = GROUPS[group], {}
-        with (
-            contextlib.nullcontext() if is_tuned else without_results(),
-            Bench(backend, peers=True, clock="device", seed=0) as bench,
-        ):
-            for layout in layouts:
-                found = list(speedups(bench, tag, dtype, layout, known))
-                mean = statistics.geometric_mean(found)
-                print(f"{group} {layout}: {mean:.3f}× in the mean, {min(found):.2f}× at worst\n")
+        for layout in GROUPS[group][2]:
+            found = list(speedups(backend, group, layout, known))
+            mean = statistics.geometric_mean(found)
+            print(f"{group} {layout}: {mean:.3f}× in the mean, {min(found):.2f}× at worst\n")

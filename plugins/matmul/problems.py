@@ -1,6 +1,7 @@
 """The problem: a batch of matrix products, with an epilogue."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -50,8 +51,8 @@ class Matmul(Epilogue):
             raise ValueError(f"layout must be one of {', '.join(LAYOUTS)}, not {self.layout!r}")
         for name in "mnk":
             per_axis(name, getattr(self, name), 1, least=0)
-        for size in self.batch:
-            per_axis("batch", size, 1, least=0)
+        rank = len(self.batch) if isinstance(self.batch, Sequence) else 1
+        object.__setattr__(self, "batch", per_axis("batch", self.batch, rank, 0) if rank else ())
         self.normalise_epilogue(self.dtype)
         a = self._normalised("a_strides", self.layout[0].lower(), self.m, self.k)
         b = self._normalised("b_strides", self.layout[1].lower(), self.k, self.n)

@@ -12,8 +12,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
   const MatrixVector gemm(operands, shape, item);
   const Index output = min(first + threadIdx.x % LANES * VECTOR, gemm.outputs() - VECTOR);
   const Range k_range = split_k_range<SPLIT_K, 1>(gemm.k);
-  await_operands(operands, shape);
-  const auto write = gemm.writer(operands, partials, first + threadIdx.x);
+  gemm.await(operands, shape);
 
   Sums sums = {};
 #pragma unroll 1
@@ -43,5 +42,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
   Accumulator sum = 0;
 #pragma unroll
   for (const auto& warp : warp_sums) sum += warp[threadIdx.x / VECTOR][threadIdx.x % VECTOR];
-  write(sum);
+  gemm.write(operands, partials, first + threadIdx.x, sum);
 }

@@ -12,8 +12,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const MatrixVector gemm(operands, shape, exists ? item : 0);
   const Range k_range = split_k_range<SPLIT_K, 128>(gemm.k);
   const Index step = lanes.value * VECTOR;
-  await_operands(operands, shape);
-  const auto write = gemm.writer(operands, partials, output);
+  gemm.await(operands, shape);
 
   Sums sums = {};
 #pragma unroll 1
@@ -39,5 +38,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #pragma unroll
   for (int v = 0; v < VECTOR; ++v) sum += sums[v];
   sum = lanes.value > 32 ? block_reduce(sum, Plus{}) : warp_reduce(sum, Plus{}, lanes.value);
-  if (exists && lane == 0) write(sum);
+  if (exists && lane == 0) gemm.write(operands, partials, output, sum);
 }

@@ -27,14 +27,14 @@ struct MatrixVector : Gemm {
     return MATRIX_IS_A ? b.at(0, k) : a.at(0, k);
   }
 
-  // Loads what the epilogue needs for one output, so that it does not wait at the end.
-  __device__ __forceinline__ auto writer(const Operands& operands, const Partials& partials,
-                                         Index output) const {
-    const RowPlace<Index> place{MATRIX_IS_A ? 0 : int(min(output, n - 1)), origin + output};
-    const auto affine = step_if<!SPLIT_K>(affine_of(operands)).at<1>(place.column);
-    return [&operands, &partials, affine, place](Accumulator sum) {
-      if (SPLIT_K) write_result<true, 1>(operands, partials, place.offset, place.column, {sum});
-      if (!SPLIT_K) write_output<1>(operands, affine, {sum}, place);
-    };
+  // Every block ends by reading the bias, which should not have to come from memory then.
+  __device__ __forceinline__ void await(const Operands& operands, const Shape& shape) const {
+    if (BIAS) prefetch_head(operands.bias, n);
+    await_operands(operands, shape);
+  }
+
+  __device__ __forceinline__ void write(const Operands& operands, const Partials& partials,
+                                        Index output, Accumulator sum) const {
+    write_result<SPLIT_K, 1>(operands, partials, origin + output, MATRIX_IS_A ? 0 : output, {sum});
   }
 };

@@ -10,6 +10,7 @@ import autotune
 from autotune.plugins.matmul import linear, matmul
 from autotune.plugins.matmul.ops import MATMUL
 from autotune.plugins.matmul.problems import Matmul
+from autotune.tuning.cases import select_cases
 from tests.plugins.harness import H100
 
 
@@ -33,6 +34,12 @@ def ones(*shape):
 )
 def test_calls_over_the_same_memory_are_one_problem(function, a, b, fields):
     assert autotune.explain(function, a, b).problem == Matmul(n=7, k=6, **fields)
+
+
+def test_the_command_line_sets_the_batch():
+    for batch, axes in (8, (8,)), (1, ()):
+        (case,) = select_cases(["matmul"], None, ["square_2x1024"], None, batch)
+        assert case.problem.output.shape == (*axes, 1024, 1024)
 
 
 def test_an_empty_sum_leaves_the_epilogue(arrays):
