@@ -1,5 +1,6 @@
 """The one algorithm, and its config for an untuned draw."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from autotune.plugins.random.problems import Draw
 _FILL = Source(Path(__file__).with_name("fill.cu"))
 
 _STORE_BYTES = 16
+_FILLING_THREADS = 256  # With fewer, a multiprocessor takes no less time.
+_VALUES_TO_START = 2  # Reading the state costs a thread as much as that many values.
 
 
 def fill(
@@ -45,6 +48,16 @@ def default(draw: Draw, device: Device) -> Iterator[Config]:
     yield Config("fill", values=values, vector=vector, threads=256, interleaved=True)
 
 
+def estimate(draw: Draw, device: Device, plan: Plan) -> float:
+    """The values of the busiest multiprocessor, since a last wave may be nearly idle."""
+    if not device.is_gpu:
+        return math.inf
+    (launch,) = plan.launches
+    blocks, threads = launch.grid_xyz[0], launch.block_xyz[0]
+    busiest = max(math.ceil(blocks / device.multiprocessors) * threads, _FILLING_THREADS)
+    return busiest * (draw.output.size / (blocks * threads) + _VALUES_TO_START)
+
+
 def _widest_vector(draw: Draw, device: Device) -> int:
     return max(min(device.alignment, _STORE_BYTES) // draw.output.itemsize, 1)
 
@@ -59,4 +72,4 @@ def algorithms(kind: type[Draw]) -> dict[str, Algorithm]:
         "threads": (256, 64, 128, 512, 1024),
         "interleaved": (True, False),
     }
-    return {"fill": Algorithm(fill, space)}
+    return {"fill": Algorithm(fill, space, estimate=estimate)}
