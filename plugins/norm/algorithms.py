@@ -19,9 +19,10 @@ from autotune.plugins.norm.problems import Backward, Forward, GroupBackward, Gro
 
 _LONGEST_SUM = 1024  # No thread adds more rows than this, which bounds the rounding error.
 _GRID_LIMIT = 65535
-_FINALIZE_THREADS = 256
+_FINALIZE_THREADS, _MOST_MERGING_THREADS = 256, 512
 _FINALIZE_CHANNELS = 8
 _WARP = 32
+KEPT_SHARE = 0.56  # Of the L2, for the end of a first pass. On an H100, more is slower.
 
 
 def resident(
@@ -50,21 +51,21 @@ def resident(
             head(norm, device, prefetch_mb),
             next(iter(workspace), None),
         ),
-        _kept_bytes(norm, threads, tiling, cluster),
+        kept_bytes(norm, threads, tiling, cluster),
         overlap=True,
         cluster=(1, cluster),
     )
-    return Plan([launch, *_sum_samples(norm, device, cluster)], workspace)
+    return Plan([launch, *_sum_samples(norm, device, cluster, follows_apply=False)], workspace)
 
 
 def resident_bytes(norm: Problem, threads: int, tiling: Tiling, cluster: int) -> int:
     """A bound on one block's shared memory: the rows that it keeps, and the tables of merge.cuh."""
     reals = 2 * norm.vector * (threads + 2) + 3 * threads
     reals += ((4 if isinstance(norm, GroupNorm) else 2) + _coefficients(norm)) * WIDEST_TILE
-    return _kept_bytes(norm, threads, tiling, cluster) + reals * norm.statistic.itemsize + 64
+    return kept_bytes(norm, threads, tiling, cluster) + reals * norm.statistic.itemsize + 64
 
 
-def _kept_bytes(norm: Problem, threads: int, tiling: Tiling, cluster: int) -> int:
+def kept_bytes(norm: Problem, threads: int, tiling: Tiling, cluster: int) -> int:
     vectors = tiling.steps(norm, cluster) * threads * (2 if isinstance(norm, Backward) else 1)
     return vectors * norm.vector * norm.data.itemsize
 
@@ -108,20 +109,32 @@ def three_kernel(
     steps: int,
     evict_first: bool,
     prefetch_mb: int,
+    spare_l2: bool,
 ) -> Plan:
     """A small launch merges the partials, so the second pass can have many short blocks."""
     tiling = Tiling.of(norm, threads, tile_bytes)
     blocks = blocks_per_tile(norm, device, tiling, occupancy // threads)
-    first = _first_pass(norm, device, threads, tiling, blocks, loads, evict_first, prefetch_mb)
+    first = _first_pass(
+        norm, device, threads, tiling, blocks, loads, evict_first, prefetch_mb, spare_l2
+    )
     reduced = tiling.split(norm, blocks)
     launches = [
         *first.launches,
         _finalize(norm, device, reduced, next(iter(first.workspace), None)),
     ]
     if norm.training or isinstance(norm, Forward):
+        tiling = Tiling.of_whole_rows(norm, threads)
         run = max(steps, ceil_div(tiling.steps(norm), _GRID_LIMIT))
         second = Launch(
-            kernel("apply", norm, device, threads, loads=loads, evict_first=evict_first),
+            kernel(
+                "apply",
+                norm,
+                device,
+                threads,
+                loads=loads,
+                evict_first=evict_first,
+                spares_l2=spare_l2,
+            ),
             (tiling.columns(norm), 1, ceil_div(tiling.steps(norm), run)),
             tiling.block,
             (*operands(norm, tiling.tiles), tiling.split(norm, 1, run), reduced, "table"),
@@ -149,12 +162,22 @@ def _first_pass(
     loads: int,
     evict_first: bool,
     prefetch_mb: int,
+    spare_l2: bool = False,
 ) -> Plan:
     if isinstance(norm, Forward) and not norm.training:
         return Plan([])
     evict_first &= isinstance(norm, Backward)  # The forward reads nothing here for the last time.
+    kept = KEPT_SHARE * device.l2_bytes / max(norm.data.nbytes * len(read_twice(norm)), 1)
     launch = Launch(
-        kernel("reduce", norm, device, threads, loads=loads, evict_first=evict_first),
+        kernel(
+            "reduce",
+            norm,
+            device,
+            threads,
+            loads=loads,
+            evict_first=evict_first,
+            spares_l2=spare_l2,
+        ),
         (tiling.columns(norm), blocks),
         tiling.block,
         (
@@ -162,6 +185,7 @@ def _first_pass(
             tiling.split(norm, blocks),
             "partials",
             head(norm, device, prefetch_mb),
+            round(min(kept, 1) * tiling.steps(norm, blocks)),
         ),
         overlap=True,
     )
@@ -172,13 +196,13 @@ def _finalize(
     norm: Problem, device: Device, reduced: tuple[int, ...], partials: str | None
 ) -> Launch:
     if isinstance(norm, GroupNorm):
-        name, tiles = "finalize_groups", norm.groups
-        block = _threads_for(reduced[0] * norm.group_width), 1
+        name, tiles, threads = "finalize_groups", norm.groups, _MOST_MERGING_THREADS
+        block = _threads_for(ceil_div(reduced[0] * norm.group_width, 2)), 1
     else:
         narrow = Tiling.of(norm, _FINALIZE_THREADS, _FINALIZE_CHANNELS * norm.data.itemsize)
-        name, tiles, block = "finalize", narrow.tiles, narrow.block
+        name, tiles, block, threads = "finalize", narrow.tiles, narrow.block, _FINALIZE_THREADS
     return Launch(
-        kernel(name, norm, device, _FINALIZE_THREADS),
+        kernel(name, norm, device, threads),
         norm.samples * tiles,
         block,
         (*operands(norm, tiles), reduced, partials, "table"),
@@ -186,15 +210,23 @@ def _finalize(
     )
 
 
-def _sum_samples(norm: Problem, device: Device, blocks: int) -> list[Launch]:
+def _sum_samples(
+    norm: Problem, device: Device, blocks: int, follows_apply: bool = True
+) -> list[Launch]:
     if not isinstance(norm, GroupBackward):
         return []
     count = norm.samples * blocks
     launch = Launch(
-        kernel("sum_samples", norm, device, _FINALIZE_THREADS),
+        kernel("sum_samples", norm, device, _MOST_MERGING_THREADS),
         norm.channels,
         _threads_for(count),
-        (*operands(norm, norm.channels), "partials", count, Divisor(blocks)),
+        (
+            *operands(norm, norm.channels),
+            "partials",
+            count,
+            Divisor(blocks),
+            follows_apply and norm.data.size > 0,
+        ),
         overlap=True,
     )
     return [launch]
@@ -202,11 +234,17 @@ def _sum_samples(norm: Problem, device: Device, blocks: int) -> list[Launch]:
 
 def _threads_for(partials: int) -> int:
     """A block that `block_reduce` accepts, with a thread for each partial if it can have."""
-    return min(max(1 << (partials - 1).bit_length(), _WARP), _FINALIZE_THREADS)
+    return min(max(1 << (partials - 1).bit_length(), _WARP), _MOST_MERGING_THREADS)
 
 
 def _partials(norm: Problem, blocks: int) -> dict[str, Tensor]:
     return {"partials": Tensor((norm.samples * blocks, norm.channels, 2), norm.real)}
+
+
+def read_twice(norm: Problem) -> list[str]:
+    if not norm.training:
+        return []
+    return ["x"] if isinstance(norm, Forward) else ["x", "grad"]
 
 
 def _coefficients(norm: Problem) -> int:
@@ -223,13 +261,16 @@ _PASSES = {
     "prefetch_mb": (2, 0, 8),
 }
 ALGORITHMS = {
-    "three_kernel": Algorithm(three_kernel, {**_PASSES, "steps": (8, 4, 16, 32)}),
+    "three_kernel": Algorithm(
+        three_kernel,
+        {**_PASSES, "steps": (8, 4, 16, 32), "spare_l2": (False, True)},
+    ),
     "two_kernel": Algorithm(two_kernel, _PASSES),
     "resident": Algorithm(
         resident,
         {
             "threads": _THREADS,
-            "tile_bytes": (32, 64, 128, 16),
+            "tile_bytes": (32, 64, 128, 16, 256, 512),
             "cluster": (1, 2, 4, 8),
             "prefetch_mb": (2, 0, 8, 32),
         },

@@ -17,7 +17,7 @@ _SOURCES = {
     for name in ("reduce", "finalize", "finalize_groups", "apply", "resident", "sum_samples")
 }
 _WORDS = {16: "uint4", 8: "uint2", 4: "unsigned", 2: "unsigned short"}
-_SECTOR_BYTES = 32
+SECTOR_BYTES = 32
 _NARROW_LIMIT = 2**31
 
 # The pointers in each direction's `Operands`, in order.
@@ -54,7 +54,7 @@ class Tiling:
         vectors, vector_bytes = norm.channels // norm.vector, norm.vector * norm.data.itemsize
         least = math.lcm(norm.group_width, norm.vector) // norm.vector if whole_groups else 1
         most = max(min(tile_bytes // vector_bytes, min(threads, WIDEST_TILE) // norm.vector), least)
-        unit = math.lcm(min(_SECTOR_BYTES // vector_bytes, most), least)
+        unit = math.lcm(min(SECTOR_BYTES // vector_bytes, most), least)
         unit = unit if unit <= most else least
         lanes = min(
             ceil_div(vectors, ceil_div(vectors, most // unit * unit) * unit) * unit, vectors
@@ -63,6 +63,13 @@ class Tiling:
         if isinstance(norm, GroupNorm):  # Samples may be many and short.
             depth = min(depth, max(norm.rows, norm.vector))
         return cls(lanes, depth, ceil_div(vectors, lanes))
+
+    @classmethod
+    def of_whole_rows(cls, norm: Problem, threads: int) -> "Tiling":
+        """For a kernel that merges nothing, and so can have tiles as wide as its block."""
+        vectors = norm.channels // norm.vector
+        lanes = ceil_div(vectors, ceil_div(vectors, threads))
+        return cls(lanes, min(threads // lanes, max(norm.rows, 1)), ceil_div(vectors, lanes))
 
     def columns(self, norm: Problem) -> int:
         """The tiles of all the samples, which are a grid's first axis."""
@@ -133,6 +140,7 @@ def kernel(
     loads: int = 1,
     evict_first: bool = False,
     finalizes: bool = False,
+    spares_l2: bool = False,
 ) -> Kernel:
     """The kernel `norm_<name>`, with about `loads` vectors in flight in each thread."""
     norm = _without_what_is_unused(name, norm)
@@ -162,6 +170,7 @@ def kernel(
         THREADS=threads,
         UNROLL=ceil_div(loads, tensors),
         EVICT_FIRST=evict_first,
+        SPARES_L2=spares_l2,
         RESIDENT=name == "resident",
         FINALIZES=finalizes,
     )

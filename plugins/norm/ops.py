@@ -5,7 +5,7 @@ from typing import Any
 
 from autotune import Op
 from autotune.plugins.norm import heuristic, peers, reference, samples
-from autotune.plugins.norm.algorithms import ALGORITHMS
+from autotune.plugins.norm.algorithms import ALGORITHMS, read_twice
 from autotune.plugins.norm.problems import (
     Backward,
     BatchBackward,
@@ -27,7 +27,7 @@ def _forward(name: str, problem: type[Forward], examples: Sequence[Forward]) -> 
         inputs=reference.forward_inputs,
         samples=examples,
         peers=peers.forward_peers,
-        rereads=lambda norm: ["x"] if norm.training else [],
+        rereads=read_twice,
     )
 
 
@@ -42,7 +42,7 @@ def _backward(name: str, problem: type[Backward], examples: Sequence[Backward]) 
         inputs=reference.backward_inputs,
         samples=examples,
         peers=peers.backward_peers,
-        rereads=lambda norm: ["x", "grad"] if norm.training else [],
+        rereads=read_twice,
     )
 
 

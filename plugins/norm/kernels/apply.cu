@@ -9,13 +9,18 @@
 // multiprocessor then holds one block of 512 threads where it could hold two.
 constexpr bool is_lean = !BACKWARD && !RESIDUAL && !FINALIZES && UNROLL <= 4 && ALIGNED;
 
+// All earlier layers have ended before this kernel starts, so it can fetch their results while the
+// partials are still being merged. `grad_residual` comes from the first pass, which may be running.
+constexpr bool fetches_early = !FINALIZES && !SecondPass::reads_first_pass;
+
 KERNEL_WITH_OCCUPANCY(is_lean ? 1024 : 512)
 norm_apply(Operands operands, Shape shape, Split split, Split reduced, const Real* workspace) {
   const Tile tile(shape, split, Order::descending);
-  await_previous_kernel();
-
+  if (!fetches_early) await_previous_kernel();
   auto steps = in_batches<UNROLL>(
       tile.steps, [&](int step) { return SecondPass::fetch(operands, tile, step); });
+  if (fetches_early) await_previous_kernel();
+
   Reals of[coefficients];
   if constexpr (FINALIZES) {
     const Column column(shape);

@@ -150,6 +150,8 @@ struct Channel {
 };
 
 struct SecondPass {
+  static constexpr bool reads_first_pass = rereads_g;
+
   static __device__ __forceinline__ Inputs fetch(const Operands& operands, const Tile& tile,
                                                  int step) {
     if constexpr (!rereads_g) return Inputs::fetch(operands, tile, step, true);
@@ -166,6 +168,6 @@ struct SecondPass {
     for (int i = 0; i < VECTOR; ++i) {
       g[i] = fma(g[i], of[scale][i], fma(x[i] - of[mean][i], of[slope][i], of[offset][i]));
     }
-    write(tile.at(operands.grad_x, step), narrow(g));
+    write(tile.at(operands.grad_x, step), narrow(g), SPARES_L2);
   }
 };

@@ -4,6 +4,7 @@
 // PARAMETER_DTYPE  the type of the weight, the bias and the running statistics
 // VECTOR           the channels of one thread, which fill one WORD of at most 16 bytes
 // ALIGNED          whether the tensors are aligned for whole vectors
+// SPARES_L2        whether what will not be read again soon leaves the L2 first
 #pragma once
 
 #include <autotune/numeric.cuh>
@@ -44,9 +45,29 @@ __device__ __forceinline__ Packed read(const Element* address, bool evict_first)
   return evict_first ? __ldcs(word) : *word;
 }
 
-__device__ __forceinline__ void write(Element* address, Packed packed) {
+// The same for a choice at run time, where a branch would keep loads from overlapping.
+template <class Word = Packed>
+__device__ __forceinline__ Word read_with_policy(const Element* address, bool evict_first) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (ALIGNED && sizeof(Word) == 16) {
+    unsigned long long first, normal;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+    Word word;
+    asm volatile("ld.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
+                 : "l"(address), "l"(evict_first ? first : normal));
+    return word;
+  }
+#endif
+  return read(address, false);
+}
+
+__device__ __forceinline__ void write(Element* address, Packed packed, bool evict_first = false) {
   if constexpr (ALIGNED) {
-    *reinterpret_cast<Packed*>(address) = packed;
+    Packed* word = reinterpret_cast<Packed*>(address);
+    if (evict_first) return __stcs(word, packed);
+    *word = packed;
   } else {
     const auto values = bit_cast<Vector<Element, VECTOR>>(packed);
 #pragma unroll

@@ -5,6 +5,8 @@
 KERNEL norm_finalize(Operands operands, Shape shape, Split reduced, const Real* partials,
                      Real* table) {
   const Column column(shape);
+  // Without a first pass, the previous kernel is another layer's, and may still be writing x.
+  if (TRAINING || BACKWARD) launch_next_kernel();
   await_previous_kernel();
 
   const Channel channel(operands, shape, column.channel, column.writes());

@@ -125,6 +125,8 @@ struct Channel {
 };
 
 struct SecondPass {
+  static constexpr bool reads_first_pass = false;
+
   struct Inputs {
     Packed x, residual;
   };
@@ -149,7 +151,7 @@ struct SecondPass {
       if (activation::passes(z)) bits |= 1 << i;
       y[i] = activation::forward(z, operands.negative_slope);
     }
-    write(tile.at(operands.y, step), narrow(y));
+    write(tile.at(operands.y, step), narrow(y), SPARES_L2);
     if (MASK) operands.mask[tile.vector(step)] = bits;
   }
 };

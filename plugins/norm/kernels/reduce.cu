@@ -3,9 +3,15 @@
 // UNROLL  the steps that a thread has in flight
 #include "merge.cuh"
 
-KERNEL norm_reduce(Operands operands, Shape shape, Split split, Real* partials, unsigned head) {
+// Such a kernel is meant to run 1024 threads on a multiprocessor, and so must keep to 64 registers.
+constexpr bool is_lean = !BACKWARD && UNROLL <= 4 && ALIGNED;
+
+KERNEL_WITH_OCCUPANCY(is_lean ? 1024 : 512)
+norm_reduce(Operands operands, Shape shape, Split split, Real* partials, unsigned head,
+            int cached_steps) {
   prefetch_head(element_at(operands.x, 0u), head, 4096 / sizeof(Element));
-  const Tile tile(shape, split, Order::ascending);
+  Tile tile(shape, split, Order::ascending);
+  tile.uncached = tile.steps - cached_steps;
   await_previous_kernel();
 
   auto steps = in_batches<UNROLL>(tile.steps,

@@ -48,6 +48,7 @@ __device__ __forceinline__ int thread_rank() { return threadIdx.y * blockDim.x +
 struct Tile {
   int channel;  // the first of this thread's
   int steps;
+  int uncached = 0;     // the steps of a first pass that the L2 has no room to keep for the second
   Index first, stride;  // in vectors
 
   __device__ __forceinline__ Tile(Shape shape, Split split, Order order) {
@@ -82,6 +83,7 @@ struct Tile {
 
   template <class Source>
   __device__ __forceinline__ Packed read(const Source& tensor, int step, bool is_last) const {
+    if (SPARES_L2 && !is_last) return read_with_policy(at(tensor, step), step < uncached);
     return ::read(at(tensor, step), EVICT_FIRST && is_last);
   }
 

@@ -83,8 +83,9 @@ def test_every_layer_has_a_default_whose_tiles_fit(kind, rows, channels, dtype, 
     problem, op = kind(batch=rows, channels=channels, dtype=dtype, training=training), OPS[kind]
     for launch in op.plan(problem, H100, op.default_config(problem, H100)).launches:
         lanes, depth, _ = launch.block_xyz
-        assert lanes * problem.vector <= launches.WIDEST_TILE
-        assert depth >= problem.vector  # Each channel of the tile needs a thread in the merge.
+        if "table" not in launch.args or launch.kernel.name != "norm_apply":  # It merges.
+            assert lanes * problem.vector <= launches.WIDEST_TILE
+            assert depth >= problem.vector  # Each channel of the tile needs a thread there.
         assert launch.grid_xyz[0] * lanes * problem.vector >= channels
 
 
@@ -140,3 +141,38 @@ def test_far_from_zero_a_smooth_activation_has_a_slope_of_one_or_zero(arrays, ac
     operands = map(arrays.put, (np.ones_like(x), x, mean, invstd))
     grad_x, *_ = norm.batch_norm_backward(*operands, None, None, False, activation=activation)
     assert_allclose(arrays.get(grad_x).astype(np.float32), [[1] * 8, [0] * 8], atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["batch", "frozen", "group"])
+def test_a_kernel_that_starts_early_waits_for_what_it_reads(gpu, kind):
+    """In a graph, nothing but the kernels' own waits stands between one layer and the next."""
+    cupy = pytest.importorskip("cupy")
+    x = cupy.asarray(np.random.default_rng(0).standard_normal((2, 160, 160, 128), np.float32))
+    weight, running = cupy.full(128, 1.5, "float32"), [cupy.ones(128, "float32")] * 2
+
+    def layers(y, wait):
+        for _ in range(4):
+            if kind == "frozen":
+                y = norm.batch_norm(y, *running, weight)
+            elif kind == "batch":
+                z, *statistics = norm.batch_norm(
+                    y, None, None, training=True, return_statistics=True
+                )
+                wait()
+                y, *_ = norm.batch_norm_backward(x, z, *statistics, weight, None, True)
+            else:
+                z, *statistics = norm.group_norm(y, 32, return_statistics=True)
+                wait()
+                y, weights, _ = norm.group_norm_backward(x, z, *statistics, 32, weight, None)
+                wait()
+                y = norm.group_norm(y, 32, weights)
+            wait()
+        return y
+
+    expected = layers(x, cupy.cuda.runtime.deviceSynchronize)
+    with cupy.cuda.Stream() as stream:
+        stream.begin_capture()
+        actual = layers(x, lambda: None)
+        stream.end_capture().launch(stream)
+        stream.synchronize()
+    assert (actual == expected).all()

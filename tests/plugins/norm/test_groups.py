@@ -173,7 +173,11 @@ def test_a_nan_stays_in_its_own_group_and_sample(backend, config):
 @each_direction
 def test_grids_that_fill_the_device_repeat_their_bits(gpu, kind):
     problem = kind(batch=6, size=(32, 31), channels=320, groups=32, dtype="float16")
-    for config in (*CONFIGS[:2], Config("resident", cluster=8)):
+    for config in (
+        *CONFIGS[:2],
+        Config("resident", cluster=8),
+        Config("three_kernel", spare_l2=True),
+    ):
         assert len({check(gpu, problem, config).digest for _ in range(2)}) == 1
 
 
