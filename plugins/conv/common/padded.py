@@ -104,5 +104,6 @@ def _padded_twin(conv: Conv) -> Conv:
     field = "out_channels" if isinstance(conv, DataGradient) else "in_channels"
     channels = getattr(conv, field)
     padded = padded_channels(channels, conv.input.itemsize)
+    require(conv.taps * padded < INDEX32_LIMIT, "the padded filters would be too large")
     changes: dict[str, Any] = {field: padded}
     return conv if padded == channels or conv.groups > 1 else dataclasses.replace(conv, **changes)

@@ -91,8 +91,9 @@ def test_the_smallest_problems_have_a_default_on_hopper(op, dtype):
             "kernel_size": 2,
             "dilation": 2**30,
         },
+        {"size": (2**29,), "in_channels": 1, "out_channels": 2, "kernel_size": 2**28},
     ],
-    ids=["stride", "dilation"],
+    ids=["stride", "dilation", "kernel"],
 )
 @pytest.mark.parametrize("op", FAMILY.ops[:3], ids=lambda op: op.name)
 def test_a_huge_window_has_a_default(op, fields):

@@ -12,6 +12,7 @@ from autotune.plugins.conv.common.geometry import INDEX32_LIMIT, ceil_div, geome
 from autotune.plugins.conv.problems import Conv
 
 _MAX_BOX, _MAX_STRIDE = 256, 8  # along one axis of a tensor map
+_MAX_KERNEL = 1024  # Choosing a box visits each tap.
 _DESCRIPTOR_ROWS = 8  # An MMA finds each run of so many rows by a stride.
 
 
@@ -132,6 +133,7 @@ def _axes(conv: Conv, swap: bool) -> tuple[Axis, ...]:
     at = geometry_of(conv)
     largest = max(conv.batch * math.prod(size) for size in (conv.out_size, conv.padded_size))
     require(largest + _MAX_BOX * max(conv.stride) < INDEX32_LIMIT, "there are too many pixels")
+    require(max(conv.kernel_size) <= _MAX_KERNEL, "the window is too large")
     if at.pointwise:
         return (Axis(at.k, at.k),)
     axes = map(Axis, at.out_size, at.in_size, at.kernel_size, at.stride, at.padding, at.dilation)
