@@ -24,6 +24,7 @@ _SIZES = "batch", "size", "m"  # Problems that differ only in these are one laye
 _NETWORKS, _HIDDEN = 3, 16  # The mean of a few small networks strays less than one large one.
 _STEPS = 600
 _DECAY = 3e-4
+_MANY_TRIALS = 20_000  # A kernel with more gets twice the units, and a tenth of the decay.
 _NOISE = 0.2  # on the scaled features, so that a correction varies smoothly
 _TEMPERATURE = 0.04  # of the soft choice among configs, in log time
 
@@ -75,8 +76,10 @@ class Network(torch.nn.Module):
         super().__init__()
         self.low, self.high = features.aminmax(dim=0)
         self.mean, self.scale = features.mean(0), features.std(0).clamp(min=0.3)
-        self.hidden = torch.nn.Linear(len(self.mean), _HIDDEN)
-        self.output = torch.nn.Linear(_HIDDEN, 1)
+        many = len(features) > _MANY_TRIALS
+        units, self.decay = (2 * _HIDDEN, _DECAY / 10) if many else (_HIDDEN, _DECAY)
+        self.hidden = torch.nn.Linear(len(self.mean), units)
+        self.output = torch.nn.Linear(units, 1)
 
     def forward(self, features):
         inputs = (features.clamp(self.low, self.high) - self.mean) / self.scale
@@ -102,7 +105,8 @@ def fit(trials, rows):
     networks = torch.nn.ModuleDict()
     for kernel, features in trials.features.items():
         networks[kernel] = Network(features[rows[trials.cells[kernel][0]]])
-    optimizer = torch.optim.Adam(networks.parameters(), weight_decay=_DECAY)
+    groups = [{"params": net.parameters(), "weight_decay": net.decay} for net in networks.values()]
+    optimizer = torch.optim.Adam(groups)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.02, total_steps=_STEPS)
     for _ in range(_STEPS):
         optimizer.zero_grad()

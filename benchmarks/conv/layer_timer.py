@@ -1,6 +1,7 @@
 """Reads layers, and checks and times plans on one of them with the evaluator's parts."""
 
 import csv
+import dataclasses
 import importlib
 
 from autotune.backends import open_backend
@@ -40,6 +41,22 @@ def label(problem):
     window = f"k{axes(problem.kernel_size)} s{axes(problem.stride)}"
     dilation = f" d{axes(problem.dilation)}" * (max(problem.dilation) > 1)
     return f"{problem.in_channels}>{problem.out_channels}{groups} {size} {window}{dilation}"
+
+
+def cudnn(problem):
+    """PyTorch's convolution on channels-last tensors.
+
+    Over one axis it would first copy them to channels-first, so it gets images of one row.
+    """
+    if len(problem.size) > 1:
+        return OPS[type(problem)].peers(problem)["PyTorch NHWC"]
+    one_row = {
+        name: (0 if "padding" in name else 1, *value)
+        for name, value in dataclasses.asdict(problem).items()
+        if isinstance(value, tuple)
+    }
+    peer = cudnn(dataclasses.replace(problem, **one_row))
+    return lambda **inputs: peer(**{name: x.unsqueeze(1) for name, x in inputs.items()})
 
 
 class LayerTimer:
@@ -85,6 +102,5 @@ class LayerTimer:
         if with_cudnn:
             from autotune.measure.peers import PeerBuffers
 
-            peer = OPS[type(self._problem)].peers(self._problem)["PyTorch NHWC"]
-            timers.append(PeerBuffers(self.backend, self._buffers).timer(peer))
+            timers.append(PeerBuffers(self.backend, self._buffers).timer(cudnn(self._problem)))
         return [timing.time_us for timing in interleave(timers, _ROUNDS, _SAMPLES)]

@@ -29,6 +29,8 @@ _SCALES = (
     *((16, 28), (32, 28), (16, 56), (32, 56), (32, 112)),
 )
 _NEAREST_SCALES = 3
+_LEAST_SAVING, _LEAST_SAVING_NS = 0.08, 1000
+_LEAST_RANKED_NS = 3000  # A shorter problem seldom saves that, and ranking takes milliseconds.
 _WEIGHT_GRADIENT_LEADERS = 3  # The configs that each scale adds to the shortlist.
 
 
@@ -36,6 +38,7 @@ class Heuristic:
     """Chooses by the cost models, from a shortlist: a layer's best configs at the nearest scales.
 
     All batch and image sizes of a layer share those scales, and so need few compiles.
+    A size gets a config of its own only where that saves much.
     """
 
     def __init__(self, plan: Callable[[Conv, Device, Config], Plan]) -> None:
@@ -44,11 +47,20 @@ class Heuristic:
 
     def defaults(self, conv: Conv, device: Device) -> Iterator[Config]:
         """The best config on the shortlist, then the other likely ones for a search to try."""
-        yield from list(self._shortlist(conv, device))[:1]
+        for config, time_ns in itertools.islice(self._shortlist(conv, device).items(), 1):
+            if not self._is_beaten(conv, device, time_ns):
+                yield config
         likely = self._ranking(conv, device)
         yield from likely
         if not (likely and device.is_gpu):
             yield from list(self._rank(conv, device, direct.ranked(conv, device)))[:1]
+
+    def _is_beaten(self, conv: Conv, device: Device, time_ns: float) -> bool:
+        """Whether a config that suits only this size saves enough to be worth a compile."""
+        if time_ns < _LEAST_RANKED_NS:
+            return False
+        best_ns = min(self._ranking(conv, device).values(), default=math.inf)
+        return time_ns - best_ns > max(_LEAST_SAVING * time_ns, _LEAST_SAVING_NS)
 
     def _shortlist(self, conv: Conv, device: Device) -> dict[Config, float]:
         rankings = (self._ranking(scaled, device) for scaled in _at_nearest_scales(conv))

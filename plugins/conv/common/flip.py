@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from autotune import Algorithm, Device, Launch, Plan, Source, require
+from autotune.plugins.common.cost import CostedPlan
 from autotune.plugins.common.epilogue import Epilogue
-from autotune.plugins.conv.common.cost import CostedPlan
 from autotune.plugins.conv.common.geometry import (
     INDEX32_LIMIT,
     ceil_div,

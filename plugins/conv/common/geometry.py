@@ -56,7 +56,7 @@ class Geometry(Product):
         operands = ((name, signature.inputs[name]) for name in (a, b))
         prefetched = (min(x.nbytes, _PREFETCH_BYTES[name]) * x.is_dense for name, x in operands)
         divisors = tuple(map(Divisor, grid))
-        self.shape = (
+        self.shape: tuple[Any, ...] = (
             self.in_size,
             self.out_size,
             divisors,
@@ -85,6 +85,11 @@ class Geometry(Product):
             "OUT_CHANNELS": conv.out_channels,
             "INPUT_PITCH": getattr(conv, "x_pitch", 0) or conv.in_channels,
         }
+
+    def shape_prefetching(self, most_bytes: int) -> tuple[Any, ...]:
+        """The kernels' `Shape`, with a prefetch of no more than that of each operand."""
+        *sizes, a_bytes, b_bytes, pitch = self.shape
+        return *sizes, min(a_bytes, most_bytes), min(b_bytes, most_bytes), pitch
 
     def is_large(self, device: Device) -> bool:
         """Whether the problem has so much arithmetic that a poor config is not worth trying."""

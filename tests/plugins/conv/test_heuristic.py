@@ -36,13 +36,21 @@ def test_no_catalogue_default_is_the_general_kernel(dtype, batch):
 def test_the_defaults_of_one_layer_share_few_kernels(case, dtype):
     layer, rng = vary(pick(CATALOGUE, [case])[0], dtype=dtype).problem, random.Random(0)
     kernels = set()
-    for _ in range(200):
+    for _ in range(100):
         size = rng.randint(7, 112), rng.randint(7, 112)
         problem = dataclasses.replace(layer, batch=rng.randint(1, 32), size=size)
         kernels.update(
             ops.FORWARD.plan(problem, H100, ops.FORWARD.default_config(problem, H100)).kernels
         )
-    assert len(kernels) <= 10
+    assert len(kernels) <= 16
+
+
+@pytest.mark.parametrize("op", FAMILY.ops[:2], ids=lambda op: op.name)
+def test_a_wide_image_gets_a_tile_that_suits_it_and_not_the_scales(op):
+    layer = {"in_channels": 96, "out_channels": 32, "kernel_size": 3, "padding": 1}
+    problem = op.problem(size=(1080, 1920), **layer, dtype="float16")
+    params = op.default_config(problem, H100).params
+    assert params["boxes"] or params["halo"] == "row"
 
 
 def test_a_tile_for_one_image_is_not_borrowed_for_many():

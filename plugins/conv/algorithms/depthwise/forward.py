@@ -4,8 +4,8 @@ import operator
 from pathlib import Path
 
 from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
+from autotune.plugins.common.cost import CostedPlan, MainKernel
 from autotune.plugins.conv.algorithms.depthwise.cost import Tiling
-from autotune.plugins.conv.common.cost import CostedPlan, MainKernel
 from autotune.plugins.conv.common.geometry import INDEX32_LIMIT, Geometry, ceil_div, geometry_of
 from autotune.plugins.conv.problems import Conv, Forward
 

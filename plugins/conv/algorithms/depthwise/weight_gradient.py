@@ -4,8 +4,8 @@ from pathlib import Path
 
 from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
 from autotune.plugins.common import split_k
+from autotune.plugins.common.cost import CostedPlan, MainKernel
 from autotune.plugins.conv.algorithms.depthwise.cost import WeightGradientTiling
-from autotune.plugins.conv.common.cost import CostedPlan, MainKernel
 from autotune.plugins.conv.common.geometry import ceil_div, geometry_of
 from autotune.plugins.conv.problems import WeightGradient
 

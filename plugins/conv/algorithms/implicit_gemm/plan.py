@@ -8,8 +8,8 @@ from pathlib import Path
 
 from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
 from autotune.plugins.common import split_k
+from autotune.plugins.common.cost import CostedPlan, MainKernel
 from autotune.plugins.conv.algorithms.implicit_gemm.cost import Tiling
-from autotune.plugins.conv.common.cost import CostedPlan, MainKernel
 from autotune.plugins.conv.common.geometry import (
     INDEX32_LIMIT,
     Geometry,

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from autotune.plugins.conv.common.cost import Costs, Occupancy
+from autotune.plugins.common.cost import Costs, Occupancy
 from autotune.plugins.conv.common.geometry import ceil_div, geometry_of
 from autotune.plugins.conv.problems import Conv
 

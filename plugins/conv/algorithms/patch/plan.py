@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
+from autotune.plugins.common.cost import CostedPlan, MainKernel
 from autotune.plugins.conv.algorithms.patch.cost import Tiling
-from autotune.plugins.conv.common.cost import CostedPlan, MainKernel
 from autotune.plugins.conv.common.geometry import ceil_div, geometry_of, require_tensor_cores
 from autotune.plugins.conv.problems import Conv
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from autotune import Algorithm, Config, Device, Launch, Plan, Source, require
+from autotune.plugins.common.cost import CostedPlan, MainKernel
+from autotune.plugins.common.sm90 import registers_per_thread
 from autotune.plugins.conv.algorithms.patch.cost import TilingSm90
-from autotune.plugins.conv.algorithms.wgmma_sm90.limits import registers_per_thread
-from autotune.plugins.conv.common.cost import CostedPlan, MainKernel
 from autotune.plugins.conv.common.geometry import INDEX32_LIMIT, ceil_div, geometry_of
 from autotune.plugins.conv.problems import Conv
 

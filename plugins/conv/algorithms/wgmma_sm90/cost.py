@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from autotune.plugins.conv.common.cost import Costs, Occupancy
+from autotune.plugins.common.cost import Costs, Occupancy
 from autotune.plugins.conv.common.geometry import geometry_of
 from autotune.plugins.conv.common.padded import padded_channels
 from autotune.plugins.conv.problems import Conv
@@ -31,6 +31,11 @@ class ForwardTiling(NamedTuple):
     cluster_m: int
     tma_store: bool
     ragged: int
+    n_tiles: int
+    busy_percent: int
+    """The share of all the blocks' rows and columns that are results."""
+    skips_padding: bool
+    holds_residual: bool
 
     def costs(self, conv: Conv, occupancy: Occupancy) -> Costs:
         tf32x3 = conv.dtype == "float32"
@@ -43,7 +48,7 @@ class ForwardTiling(NamedTuple):
         )
         epilogue = self.phases * m64_tiles * n * geometry_of(conv).itemsize * 0.22
         a_bytes = tiles * self.a_loads * self.a_stage_bytes * (1 + 180 / row)
-        b_bytes = k_tiles * n * row * (1 if b_resident else tiles / self.cluster_m)
+        b_bytes = k_tiles * n * row * (1 if b_resident else tiles / self.cluster_m**0.2)
         return Costs(
             occupancy.blocks * tiles * self.consumers * (k_tiles * mma + 3.1 * epilogue),
             occupancy.blocks * (a_bytes + b_bytes),

@@ -34,6 +34,8 @@
 //   RAGGED      if not 0, the results are no whole vectors, and are written so many at a time
 //   TF32X3      3xTF32, for which two more producer warps split B
 //   K_SPLITS    the blocks of a cluster that divide one tile's K among them
+//   PUSHES_SUMS whether they send their sums to a buffer of their own, which is faster. If not, the
+//               sums replace the stages.
 //   CLUSTER_M   the blocks of a cluster that take neighbouring tiles, and share their loads of B
 //   TMA_STORE   whether results go through shared memory, from which the TMA stores them
 //   MAX_THREADS, RESIDENT
@@ -62,12 +64,13 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, RESIDENT)
     if (producer == 1 && !DIAGONAL) {
       b_map.prefetch(), b_pipeline.init(consumer_warps, tiling.b_stages);
     }
+    if (PUSHES_SUMS && producer == -1) pushed_split_k.init();
     if (TMA_STORE && producer == -1) y_map.prefetch();
     if (TF32X3 && producer == 2) {
       for (int stage = 0; stage < tiling.b_stages; ++stage) b_splitter.init(stage);
     }
   }
-  fence_barrier_init<CLUSTER_M>();
+  fence_barrier_init<PUSHES_SUMS ? K_SPLITS : CLUSTER_M>();
 
   const Scheduler scheduler{tiling};
   if (producer < 0) {
@@ -77,17 +80,17 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, RESIDENT)
     scheduler.for_each([&](const Tile& tile) {
       if (tile.phase == Tile::first_phase()) consumer.mainloop.rewind();
       consumer.begin(tile);
-      if (HAS_EMPTY_PHASE && !TF32X3 && tile.tap_count() == 0) {
-        consumer.acc.clear();
-      } else {
+      constexpr bool may_be_empty = HAS_EMPTY_PHASE && !TF32X3;
+      // Clearing only an empty phase would make the compiler copy the accumulators, and spill.
+      if (may_be_empty) consumer.acc.clear(), fence_registers(consumer.acc.values);
+      if (!may_be_empty || tile.tap_count() > 0) {
         consumer.mainloop.run<sets_accumulators>(consumer.acc.values, tile);
       }
-      if (K_SPLITS > 1) consumer.sync();  // The stages are now free.
-      SplitK::reduce(consumer.acc, gemm::shared_pointer<float>(gemm::stages_base()));
+      consumer.reduce();
       consumer.finish(tile);
       __syncwarp();
     });
-    if (K_SPLITS > 1) leave_cluster();
+    if (K_SPLITS > 1 && !PUSHES_SUMS) leave_cluster();
     if (TMA_STORE) consumer.writer.finish();
   } else {
     if constexpr (PRODUCER_REGISTERS > 0) warpgroup_reg_dealloc<PRODUCER_REGISTERS>();

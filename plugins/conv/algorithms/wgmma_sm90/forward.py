@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from autotune import Algorithm, Device, Divisor, Launch, Plan, Source, require
+from autotune.plugins.common.cost import CostedPlan, MainKernel
+from autotune.plugins.common.sm90 import SWIZZLE_PERIOD, room_for_stages, shared_bytes_to_spread
 from autotune.plugins.conv.algorithms.wgmma_sm90.cost import ForwardTiling
 from autotune.plugins.conv.algorithms.wgmma_sm90.forward_registers import budget
 from autotune.plugins.conv.algorithms.wgmma_sm90.forward_tiles import tiles_of
@@ -14,17 +16,10 @@ from autotune.plugins.conv.algorithms.wgmma_sm90.forward_work import (
     Stages,
     share_of_k,
 )
-from autotune.plugins.conv.algorithms.wgmma_sm90.limits import (
-    MAX_STAGES,
-    SWIZZLE_PERIOD,
-    require_wgmma,
-    room_for_stages,
-    shared_bytes_to_spread,
-)
+from autotune.plugins.conv.algorithms.wgmma_sm90.limits import MAX_STAGES, require_wgmma
 from autotune.plugins.conv.algorithms.wgmma_sm90.stencil import stencil_of
 from autotune.plugins.conv.algorithms.wgmma_sm90.weights import DIAGONAL_SLAB, Weights
 from autotune.plugins.conv.common import flip
-from autotune.plugins.conv.common.cost import CostedPlan, MainKernel
 from autotune.plugins.conv.common.geometry import ceil_div, geometry_of
 from autotune.plugins.conv.problems import Conv
 
@@ -32,6 +27,8 @@ _SOURCE = Source(Path(__file__).with_name("forward.cu"))
 # A block's M by N by the bytes of K. Tensor cores take about 4 µs over this much, and a shorter
 # block gains more from starting beside the previous kernel than it can lose by sharing them.
 _LONG_MAINLOOP = 2**25
+# Such a block starts too late to hide a long prefetch, and its first loads would wait behind it.
+_SHORT_PREFETCH = 1 << 20
 _SKIPS_BELOW = 0.9  # the share of taps outside the padding
 # A block gives up weights that fit in its stages only for so few tiles, each of so many K-tiles.
 _WORTH_RELOADING, _LONG_K_TILES = 0.8, 8
@@ -72,12 +69,14 @@ def plan(
 
     store_row = tma_store * (64 if tile_n * geometry.itemsize % 128 else 128)
     store_bytes = consumers * _STORE_ROWS * store_row
-    static_bytes = geometry.affine_table_bytes(tile_n) + tf32x3 * 8 * MAX_B_STAGES
+    more_barriers = tf32x3 * MAX_B_STAGES + 16 * (k.splits > 1)
+    static_bytes = geometry.affine_table_bytes(tile_n) + 8 * more_barriers
     stage_room = room_for_stages(device, resident) - static_bytes - store_bytes
     sums_bytes = tile_m * tile_n * 4 * (k.splits > 1)
     require(sums_bytes <= stage_room, "the K-split's sums do not fit in shared memory")
     stages = min(stages, k.a_loads * blocks.tiles_per_block)
-    ring = Stages.of(weights, tiles, tile_n, k, stages, stage_room)
+    pushed_bytes = k.pushed_bytes(consumers, m64_tiles * tile_n, geometry.itemsize)
+    ring = Stages.of(weights, tiles, tile_n, k, stages, stage_room, pushed_bytes)
     filling = blocks.filling(tiles, k, cluster_m, room)
     much_shorter = filling.tiles_per_block <= _WORTH_RELOADING * blocks.tiles_per_block
     if not ring.b_fits or (much_shorter and k.k_tiles >= _LONG_K_TILES and not weights.diagonal):
@@ -98,7 +97,7 @@ def plan(
     layout = weights.layout(permutable=not tma_store, padded=uneven or k_bytes % row > 0)
     overreads = uneven or k_bytes % (32 * weights.k_steps) > 0
     mixes_groups = 0 < weights.diagonal < 16 or (conv.groups > 1 and overreads)
-    a_map = b_map = tiles.source_map(geometry.operands[0], row)
+    a_map = b_map = tiles.source_map(row)
     if not weights.diagonal:
         b_map = weights.tensor_map(layout, tile_n, cluster_m)
     if tma_store:
@@ -126,6 +125,7 @@ def plan(
         RAGGED=weights.ragged,
         TF32X3=tf32x3,
         K_SPLITS=k.splits,
+        PUSHES_SUMS=ring.pushed_bytes > 0,
         CLUSTER_M=cluster_m,
         TMA_STORE=tma_store,
         **registers,
@@ -140,10 +140,13 @@ def plan(
         *(ring.b, int(ring.b_fits)),
     )
     shared_bytes = SWIZZLE_PERIOD + max(ring.nbytes + store_bytes, sums_bytes)
+    shape = geometry.shape
     if blocks.tiles_per_block * k.k_tiles * tile_m * max(tile_n, 64) * row >= _LONG_MAINLOOP:
         shared_bytes = max(shared_bytes, shared_bytes_to_spread(grid[0] * grid[1], device))
+        if conv.weight.nbytes >= 2 * _SHORT_PREFETCH:
+            shape = geometry.shape_prefetching(_SHORT_PREFETCH)
     y_maps = [tiles.result_map(store_row)] if tma_store else []
-    args: tuple[Any, ...] = a_map, b_map, *y_maps, geometry.operands, geometry.shape, tiling
+    args: tuple[Any, ...] = a_map, b_map, *y_maps, geometry.operands, shape, tiling
     launch = Launch(
         kernel, grid, threads, args, shared_bytes, overlap=True, cluster=(cluster_m, k.splits)
     )
@@ -152,7 +155,14 @@ def plan(
         *(consumers, m64_tiles, tile_n, row, ring.a, ring.b, ring.a_bytes),
         *(round(live * k.a_loads), round(live * k.k_tiles), k.splits, blocks.tiles_per_block),
         *(ceil_div(geometry.phases * k.splits, k.blocks), ring.b_fits, tiles.halo_axes, boxes),
-        *(cluster_m, tma_store, weights.ragged),
+        *(cluster_m, tma_store, weights.ragged, blocks.n_tiles),
+        round(
+            100
+            * geometry.m
+            * weights.results
+            / (grid[0] * blocks.tiles_per_block * tile_m * tile_n)
+        ),
+        *(skips, bool(registers["HOLD_RESIDUAL"])),
     )
     launches = [flip.flip(conv), launch] if weights.flipped else [launch]
     return CostedPlan.of(

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <autotune/gemm/mainloop.cuh>
+#include <autotune/gemm/pushed_split_k.cuh>
 #include <autotune/gemm/staged_writer.cuh>
 
 #include "forward_epilogue.cuh"
@@ -20,6 +21,8 @@ using Mainloop = gemm::Mainloop<Mma, SourceLoader, DiagonalLoader>;
 using Mma = gemm::DenseMma<Element, K_STEPS, CONSUMER_REGISTERS && TILE_N == 256 ? 2 : 1>;
 using Mainloop = gemm::Mainloop<Mma, SourceLoader, WeightLoader>;
 #endif
+
+__shared__ gemm::PushedSplitK<K_SPLITS, 16> pushed_split_k;  // for up to four consumers
 
 // The accumulators and the mainloop share a struct. If they are separate variables, the compiler
 // arranges the loop differently, so compare the machine code before parting them.
@@ -55,6 +58,15 @@ struct Consumer {
     if (starts_as_residual) gemm::start_from<SplitK>(acc, result, operands.residual);
     if (!starts_as_residual && TF32X3) acc.clear();
     if (starts_as_residual && !TF32X3) fence_registers(acc.values);
+  }
+
+  __device__ __forceinline__ void reduce() {
+    if constexpr (PUSHES_SUMS) {
+      pushed_split_k.reduce(acc, mainloop.a.address(tiling.a_stages));
+    } else if constexpr (K_SPLITS > 1) {
+      sync();  // All consumers are then done with the stages.
+      SplitK::reduce(acc, gemm::shared_pointer<float>(gemm::stages_base()));
+    }
   }
 
   __device__ __forceinline__ void finish(const Tile& tile) {

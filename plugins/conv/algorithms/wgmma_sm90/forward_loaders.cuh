@@ -1,7 +1,7 @@
 // The loaders of forward.cu.
 //
-// Shared memory holds the stages of B, and then those of A. A K-split's sums replace them at the
-// end. A stage of A is one swizzled row of ROW_BYTES for each pixel.
+// Shared memory holds the stages of B, and then those of A. Boxes for TMA stores, or a K-split's
+// sums, may follow at the end. A stage of A is one swizzled row of ROW_BYTES for each pixel.
 #pragma once
 
 #include <autotune/gemm/accumulators.cuh>

@@ -1,7 +1,7 @@
 """How forward.cu divides a multiprocessor's registers."""
 
 from autotune import require
-from autotune.plugins.conv.algorithms.wgmma_sm90.limits import max_warps, registers_per_thread
+from autotune.plugins.common.sm90 import max_warps, registers_per_thread
 from autotune.plugins.conv.algorithms.wgmma_sm90.weights import Weights
 from autotune.plugins.conv.common.geometry import ceil_div, geometry_of
 

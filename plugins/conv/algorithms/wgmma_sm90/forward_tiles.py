@@ -32,10 +32,10 @@ class Tiles(NamedTuple):
         """The pixels from one row of the source to the next, in a stage."""
         return self.box[1] if self.box else self.grid.size[-1]
 
-    def source_map(self, name: str, row: int) -> TensorMap:
+    def source_map(self, row: int) -> TensorMap:
         if self.box:
-            return self.grid.source_box_map(name, row, self.box)
-        return self.grid.source_map(name, row, self.copy_pixels)
+            return self.grid.source_box_map(row, self.box)
+        return self.grid.source_map(row, self.copy_pixels)
 
     def result_map(self, row: int) -> TensorMap:
         """A map that stores `row` bytes of each of a warp's 16 results."""

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from autotune import require
 from autotune.plugins.common import split_k
+from autotune.plugins.common.sm90 import MAX_CLUSTER
 from autotune.plugins.conv.algorithms.wgmma_sm90.forward_tiles import Tiles
-from autotune.plugins.conv.algorithms.wgmma_sm90.limits import MAX_CLUSTER, swizzled_bytes
+from autotune.plugins.conv.algorithms.wgmma_sm90.limits import swizzled_bytes
 from autotune.plugins.conv.algorithms.wgmma_sm90.stencil import stencil_of
 from autotune.plugins.conv.algorithms.wgmma_sm90.weights import Weights
 from autotune.plugins.conv.common.geometry import INDEX32_LIMIT, ceil_div, geometry_of
@@ -25,6 +26,12 @@ class ShareOfK(NamedTuple):
     a_loads: int
     k_tiles: int
     is_uneven: bool = False
+
+    def pushed_bytes(self, consumers: int, consumer_columns: int, itemsize: int) -> int:
+        """The most that the other blocks of a `PushedSplitK` send to one, in whole vectors."""
+        vector = 16 // itemsize  # A thread's vectors are no longer than this.
+        owned = ceil_div(consumer_columns // 2 // vector, self.splits)
+        return (self.splits - 1) * owned * 128 * consumers * 4 * vector
 
 
 @lru_cache(maxsize=64)
@@ -88,22 +95,36 @@ class Stages(NamedTuple):
     b_bytes: int
     b_fits: bool
     """Whether all of a block's weights are loaded once."""
+    pushed_bytes: int
+    """The buffer after the stages for the sums of a K-split, or 0 if they replace the stages."""
 
     @classmethod
     def of(
-        cls, weights: Weights, tiles: Tiles, tile_n: int, k: ShareOfK, a_stages: int, room: int
+        cls,
+        weights: Weights,
+        tiles: Tiles,
+        tile_n: int,
+        k: ShareOfK,
+        a_stages: int,
+        room: int,
+        pushed_bytes: int,
     ) -> "Stages":
         """B gets what A leaves of `room` bytes."""
         a_bytes = swizzled_bytes(tiles.copies * tiles.copy_pixels, weights.row_bytes)
         b_bytes = weights.stage_bytes(tile_n)
-        fitting = min((room - a_stages * a_bytes) // b_bytes, MAX_B_STAGES)
+        room -= a_stages * a_bytes
+        if room - pushed_bytes < max(_MIN_B_STAGES, a_stages) * b_bytes:
+            pushed_bytes = 0  # Pushing saves less time than a shallow pipeline would lose.
+        fitting = min((room - pushed_bytes) // b_bytes, MAX_B_STAGES)
         needed = weights.conv.taps if weights.diagonal else k.k_tiles
         if needed <= fitting:
-            return cls(a_stages, a_bytes, needed, b_bytes, True)
+            return cls(a_stages, a_bytes, needed, b_bytes, True, pushed_bytes)
         streams = fitting >= _MIN_B_STAGES and not weights.diagonal
         require(streams, "the stages do not fit in shared memory")
-        return cls(a_stages, a_bytes, min(fitting, _MAX_STREAMED_B_STAGES), b_bytes, False)
+        return cls(
+            a_stages, a_bytes, min(fitting, _MAX_STREAMED_B_STAGES), b_bytes, False, pushed_bytes
+        )
 
     @property
     def nbytes(self) -> int:
-        return self.a * self.a_bytes + self.b * self.b_bytes
+        return self.a * self.a_bytes + self.b * self.b_bytes + self.pushed_bytes

@@ -1,4 +1,4 @@
-// How both wgmma kernels number the pixels that the TMA steps through. pixels.py builds the
+// How forward.cu numbers the pixels that the TMA steps through. pixels.py builds the
 // matching tensor maps.
 #pragma once
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+from functools import lru_cache
 from typing import NamedTuple
 
 from autotune import Divisor, TensorMap, require
@@ -52,70 +53,53 @@ class PixelGrid(NamedTuple):
     def argument(self) -> tuple[tuple[Divisor, ...], int]:
         return tuple(map(Divisor, self.size)), self.pixels
 
-    def source_map(self, name: str, row: int, pixels: int) -> TensorMap:
+    def source_map(self, row: int, pixels: int) -> TensorMap:
         """A map that loads `row` bytes of the source, at one tap, for that many pixels."""
-        axes, group_sources, _ = stencil_of(self.conv)
-        size, first, stride = zip(*((a.source, -a.padding, a.stride) for a in axes), strict=True)
-        return self._map(name, group_sources * self.conv.groups, size, first, stride, row, pixels)
+        conv, geometry, axes = self.conv, geometry_of(self.conv), stencil_of(self.conv).axes
+        name, box = geometry.operands[0], (row // geometry.itemsize, pixels)
+        shape, strides = self._layout(name, flat=geometry.pointwise)
+        if geometry.pointwise:
+            return TensorMap(name, conv.dtype, shape, strides, box, swizzle=row)
+        first = tuple(-axis.padding for axis in reversed(axes))
+        last = tuple(
+            (count - 1) * axis.stride - axis.padding - (axis.source - 1)
+            for axis, count in zip(reversed(axes), reversed(self.size), strict=True)
+        )
+        limit = 2 ** (16 // len(axes) - 1)  # The axes share 16 bits for a corner, and for a tap.
+        fits = min(first + last) >= -limit and max(first + last) < limit
+        require(fits and max(conv.extent) < 2 * limit, "the window is too large for a tensor map")
+        steps = 1, *(axis.stride for axis in reversed(axes)), 1
+        return TensorMap(
+            name, conv.dtype, shape, strides, box, swizzle=row, steps=steps, corners=(first, last)
+        )
 
-    def source_box_map(self, name: str, row: int, box: tuple[int, int]) -> TensorMap:
+    def source_box_map(self, row: int, box: tuple[int, int]) -> TensorMap:
         """A map that loads `row` bytes of each of the source's pixels in a box of one plane."""
-        axes, group_sources, _ = stencil_of(self.conv)
-        size, itemsize = tuple(axis.source for axis in axes), geometry_of(self.conv).itemsize
-        images = self._images(name, group_sources * self.conv.groups, size)
-        sides = row // itemsize, *box[::-1], *(1,) * (len(size) - 1)
-        return TensorMap(name, self.conv.dtype, *images, sides, swizzle=row)
+        return self._tiled_map(geometry_of(self.conv).operands[0], self.conv.dtype, row, box)
 
     def result_map(self, row: int, box: tuple[int, ...]) -> TensorMap:
         """A map that stores `row` bytes of the result's pixels: a run, or a box of one plane."""
-        ((name, result),) = self.conv.tensors().outputs.items()
-        size = tuple(axis.steps for axis in stencil_of(self.conv).axes)
-        shape, strides = self._images(name, result.shape[-1], size)
-        if len(box) == 1:
-            shape, strides = (shape[0], math.prod(shape[1:])), strides[:1]
-        sides = row // result.itemsize, *box[::-1], *(1,) * (len(shape) - len(box) - 1)
-        return TensorMap(name, result.dtype, shape, strides, sides, swizzle=row)
+        (name,) = self.conv.tensors().outputs
+        return self._tiled_map(name, self.conv.stored_dtype, row, box)
 
-    def _map(
-        self,
-        name: str,
-        channels: int,
-        size: tuple[int, ...],
-        first: tuple[int, ...],
-        stride: tuple[int, ...],
-        row: int,
-        pixels: int,
-    ) -> TensorMap:
-        conv, geometry = self.conv, geometry_of(self.conv)
-        shape, strides = self._images(name, channels, size)
-        box = row // geometry.itemsize, pixels
-        if geometry.pointwise:
-            return TensorMap(
-                name, conv.dtype, (channels, self.pixels), strides[:1], box, swizzle=row
-            )
-        axes = zip(first, self.size, stride, size, strict=True)
-        last = tuple(start + (count - 1) * step - (end - 1) for start, count, step, end in axes)
-        limit = 2 ** (16 // len(size) - 1)  # The axes share 16 bits for a corner, and for a tap.
-        fits = min(first + last) >= -limit and max(first + last) < limit
-        require(fits and max(conv.extent) < 2 * limit, "the window is too large for a tensor map")
-        return TensorMap(
-            name,
-            conv.dtype,
-            shape,
-            strides,
-            box,
-            swizzle=row,
-            steps=(1, *stride[::-1], 1),
-            corners=(first[::-1], last[::-1]),
-        )
+    def _tiled_map(self, name: str, dtype: str, row: int, box: tuple[int, ...]) -> TensorMap:
+        shape, strides = self._layout(name, flat=len(box) == 1)
+        sides = row // geometry_of(self.conv).itemsize, *box[::-1], 1, 1
+        return TensorMap(name, dtype, shape, strides, sides[: len(shape)], swizzle=row)
 
-    def _images(
-        self, name: str, channels: int, size: tuple[int, ...]
-    ) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """The shape and the strides of a map over a batch of images."""
-        pitch = geometry_of(self.conv).pitches[name] * geometry_of(self.conv).itemsize
-        strides = itertools.accumulate(size[::-1], operator.mul, initial=pitch)
-        return (channels, *size[::-1], self.conv.batch), tuple(strides)
+    def _layout(self, name: str, flat: bool) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The shape and the strides of a map over a tensor's images, or over its pixels."""
+        geometry, (batch, *size, channels) = geometry_of(self.conv), _shapes(self.conv)[name]
+        size = [1] * (len(self.size) - len(size)) + size
+        outer = [batch * math.prod(size)] if flat else [*size[::-1], batch]
+        pitch = geometry.pitches[name] * geometry.itemsize
+        strides = itertools.accumulate(outer[:-1], operator.mul, initial=pitch)
+        return (channels, *outer), tuple(strides)
+
+
+@lru_cache(maxsize=64)
+def _shapes(conv: Conv) -> dict[str, tuple[int, ...]]:
+    return {name: tensor.shape for name, tensor in conv.tensors().tensors.items()}
 
 
 def _length(axis: Axis, halo: bool) -> int:

@@ -8,16 +8,18 @@ from typing import Any, NamedTuple
 from autotune import Device, Divisor, Launch, Plan, Source, Tensor, require
 from autotune.plugins.common import split_k
 from autotune.plugins.common.cost import CostedPlan, MainKernel, usable_multiprocessors
+from autotune.plugins.common.sm90 import (
+    SWIZZLE_PERIOD,
+    max_warps,
+    room_for_stages,
+    shared_bytes_to_spread,
+)
 from autotune.plugins.conv.algorithms.wgmma_sm90.boxes import boxes_of
 from autotune.plugins.conv.algorithms.wgmma_sm90.cost import WeightGradientTiling
 from autotune.plugins.conv.algorithms.wgmma_sm90.limits import (
     MAX_STAGES,
-    SWIZZLE_PERIOD,
-    max_warps,
     require_aligned,
     require_wgmma,
-    room_for_stages,
-    shared_bytes_to_spread,
     swizzled_bytes,
 )
 from autotune.plugins.conv.algorithms.wgmma_sm90.pixels import row_bytes

@@ -34,7 +34,7 @@ BACKWARD = (DataGradient, Transposed)
 CASES = {
     "volume": (BOTH, VOLUME, {}, {"RANK": 3}),
     "volume_3xtf32": (BOTH, VOLUME | {"dtype": "float32"}, {"halo": True}, {"HALO": 2}),
-    "volume_split": (BOTH, VOLUME, {"halo": True, "split": 3}, {"K_SPLITS": 3}),
+    "volume_split": (BOTH, VOLUME, {"halo": True, "split": 3}, {"PUSHES_SUMS": 1}),
     "volume_rows": (BOTH, VOLUME | {"stride": (2, 3, 1)}, {"halo": "row"}, {"HALO": 1}),
     "volume_boxes": (BOTH, VOLUME | {"in_channels": 32}, BOXES | {"tile_n": 32}, {"BOXES": 1}),
     "volume_strided": ((*BOTH, Transposed), STRIDED, {}, {"RANK": 3}),
@@ -60,6 +60,7 @@ CASES = {
         {"HALO": 0},
     ),
     "rows_split": (BOTH, IMAGE, {"halo": "row", "split": 2}, {"HALO": 1, "K_SPLITS": 2}),
+    "wide_split": ((Forward,), WIDE, {"tile_n": 256, "stages": 4, "split": 2}, {"PUSHES_SUMS": 0}),
     "tall_boxes": (BOTH, IMAGE, BOXES | {"m64_tiles": 2, "consumer_warpgroups": 3}, {"BOXES": 1}),
     "boxes_tf32": ((Forward,), IMAGE | {"in_channels": 8, "dtype": "tf32"}, BOXES, {"BOXES": 1}),
     "boxes_of_groups": (BOTH, IMAGE | {"out_channels": 64, "groups": 8}, BOXES, {"DIAGONAL": 8}),
@@ -172,6 +173,6 @@ def test_an_infinite_weight_stays_in_the_volume_that_it_reaches(gpu, sm_90, forc
 @pytest.mark.parametrize("cluster_m", [1, 2])
 def test_blocks_move_between_columns_to_fill_the_device(gpu, sm_90, cluster_m):
     problem, config = Forward(**WIDE | FUSED), Config("hopper", cluster_m=cluster_m)
-    device = dataclasses.replace(gpu.device, multiprocessors=8)  # There are five columns.
-    assert OPS[Forward].plan(problem, device, config).launches[0].grid_xyz == (8, 1, 1)
+    device = dataclasses.replace(gpu.device, multiprocessors=8 * cluster_m)  # for five columns
+    assert OPS[Forward].plan(problem, device, config).launches[0].grid_xyz == (8 * cluster_m, 1, 1)
     assert check(gpu, problem, config, device).error < 2**-8
