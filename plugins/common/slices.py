@@ -25,12 +25,8 @@ def out_pitch(out: Tensor | tuple[Tensor, ...] | None, channels: int, dtype: str
 
 
 def normalise_pitch(problem: object, field: str, dense: Tensor) -> None:
-    """Check a new problem's pitch for that tensor, and make it 0 if it leaves no gaps."""
+    """Check a new problem's pitch for that tensor, and make it 0 if a call would not keep it."""
     if pitch := getattr(problem, field):
         if type(pitch) is not int or pitch < dense.shape[-1]:
             raise ValueError(f"{field} must be 0, or an int of at least {dense.shape[-1]}")
-        if not (sliced := dense.pitched(pitch)).is_dense and not pitch_of(sliced):
-            raise ValueError(
-                f"{field} and a row must be multiples of 16 bytes, below 2^31 elements"
-            )
-        object.__setattr__(problem, field, pitch_of(sliced))
+        object.__setattr__(problem, field, pitch_of(dense.pitched(pitch)))

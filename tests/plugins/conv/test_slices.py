@@ -65,10 +65,15 @@ def test_an_algorithm_that_needs_dense_rows_refuses_a_slice():
         OPS[Forward].plan(replace(LAYER, in_channels=8), H100, Config("hopper_patch", tile_n=32))
 
 
-@pytest.mark.parametrize("fields", [{"x_pitch": 8}, {"y_pitch": 28}, {"residual_pitch": -8}])
+@pytest.mark.parametrize("fields", [{"x_pitch": 8}, {"y_pitch": 48.0}, {"residual_pitch": -8}])
 def test_a_pitch_is_checked(fields):
     with pytest.raises(ValueError, match=next(iter(fields))):
         replace(LAYER, **fields)
+
+
+def test_a_slice_that_a_call_would_copy_is_the_dense_problem():
+    recorded = replace(LAYER, dtype="float32", y_pitch=28)
+    assert (recorded.y_pitch, replace(recorded, dtype="float16").y_pitch) == (28, 0)
 
 
 @pytest.mark.parametrize(("channels", "pitch"), [(4, 12), (3, 0)])
