@@ -16,6 +16,7 @@ from autotune.measure.checker import narrowest_alignment
 # For each algorithm, sample and alignment, this many configs are planned, and this many are run
 # among those that need no further compile.
 _DRAWS, _FREE_RUNS = 256, 8
+_MOST_WALKED = 8192  # A larger space is not searched to its end for a missing value.
 
 
 @dataclass(frozen=True)
@@ -67,11 +68,10 @@ class Coverage:
         """
         accepted = list(self.runs_of(self._drawn(random.Random(seed))))
         for algorithm, name, value in unused_values(self._op, accepted):
-            for listing in self._listings[algorithm]:
-                if len(listing) <= _DRAWS:  # The draws have missed nothing.
-                    continue
-                wanted = (Config(algorithm, **params) for params in listing.having(name, value))
-                accepted += itertools.islice(self.runs_of(wanted), 1)
+            others = [run.config for run in accepted if run.config.algorithm == algorithm]
+            accepted += itertools.islice(
+                self.runs_of(self._having(algorithm, name, value, others)), 1
+            )
 
         offers = {run: (self._goals(run), _kernels(run.plan)) for run in (*required, *accepted)}
         unmet = set().union(*(goals for goals, _ in offers.values()))
@@ -112,6 +112,22 @@ class Coverage:
             for listing in listings:
                 for index in rng.sample(range(len(listing)), min(len(listing), _DRAWS)):
                     yield Config(name, **listing[index])
+
+    def _having(
+        self, algorithm: str, name: str, value: Value, accepted: Sequence[Config]
+    ) -> Iterator[Config]:
+        """Configs with a value that the draws have missed: accepted ones, changed, and then any.
+
+        The search is bounded, since a device may reject every point of a very large space.
+        """
+        missed = [listing for listing in self._listings[algorithm] if len(listing) > _DRAWS]
+        changed = dict.fromkeys(Config(algorithm, **x.params | {name: value}) for x in accepted)
+        yield from itertools.islice(changed, _DRAWS * bool(missed))
+        for listing in missed:
+            points = itertools.islice(
+                listing.having(name, value), _DRAWS if len(listing) > _MOST_WALKED else None
+            )
+            yield from (Config(algorithm, **params) for params in points)
 
     def _goals(self, run: Run) -> set[Hashable]:
         algorithm = run.config.algorithm
