@@ -11,6 +11,7 @@ from autotune.plugins.common.slices import normalise_pitch
 
 DTYPES = (*FLOATS, "tf32")
 LAYOUTS = ("nn", "nt", "tn", "tt")
+_STRIDES = "a_strides", "b_strides"
 
 
 class Operand(NamedTuple):
@@ -51,19 +52,35 @@ class Matmul(Epilogue):
             raise ValueError(f"layout must be one of {', '.join(LAYOUTS)}, not {self.layout!r}")
         for name in "mnk":
             per_axis(name, getattr(self, name), 1, least=0)
-        rank = len(self.batch) if isinstance(self.batch, Sequence) else 1
-        object.__setattr__(self, "batch", per_axis("batch", self.batch, rank, 0) if rank else ())
+        if not isinstance(self.batch, Sequence):
+            self._replace_batch()
+        for size in self.batch:
+            per_axis("batch", size, 1, least=0)
         self.normalise_epilogue(self.dtype)
-        a = self._normalised("a_strides", self.layout[0].lower(), self.m, self.k)
-        b = self._normalised("b_strides", self.layout[1].lower(), self.k, self.n)
-        object.__setattr__(self, "layout", a + b)
+        orders = map(self._normalised, _STRIDES, self.layout.lower(), self._matrices)
+        object.__setattr__(self, "layout", "".join(orders))
         object.__setattr__(self, "batch", tuple(size for size in self.batch if size != 1))
         for field in ("residual_pitch", "y_pitch"):
             normalise_pitch(self, field, self.output)
         self.tensors()  # This refuses strides that overlap.
 
-    def _normalised(self, field: str, order: str, rows: int, columns: int) -> str:
+    def _replace_batch(self) -> None:
+        """`--batch` gives one int, which the strides of the old batch's axes may not suit."""
+        object.__setattr__(self, "batch", per_axis("batch", self.batch, 1, least=0))
+        for field, order, sizes in zip(_STRIDES, self.layout.lower(), self._matrices, strict=True):
+            if strides := getattr(self, field):
+                *batch_strides, pitch = strides
+                is_broadcast = batch_strides and not any(batch_strides)
+                stride = 0 if is_broadcast else sizes[order == "t"] * pitch
+                object.__setattr__(self, field, (stride, pitch))
+
+    @property
+    def _matrices(self) -> tuple[tuple[int, int], ...]:
+        return (self.m, self.k), (self.k, self.n)
+
+    def _normalised(self, field: str, order: str, matrix: tuple[int, int]) -> str:
         """Rewrite an operand's strides and give its order, so that equal problems are equal."""
+        rows, columns = matrix
         height, width = (rows, columns) if order == "n" else (columns, rows)
         sizes = (*self.batch, height)
         dense = _dense_strides(sizes, width)
@@ -124,4 +141,4 @@ class Matmul(Epilogue):
 
 
 def _dense_strides(sizes: tuple[int, ...], width: int) -> tuple[int, ...]:
-    return tuple(width * math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
+    return Tensor((*sizes, width), "uint8").stride()[:-1]

@@ -42,6 +42,18 @@ def test_the_command_line_sets_the_batch():
         assert case.problem.output.shape == (*axes, 1024, 1024)
 
 
+def test_another_batch_keeps_a_slices_pitch_and_a_broadcast():
+    heads = Matmul(batch=(2, 3), m=4, n=5, k=8, a_strides=(96, 8, 24), b_strides=(0, 0, 5))
+    varied = dataclasses.replace(heads, batch=7)
+    assert (varied.batch, varied.a_strides, varied.b_strides) == ((7,), (96, 24), (0, 5))
+
+
+def test_a_tile_whose_mma_exceeds_the_launch_bounds_is_rejected():
+    config = autotune.Config("hopper", consumer_warpgroups=3, tile_n=256)
+    with pytest.raises(autotune.AutotuneError, match="one MMA"):
+        MATMUL.plan(Matmul(m=1536, n=1536, k=1536, dtype="float16"), H100, config)
+
+
 def test_an_empty_sum_leaves_the_epilogue(arrays):
     x, weight, bias = map(arrays.put, (ones(2, 0), ones(3, 0), np.float32([1, -2, 3])))
     assert_array_equal(arrays.get(linear(x, weight, bias, activation="relu")), [[1, 0, 3]] * 2)

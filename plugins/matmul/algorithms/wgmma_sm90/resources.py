@@ -59,6 +59,9 @@ class Registers(NamedTuple):
             warps, producer = 4 * consumers + 4, 56 if prepared else 40 if consumers == 2 else 32
             pool = sm90.registers_per_thread(warps) * (consumers + 1)
             available = (pool - producer) // consumers // 8 * 8
+        # The assembler holds one instruction to the launch bounds, whatever a warp gets later.
+        at_launch = sm90.registers_per_thread(warps * resident)
+        require(n // 2 + _OTHER_REGISTERS <= at_launch, "one MMA does not fit in registers")
         require(needed <= available, "the accumulators do not fit in registers")
         held = min(max((available - needed) // vector_registers, 2), vectors)
         if not problem.residual or is_ragged(problem) or (held < vectors and not tiling.buffers):
