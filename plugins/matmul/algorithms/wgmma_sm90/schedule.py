@@ -13,6 +13,7 @@ from autotune.plugins.matmul.problems import Matmul
 _PREFETCHED_BYTES = {True: 8 << 20, False: 3 << 20}
 _MOST_EVENED_ROUNDS = 16
 _TURN_BYTES = 256 << 10
+_PRODUCTS_PER_ELEMENT = 256  # An H100 does this many in the time that it moves one.
 
 
 class Schedule(NamedTuple):
@@ -49,8 +50,8 @@ class Schedule(NamedTuple):
         # Over a long batch some multiprocessors fall behind, so blocks take short turns on them.
         tile_bytes = (tiling.a_rows + tiling.tile_n) * tiling.k_tiles * ROW_BYTES
         tile_bytes += tiling.tile_m * tiling.tile_n * problem.itemsize
-        turn = max(ceil_div(_TURN_BYTES, tile_bytes), 4)
-        if problem.count > room and rounds > 8 * turn:
+        turn = max(ceil_div(_TURN_BYTES, tile_bytes), 2)
+        if problem.count > room and rounds > 8 * turn and _is_memory_bound(problem):
             clusters = ceil_div(problem.count, turn) * rows * columns
         # The tiles in flight make a square, unless the L2 holds all of B anyway.
         is_b_small = 6 * problem.n * problem.k * problem.itemsize < device.l2_bytes
@@ -79,3 +80,10 @@ class Schedule(NamedTuple):
         # Large operands would evict what the next kernel prefetched, if that began early.
         launches_next = 4 * problem.tensors().bytes_read < device.l2_bytes
         return k_tiles, Divisor(rows), Divisor(columns), int(launches_next)
+
+
+def _is_memory_bound(problem: Matmul) -> bool:
+    """If so, other blocks keep memory busy while one starts, and its start costs nothing."""
+    m, n, k = problem.m, problem.n, problem.k
+    products = m * n * k * (3 if problem.dtype == "float32" else 1)
+    return products < _PRODUCTS_PER_ELEMENT * (m * n + m * k + n * k)
