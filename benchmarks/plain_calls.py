@@ -87,8 +87,8 @@ if __name__ == "__main__":
     print(backend.device.name)
     gains = []
     for label, function, shape, dtype in WORK[options.family]:
-        calls = contenders(backend, function, shape, dtype)
         with gpu_lock(backend):
+            calls = contenders(backend, function, shape, dtype)
             timings = interleave([timer(backend, each) for each in calls.values()], ROUNDS)
         ours, *peers = times = [timing.time_us for timing in timings]
         gains.append(min(peers) / ours)
