@@ -18,7 +18,7 @@ from autotune.runtime.worker import Worker
 
 _COMPILE_SECONDS = 120
 _CANDIDATE_SECONDS = 3
-_PASS_SECONDS = 10  # cuDNN tries all of its algorithms in this time.
+_PASS_SECONDS = 120  # cuDNN tries all of its algorithms, and some take seconds on a large layer.
 _MOST_CRASHES = 2  # Each costs a new process, so that kind of kernel is then given up.
 # Capturing a graph takes longer than timing it, so several processes take turns at the GPU.
 _SCREENING_PROCESSES = 4
