@@ -82,6 +82,12 @@ def test_it_matches_the_reference(hopper, name, multiprocessors):
     check(hopper, *case(name), multiprocessors)
 
 
+def test_a_tile_too_tall_for_a_box_is_refused_even_if_the_rows_would_fit():
+    config = Config("hopper", m64_tiles=3, tile_n=32)
+    with pytest.raises(Rejected, match="too tall for one box"):
+        MATMUL.plan(dataclasses.replace(BASE, m=200), H100, config)
+
+
 def random_problem(rng):
     """Only the rows' pitch must be aligned, and not their length."""
     m, k = rng.choices((1, 7, 40, 64, 133, 200, 520), k=2)

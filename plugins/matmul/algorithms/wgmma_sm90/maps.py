@@ -6,10 +6,10 @@ from autotune import Divisor, TensorMap, require
 from autotune.plugins.matmul.algorithms.wgmma_sm90.tiling import ROW_BYTES
 from autotune.plugins.matmul.problems import Matmul, Operand
 
+MAX_BOX_ROWS = 256
 BOX_ROWS = 16
 """The rows that a warp stores at once."""
 
-_MAX_BOX = 256
 _MAX_STRIDE = 2**40
 _MAX_SIZE = 2**31 - 2**16  # A coordinate is an int, and a tile may run past the end.
 
@@ -46,7 +46,6 @@ def operand_map(problem: Matmul, name: str, size: int, sharers: int) -> TensorMa
     operand: Operand = getattr(problem, name)
     row_bytes = ROW_BYTES if operand.k_major else swizzle(size, problem.itemsize)
     rows = (size if operand.k_major else ROW_BYTES // problem.itemsize) // sharers
-    require(rows <= _MAX_BOX, "the tile is too large for one box")
     strides = _strides(operand)
     sizes = operand.height, *_batch_axes(problem.batch, 1)
     return TensorMap(

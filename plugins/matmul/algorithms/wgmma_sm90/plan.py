@@ -46,6 +46,8 @@ def plan(
 
     cluster_m, cluster_n = _CLUSTERS[multicast]
     tile_m = 64 * m64_tiles * (1 if ping_pong else consumer_warpgroups)
+    fits_box = tile_m // cluster_n <= maps.MAX_BOX_ROWS or not problem.a.k_major
+    require(fits_box, "the tile is too tall for one box")
     all_k_tiles = ceil_div(problem.k * problem.itemsize, ROW_BYTES)
     k_tiles = ceil_div(all_k_tiles, split)
     require((split - 1) * k_tiles < all_k_tiles, "a K-split would be empty")
