@@ -7,6 +7,7 @@ import argparse
 import sys
 
 from autotune.backends import choose_backend
+from autotune.catalogue import vary
 from autotune.cli.options import seconds
 from autotune.cluster import tune_cases
 from autotune.store import shipped_store, user_store, write_results
@@ -27,7 +28,15 @@ def shipped_cases():
         else:
             families = FAMILIES + WITHOUT_BFLOAT16 * (dtype != "bfloat16")
             cases += select_cases(families, None, None, dtype, None)
-    return cases
+    return cases + matmul_cases()
+
+
+def matmul_cases():
+    """The catalogue, CubeK's shapes with a column-major B, and its squares in float32."""
+    cases = select_cases(["matmul"], None, None, None, None)
+    cases += [vary(x, layout="nt") for x in cases if "cubek" in x.tags]
+    cases += select_cases(["matmul"], None, ["square"], "float32", None)
+    return list({case.problem: case for case in cases}.values())  # A vector has just one layout.
 
 
 def ship(backend, cases, settings, again=False):
