@@ -2,9 +2,10 @@
 // wgmma, fed by the TMA.
 //
 // Both passes are the stencil of stencil.cuh. M is its steps, N is a group's result channels, and K
-// is taps by a group's source channels. A is the source, which im2col loads unroll, and B is the
-// weights. A K-tile is ROW_BYTES of one tap's channels. A block computes a tile's phases in turn.
-// The pipeline and the mainloop are those of <autotune/gemm/...>, and these files supply the rest:
+// is taps by a group's source channels. A is the source, which the loads unroll, and B is the
+// weights. A K-tile is ROW_BYTES of one tap's channels. Each phase of a tile is a product of its
+// own. The pipeline and the mainloop are those of <autotune/gemm/...>, and these files supply the
+// rest:
 //
 //   forward_scheduler.cuh  which tiles, and which part of K, a block takes
 //   forward_loaders.cuh    how one warp loads A and another B, and how they lie in shared memory

@@ -30,7 +30,8 @@ _LONG_MAINLOOP = 2**25
 # Such a block starts too late to hide a long prefetch, and its first loads would wait behind it.
 _SHORT_PREFETCH = 1 << 20
 _SKIPS_BELOW = 0.9  # the share of taps outside the padding
-# A block gives up weights that fit in its stages only for so few tiles, each of so many K-tiles.
+# Weights that fit in a block's stages are reloaded for each tile only if the block is then left
+# with this share of its tiles, and each has so many K-tiles.
 _WORTH_RELOADING, _LONG_K_TILES = 0.8, 8
 _STORE_ROWS = 2 * 64  # Each of a consumer's four warps has two buffers of 16 rows.
 
@@ -151,17 +152,13 @@ def plan(
         kernel, grid, threads, args, shared_bytes, overlap=True, cluster=(cluster_m, k.splits)
     )
     live = tiles.live_share if skips else 1
+    computed = grid[0] * blocks.tiles_per_block * tile_m * tile_n
+    busy_percent = round(100 * geometry.m * weights.results / computed)
     resolved = ForwardTiling(
         *(consumers, m64_tiles, tile_n, row, ring.a, ring.b, ring.a_bytes),
         *(round(live * k.a_loads), round(live * k.k_tiles), k.splits, blocks.tiles_per_block),
         *(ceil_div(geometry.phases * k.splits, k.blocks), ring.b_fits, tiles.halo_axes, boxes),
-        *(cluster_m, tma_store, weights.ragged, blocks.n_tiles),
-        round(
-            100
-            * geometry.m
-            * weights.results
-            / (grid[0] * blocks.tiles_per_block * tile_m * tile_n)
-        ),
+        *(cluster_m, tma_store, weights.ragged, blocks.n_tiles, busy_percent),
         *(skips, bool(registers["HOLD_RESIDUAL"])),
     )
     launches = [flip.flip(conv), launch] if weights.flipped else [launch]
