@@ -1,4 +1,4 @@
-"""The algorithms: two for a fixed number of taps, and two for band matrices of any width."""
+"""The algorithms of tile.cuh: two for a few taps, and two for band matrices of any width."""
 
 import math
 
