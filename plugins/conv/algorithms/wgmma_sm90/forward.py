@@ -153,13 +153,29 @@ def plan(
     )
     live = tiles.live_share if skips else 1
     computed = grid[0] * blocks.tiles_per_block * tile_m * tile_n
-    busy_percent = round(100 * geometry.m * weights.results / computed)
     resolved = ForwardTiling(
-        *(consumers, m64_tiles, tile_n, row, ring.a, ring.b, ring.a_bytes),
-        *(round(live * k.a_loads), round(live * k.k_tiles), k.splits, blocks.tiles_per_block),
-        *(ceil_div(geometry.phases * k.splits, k.blocks), ring.b_fits, tiles.halo_axes, boxes),
-        *(cluster_m, tma_store, weights.ragged, blocks.n_tiles, busy_percent),
-        *(skips, bool(registers["HOLD_RESIDUAL"])),
+        consumers=consumers,
+        m64_tiles=m64_tiles,
+        tile_n=tile_n,
+        row_bytes=row,
+        a_stages=ring.a,
+        b_stages=ring.b,
+        a_stage_bytes=ring.a_bytes,
+        a_loads=round(live * k.a_loads),
+        k_tiles=round(live * k.k_tiles),
+        k_splits=k.splits,
+        tiles_per_block=blocks.tiles_per_block,
+        phases=ceil_div(geometry.phases * k.splits, k.blocks),
+        b_resident=ring.b_fits,
+        halo_axes=tiles.halo_axes,
+        boxes=boxes,
+        cluster_m=cluster_m,
+        tma_store=tma_store,
+        ragged=weights.ragged,
+        n_tiles=blocks.n_tiles,
+        busy_percent=round(100 * geometry.m * weights.results / computed),
+        skips_padding=skips,
+        holds_residual=bool(registers["HOLD_RESIDUAL"]),
     )
     launches = [flip.flip(conv), launch] if weights.flipped else [launch]
     return CostedPlan.of(
