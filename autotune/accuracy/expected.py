@@ -41,7 +41,7 @@ class Expected:
         _require_room(label, truth, tensor.dtype, exactly=not absolute)
         if not facts.is_float or relative == floor == absolute == 0:
             return cls(conformed(label, truth, tensor, tensor.dtype), absolute=absolute)
-        values = conformed(label, truth, tensor, truth_dtype(tensor.dtype))
+        values = conformed(label, truth, tensor, truth_dtype(tensor.dtype, tolerance))
         limits, flat = limits_of(tensor.dtype), parts(values)
         absolute += float(limits.smallest_subnormal)
         bound = absolute + floor * typical_sizes(flat) if floor else absolute
@@ -81,9 +81,10 @@ class Expected:
         return not (self.excess(actual) > 1).any()
 
 
-def truth_dtype(dtype: str) -> str:
-    """What holds an output's true values. A narrow float would add a rounding of its own."""
-    return "float32" if DTYPES[dtype].is_float and numpy_dtype(dtype).itemsize <= 2 else dtype
+def truth_dtype(dtype: str, tolerance: Tolerance) -> str:
+    """What holds an output's true values. A narrow float would add a rounding to any bound."""
+    is_narrow = DTYPES[dtype].is_float and numpy_dtype(dtype).itemsize <= 2
+    return "float32" if is_narrow and any(bounds_of(dtype, tolerance)) else dtype
 
 
 def bounds_of(dtype: str, tolerance: Tolerance) -> tuple[float, float, float]:

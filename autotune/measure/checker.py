@@ -70,8 +70,9 @@ class Checker:
         self._is_on_host, truth = not fixture.reference, fixture.expected
         self._expected = {name: uploaded(backend, each.values) for name, each in truth.items()}
         if fixture.reference:
-            self._expected = computed(backend, fixture.reference, self._signature, self.inputs)
-            truth = bounds_for(backend, self._expected, self._signature, fixture.tolerance)
+            judged = self._signature, fixture.tolerance
+            self._expected = computed(backend, fixture.reference, *judged, self.inputs)
+            truth = bounds_for(backend, self._expected, *judged)
         self._poison_could_pass = any(each.resembles_poison for each in truth.values())
         self._truth: dict[str, Expected] = {}
         self._absolute: dict[str, float | Memory] = {}

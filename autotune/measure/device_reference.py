@@ -58,16 +58,23 @@ def reference_plan(
     return Plan(launches, {**plan.workspace, **exact}, zeroed)
 
 
-def true_outputs(signature: Signature) -> dict[str, Tensor]:
+def true_outputs(signature: Signature, tolerance: Tolerance) -> dict[str, Tensor]:
     """The tensors in which the reference's outputs are kept."""
-    return {name: Tensor(x.shape, truth_dtype(x.dtype)) for name, x in signature.outputs.items()}
+    return {
+        name: Tensor(x.shape, truth_dtype(x.dtype, tolerance))
+        for name, x in signature.outputs.items()
+    }
 
 
 def computed(
-    backend: Backend, plan: Plan, signature: Signature, inputs: Mapping[str, Memory]
+    backend: Backend,
+    plan: Plan,
+    signature: Signature,
+    tolerance: Tolerance,
+    inputs: Mapping[str, Memory],
 ) -> dict[str, Memory]:
     """The `true_outputs`, from a `reference_plan` for them."""
-    outputs = true_outputs(signature)
+    outputs = true_outputs(signature, tolerance)
     written = {
         name: backend.allocate(x.nbytes) for name, x in {**outputs, **plan.workspace}.items()
     }
@@ -90,7 +97,7 @@ def bounds_for(
         return Expected.of(name, values, like, tolerance, None)
 
     found = {}
-    for name, tensor in true_outputs(signature).items():
+    for name, tensor in true_outputs(signature, tolerance).items():
         found[name] = expected(name, downloaded(backend, _sample_of(tensor), truth[name]))
         if isinstance(found[name].absolute, np.ndarray):
             found[name] = expected(name, downloaded(backend, tensor, truth[name]))

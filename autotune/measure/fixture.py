@@ -105,15 +105,15 @@ def tolerance_of(op: Op[Any], problem: object) -> Tolerance:
 
 def device_fixture(op: Op[Any], problem: object, seed: int, device: Device) -> Fixture:
     """A fixture whose noise and reference are left to the device."""
-    signature = op.tensors(problem)
+    signature, tolerance = op.tensors(problem), tolerance_of(op, problem)
     try:
         inputs = device_inputs(op, problem, seed)
-        plan = reference_plan(op, problem, device, true_outputs(signature))
+        plan = reference_plan(op, problem, device, true_outputs(signature, tolerance))
     except Exception as error:
         raise AutotuneError(f"the reference raised {blame(error)}") from error
     drawn = {name: x for name, x in inputs.items() if isinstance(x, Drawn)}
     given = {name: x for name, x in inputs.items() if not isinstance(x, Drawn)}
-    return Fixture(signature, given, {}, tolerance_of(op, problem), drawn=drawn, reference=plan)
+    return Fixture(signature, given, {}, tolerance, drawn=drawn, reference=plan)
 
 
 def make_fixture(op: Op[Any], problem: object, seed: int, device: Device | None = None) -> Fixture:

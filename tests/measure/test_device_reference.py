@@ -17,6 +17,7 @@ from autotune import (
     Signature,
     Source,
     Tensor,
+    Tolerance,
     ctype,
 )
 from autotune.conformance import ConformanceRunner, Filter
@@ -73,6 +74,17 @@ def test_one_wrong_element_fails_although_the_bounds_come_from_a_sample(backend)
     assert 0 < right.error < 2**-8
     assert wrong.reason.startswith("y[97222, 1] is")
     assert "(1 of 1,048,576 elements" in wrong.reason
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_narrow_output_can_be_held_to_exact_values(backend, dtype):
+    op = dataclasses.replace(OP, check=lambda problem: Tolerance(relative=0, floor=0))
+    problem = Rows(dtype=dtype)
+    plans = {Config("loop", wrong=at): plan(problem, backend.device, at) for at in (-1, 9)}
+    with Evaluator(backend, timeout=60) as evaluator:
+        evaluator.load(device_fixture(op, problem, 0, backend.device))
+        right, wrong = evaluator.evaluate(plans)
+    assert (bool(right.timing), right.error, wrong.reason[:7]) == (True, 0, "y[1, 1]")
 
 
 def test_only_large_problems_on_a_gpu_leave_numpy(backend):
