@@ -34,7 +34,6 @@ from tests.faulty.harness import case, skip_peaks
 
 ROOT = Path(__file__).parent.parent
 HOPPER = Device("Some Hopper", "sm_90", 132, 90, 227 * 1024, 50 << 20)
-NOT_SHIPPED = {"group_norm", "group_norm_backward"}  # `make cache` would tune them.
 
 _spec = importlib.util.spec_from_file_location("ship", ROOT / "benchmarks" / "ship.py")
 ship = importlib.util.module_from_spec(_spec)
@@ -94,7 +93,7 @@ def test_a_shipped_file_is_whole_and_accepted(path):
     siblings = (read_results(other) for other in Store(ROOT / "cache").files() if other != path)
     alike = [x for x in siblings if x.device.architecture == results.device.architecture]
     borrowed = {e.op for x in alike for e in x.entries} - {e.op for e in results.entries}
-    assert faults(results, borrowed | NOT_SHIPPED) == [], "run `make cache` on this GPU"
+    assert faults(results, borrowed) == [], "run `make cache` on this GPU"
     if stale := stale_ids(results):
         names = ", ".join(sorted(set(stale)))
         warnings.warn(f"{path.name} has {len(stale)} stale entries: {names}", stacklevel=1)
