@@ -115,7 +115,7 @@ def _start_wrapper(graph: Any, *args: Any, **kwargs: Any) -> None:
         start()
     wrapper, names, expected = graph.wrapper_code, "", []
     for name, x in graph.graph_inputs.items():
-        if isinstance(x, TensorBox) and name in graph.graph_input_names and x.get_numel() != 0:
+        if isinstance(x, TensorBox) and name in graph.graph_input_names and _is_checked(x):
             layout = graph.graph_inputs_original[name].get_layout()
             sizes = ", ".join(map(wrapper.codegen_python_shape_tuple, (layout.size, layout.stride)))
             if any(getattr(n, "free_symbols", ()) for n in (*layout.size, *layout.stride)):
@@ -128,6 +128,12 @@ def _start_wrapper(graph: Any, *args: Any, **kwargs: Any) -> None:
         wrapper.header.writeline(f"from {inputs.__name__} import InputCheck")
         wrapper.header.writeline(f"{check} = InputCheck({', '.join(expected)})")
         wrapper.writeline(f"{check}(({names}))")
+
+
+def _is_checked(x: Any) -> bool:
+    # Attention saves its random seed on the host or on the GPU, whatever its trace says.
+    is_seed = not x.get_size() and not x.get_dtype().is_floating_point
+    return bool(x.get_numel() != 0) and not is_seed
 
 
 def _writes_python() -> bool:

@@ -30,7 +30,11 @@ class Block(nn.Module):
 
 
 def norms_of(rows):
-    return [" ".join(row.fused) for row in rows if row.config and row.op.startswith("group_norm")]
+    return [
+        " ".join(row.fused).removesuffix(" cat")
+        for row in rows
+        if row.config and row.op.startswith("group_norm")
+    ]
 
 
 def residual_relu(norm, x):
