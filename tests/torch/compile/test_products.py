@@ -168,7 +168,9 @@ def test_a_product_with_nothing_to_gain_stays_with_cublas():
         )
         return doubt(problem, h100, choose(MATMUL, problem, h100).config, saves_pass=bool(epilogue))
 
-    assert "nothing to fuse" in verdict(8192, 8192, 8192)
+    for sizes in [(8192, 8192, 8192), (4096, 4096, 4096), (4096, 11008, 4096), (2560, 2560, 2560)]:
+        assert "nothing to fuse" in verdict(*sizes)
+        assert verdict(*sizes, "float32") is None
     assert (
         verdict(4096, 4096, 4096, "float64", activation="relu") == "no gain over cuBLAS is expected"
     )
