@@ -110,7 +110,9 @@ def test_the_tutorial_s_mistake_is_found_as_it_says(tmp_path, cli):
     assert (done.returncode, finding in done.stdout) == (1, True)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name
+)
 def test_links_lead_to_a_file_and_a_heading(page):
     for target, anchor in re.findall(
         r"\]\((?!https?:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()
