@@ -35,6 +35,7 @@ struct Operands {
 };
 
 // Prefetches the start of A and B into the L2, then waits for the previous kernel to finish.
+// The loop of `prefetch_head` would take the blocks' addressing off the uniform registers.
 template <class Shape>
 __device__ __forceinline__ void await_operands(const Operands& operands, const Shape& shape) {
   constexpr unsigned max_blocks = 128;  // so few blocks all run in the first wave
@@ -42,8 +43,8 @@ __device__ __forceinline__ void await_operands(const Operands& operands, const S
   if (block < max_blocks && threadIdx.x == 0) {
     const unsigned blocks = max(min(gridDim.x * gridDim.y * gridDim.z, max_blocks), 1u);
     const auto prefetch_part = [&](const Element* operand, unsigned bytes) {
-      const unsigned part = (bytes / blocks + 128) / 128 * 128;
-      prefetch_head(reinterpret_cast<const char*>(operand), bytes, part);
+      const unsigned part = (bytes / blocks + 128) / 128 * 128, first = min(block * part, bytes);
+      prefetch(reinterpret_cast<const char*>(operand) + first, min(part, bytes - first));
     };
     prefetch_part(operands.a, shape.a_prefetch_bytes);
     prefetch_part(operands.b, shape.b_prefetch_bytes);
