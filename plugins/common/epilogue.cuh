@@ -1,5 +1,5 @@
 // The epilogue: `activation(batch_norm(accumulator + bias) + residual)`, rounded once to the
-// output's dtype. epilogue.py supplies the macros.
+// output's dtype. The last two steps may change places. epilogue.py supplies the macros.
 #pragma once
 
 #include <autotune/epilogue/elements.cuh>
@@ -26,13 +26,24 @@ __device__ __forceinline__ auto residual_of(const Operands& operands) {
   return step_if<RESIDUAL>(Residual(operands.residual));
 }
 
-// A kernel may have loaded the operands of the first two steps ahead of time.
+// A kernel may have loaded the operands of the first two steps ahead of time, and may stage `out`.
+template <class Affine, class AddResidual, class Target>
+__device__ __forceinline__ auto epilogue_of(const Operands& operands, const Affine& affine,
+                                            const AddResidual& residual, const Target& out) {
+  constexpr auto activation = ActivationKind::ACTIVATION;
+#if RESIDUAL_LAST
+  return Epilogue(affine, Activate<activation, Element>{operands.negative_slope}, residual,
+                  Store(out));
+#else
+  return Epilogue(affine, residual,
+                  Store<Element, activation, Target>(out, operands.negative_slope));
+#endif
+}
+
 template <class Affine, class AddResidual>
 __device__ __forceinline__ auto epilogue_of(const Operands& operands, const Affine& affine,
                                             const AddResidual& residual) {
-  return Epilogue(affine, residual,
-                  Store<Element, ActivationKind::ACTIVATION, decltype(operands.out)>(
-                      operands.out, operands.negative_slope));
+  return epilogue_of(operands, affine, residual, operands.out);
 }
 
 // Runs the epilogue on the accumulators of consecutive channels.

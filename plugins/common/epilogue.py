@@ -41,6 +41,8 @@ class Epilogue:
     bias: bool = False
     residual: bool = False
     activation: str | None = None
+    residual_last: bool = False
+    """Whether the residual is added after the activation instead, as in Darknet's blocks."""
     batch_norm: bool = False
     norm_weight: bool = True
     norm_bias: bool = True
@@ -53,6 +55,8 @@ class Epilogue:
     def normalise_epilogue(self, dtype: str) -> None:
         if not self.residual:
             object.__setattr__(self, "residual_pitch", 0)
+        if not (self.residual and self.activation):
+            object.__setattr__(self, "residual_last", False)
         if not self.batch_norm:
             object.__setattr__(self, "norm_weight", True)
             object.__setattr__(self, "norm_bias", True)
@@ -95,11 +99,11 @@ class Epilogue:
         if "norm_mean" in values:
             y = (y - values["norm_mean"]) / np.sqrt(values["norm_var"] + values["eps"])
             y = y * values.get("norm_weight", 1) + values.get("norm_bias", 0)
-        if "residual" in values:
+        if self.residual and not self.residual_last:
             y += values["residual"]
         if self.activation:
             y = _FUNCTIONS[self.activation](y, values.get("negative_slope"))
-        return y
+        return y + values["residual"] if self.residual_last else y
 
     def finished_by_pytorch(self, y: Any, tensors: Mapping[str, Any]) -> Any:
         """The steps after the bias, which PyTorch's layers add, on its own tensors."""
@@ -108,9 +112,11 @@ class Epilogue:
         if self.batch_norm:
             affine = tensors.get("norm_weight"), tensors.get("norm_bias")
             y = functional.batch_norm(y, tensors["norm_mean"], tensors["norm_var"], *affine)
-        if self.residual:
+        if self.residual and not self.residual_last:
             y += tensors["residual"]
-        return pytorch_activation(self.activation)(y) if self.activation else y
+        if self.activation:
+            y = pytorch_activation(self.activation)(y)
+        return y + tensors["residual"] if self.residual_last else y
 
 
 def pytorch_activation(name: str) -> Any:
@@ -121,15 +127,17 @@ def pytorch_activation(name: str) -> Any:
     return getattr(functional, name)
 
 
-def macros(signature: Signature, activation: str | None) -> dict[str, Any]:
-    """The macros that choose the steps. A gradient's signature gives none of them."""
+def macros(signature: Signature, problem: object) -> dict[str, Any]:
+    """The macros that choose the steps. A gradient has none of those."""
+    steps = problem if isinstance(problem, Epilogue) else Epilogue()
     inputs, (written,) = signature.inputs, signature.outputs.values()
     return {
         "BIAS": "bias" in inputs,
         "RESIDUAL": "residual" in inputs,
         "SLICED_RESIDUAL": "residual" in inputs and not inputs["residual"].is_dense,
         "SLICED_OUT": not written.is_dense,
-        "ACTIVATION": activation or "none",
+        "ACTIVATION": steps.activation or "none",
+        "RESIDUAL_LAST": steps.residual_last,
         "LEAKY": "negative_slope" in signature.scalars,
         "BATCH_NORM": "norm_mean" in inputs,
         "NORM_WEIGHT": "norm_weight" in inputs,

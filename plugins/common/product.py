@@ -28,7 +28,7 @@ class Product:
     shape: tuple[Any, ...]
     """The kernels' `Shape`, which each family defines."""
 
-    def __init__(self, signature: Signature, activation: str | None, largest_index: int) -> None:
+    def __init__(self, problem: object, signature: Signature, largest_index: int) -> None:
         (written,) = signature.outputs.values()
         self.itemsize = written.itemsize
         self.outputs, self.result_channels = written.size, written.shape[-1]
@@ -43,8 +43,9 @@ class Product:
         self._general_defines: dict[str, Any] = {
             "DTYPE": ctype(written.dtype),
             "INDEX": ctype("uint64" if wide else "uint32"),
-            **epilogue.macros(signature, activation),
+            **epilogue.macros(signature, problem),
         }
+        self.residual_last: bool = self._general_defines["RESIDUAL_LAST"]
         self._defines = dict(self._general_defines)
 
     def vector(self, channels: int, device: Device, max_bytes: int = 16) -> int:

@@ -36,10 +36,12 @@ def forward(rank: int) -> Function:
         out: Array | None = None,
         batch_norm: BatchNorm | None = None,
         negative_slope: float = 0.01,
+        residual_last: bool = False,
     ) -> Array:
         """`activation(batch_norm(conv + bias) + residual)`.
 
         `weight` is `[out, *kernel, in / groups]`. `batch_norm` is `(mean, var, weight, bias, eps)`.
+        With `residual_last`, the residual is added after the activation.
         """
         if batch_norm is None and activation in WITHOUT_SCALARS:  # Unpacking would slow this call.
             return calls.forward(
@@ -49,6 +51,7 @@ def forward(rank: int) -> Function:
                 residual,
                 rank,
                 activation,
+                residual_last,
                 groups,
                 stride,
                 padding,
@@ -56,7 +59,7 @@ def forward(rank: int) -> Function:
                 allow_tf32,
                 out=out,
             )
-        options = rank, activation, groups, stride, padding, dilation, allow_tf32
+        options = rank, activation, residual_last, groups, stride, padding, dilation, allow_tf32
         norm, scalars = epilogue_arguments(batch_norm, activation, negative_slope)
         call = calls.forward_with_norm if norm else calls.forward
         return call(*norm, x, weight, bias, residual, *options, out=out, **scalars)
@@ -81,12 +84,14 @@ def transposed(rank: int) -> Function:
         out: Array | None = None,
         batch_norm: BatchNorm | None = None,
         negative_slope: float = 0.01,
+        residual_last: bool = False,
     ) -> Array:
         """A transposed convolution with the same epilogue as a forward pass.
 
         `weight` is `[in, *kernel, out / groups]`.
         """
-        options = rank, activation, groups, output_padding, stride, padding, dilation, allow_tf32
+        window = groups, output_padding, stride, padding, dilation
+        options = rank, activation, residual_last, *window, allow_tf32
         norm, scalars = epilogue_arguments(batch_norm, activation, negative_slope)
         call = calls.transposed_with_norm if norm else calls.transposed
         return call(*norm, x, weight, bias, residual, *options, out=out, **scalars)

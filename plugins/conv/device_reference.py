@@ -34,7 +34,7 @@ def plan(given: Conv | Transposed, device: Device) -> Plan:
 
     signature = conv.tensors()
     largest = max(tensor.size for tensor in signature.tensors.values())
-    product = Product(signature, getattr(conv, "activation", None), largest)
+    product = Product(conv, signature, largest)
     kernel = product.shared_kernel(_SOURCE, "conv_reference", PASS=conv.name, TILED=is_tiled)
     layer = axes, conv.groups, inputs, outputs, conv.taps, products, rows, columns, steps, depth
     launch = Launch(kernel, (blocks, shares), _THREADS, (product.operands, layer))

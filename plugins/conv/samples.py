@@ -50,6 +50,7 @@ _WIDE: dict[str, Any] = {
 _POINTWISE: dict[str, Any] = {"size": (24, 23), "kernel_size": (1,)}
 _NORM: dict[str, Any] = {"batch_norm": True, "norm_float32": True}
 _SLICED: dict[str, Any] = {"residual": True, "residual_pitch": 192, "y_pitch": 104}
+_RESIDUAL_LAST: dict[str, Any] = {"activation": "silu", "residual_last": True}
 
 FORWARD = (
     Forward(**_GROUPED, bias=True, residual=True, activation="silu"),
@@ -59,7 +60,7 @@ FORWARD = (
     replace(Forward(**_WIDE), dtype="float16", **_NORM, residual=True, activation="hardswish"),
     Forward(**_POINTWISE, in_channels=256, out_channels=48, residual=True),
     replace(Forward(**_WIDE), in_channels=3, stride=(2, 2), bias=True, dtype="bfloat16"),
-    replace(Forward(**_WIDE), dtype="bfloat16", x_pitch=80, **_SLICED),
+    replace(Forward(**_WIDE), dtype="bfloat16", x_pitch=80, **_SLICED, **_RESIDUAL_LAST),
 )
 DATA_GRADIENT = (
     *(DataGradient(**fields) for fields in (_GROUPED, _ODD, _DEPTHWISE, _WIDE)),

@@ -15,12 +15,14 @@ def matmul(
     allow_tf32: bool = False,
     out: Array | None = None,
     negative_slope: float = 0.01,
+    residual_last: bool = False,
 ) -> Array:
     """`activation(a @ b + bias + residual)`. Batches broadcast, and either may be a vector."""
     if activation in WITHOUT_SCALARS:  # Unpacking would slow this call.
-        return calls.matmul(a, b, bias, residual, activation, allow_tf32, out=out)
+        return calls.matmul(a, b, bias, residual, activation, residual_last, allow_tf32, out=out)
     _, scalars = epilogue_arguments(None, activation, negative_slope)
-    return calls.matmul(a, b, bias, residual, activation, allow_tf32, out=out, **scalars)
+    options = activation, residual_last, allow_tf32
+    return calls.matmul(a, b, bias, residual, *options, out=out, **scalars)
 
 
 def linear(
@@ -34,13 +36,17 @@ def linear(
     out: Array | None = None,
     batch_norm: BatchNorm | None = None,
     negative_slope: float = 0.01,
+    residual_last: bool = False,
 ) -> Array:
     """`activation(batch_norm(x @ weight.T + bias) + residual)`.
 
     `weight` is `[out, in]`. `batch_norm` is `(mean, var, weight, bias, eps)`.
     """
     if batch_norm is None and activation in WITHOUT_SCALARS:  # Unpacking would slow this call.
-        return calls.linear(x, weight, bias, residual, activation, allow_tf32, out=out)
+        return calls.linear(
+            x, weight, bias, residual, activation, residual_last, allow_tf32, out=out
+        )
     norm, scalars = epilogue_arguments(batch_norm, activation, negative_slope)
     call = calls.linear_with_norm if norm else calls.linear
-    return call(*norm, x, weight, bias, residual, activation, allow_tf32, out=out, **scalars)
+    options = activation, residual_last, allow_tf32
+    return call(*norm, x, weight, bias, residual, *options, out=out, **scalars)

@@ -63,6 +63,7 @@ def _problem(
     bias: Tensor | None,
     residual: Tensor | None,
     activation: str | None,
+    residual_last: bool,
     allow_tf32: bool,
 ) -> Matmul:
     fields = layout.problem_fields(layout.usable(a), layout.usable(b))
@@ -72,6 +73,7 @@ def _problem(
         bias=bias is not None,
         residual=residual is not None,
         activation=activation,
+        residual_last=bool(residual_last),
         residual_pitch=out_pitch(residual, fields["n"], a.dtype),
         y_pitch=out_pitch(out, fields["n"], a.dtype),
     )

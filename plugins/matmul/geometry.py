@@ -22,7 +22,7 @@ class Geometry(Product):
         signature = problem.tensors()
         spans = (tensor.span_bytes // tensor.itemsize for tensor in signature.tensors.values())
         largest_index = max(*spans, self.m, self.n, self.k)
-        super().__init__(signature, problem.activation, largest_index)
+        super().__init__(problem, signature, largest_index)
 
         def strides(operand: Operand) -> tuple[Any, ...]:
             return tuple(map(self.index, operand.batch_strides or (0,))), self.index(operand.pitch)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from autotune.torch.patterns import (
+    RESHAPES,
     Builder,
     activation_of,
     are_alike,
@@ -23,6 +24,7 @@ aten = torch.ops.aten
 
 FROZEN_NORM = aten._native_batch_norm_legit_no_training.default
 NORM_TENSORS = ("running_mean", "running_var", "weight", "bias")
+_VIEWS = (*RESHAPES, aten.permute.default)
 
 
 @dataclass
@@ -37,6 +39,7 @@ class Epilogue:
     """`scale` and `shift` hold a value for each channel: a frozen norm, written as arithmetic."""
     residual: Node | None = None
     activation: str | None = None
+    residual_last: bool = False
     scalars: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -46,8 +49,18 @@ class Epilogue:
     @property
     def steps(self) -> list[str]:
         found = {"batch_norm": self.norm, "scale": self.scale, "shift": self.shift}
-        found["residual"] = self.residual
-        return [*(name for name in found if found[name]), *filter(None, [self.activation])]
+        last = ["residual"] * bool(self.residual) + list(filter(None, [self.activation]))
+        return [*filter(found.get, found), *(reversed(last) if self.residual_last else last)]
+
+    def replacements(self, build: Builder, result: Node) -> dict[Node, Node]:
+        """The kernel's result in place of each node, seen through the views that lead to it."""
+        match = {}
+        for node in self.nodes:
+            if node.target in _VIEWS:
+                target = aten.reshape.default if node.target in RESHAPES else node.target
+                result = build(target, result, *node.args[1:])
+            match[node] = result
+        return match
 
     def norm_and_scalars(self, build: Builder) -> tuple[Sequence[Node | None], dict[str, float]]:
         """The tensors of the kernel's batch norm, if it has one, and its run-time scalars."""
@@ -81,11 +94,15 @@ def match_epilogue(*layer: Node, channel_axis: int | None = 1) -> Epilogue:
         is_residual = shift and not found.scale and are_alike(value(shift), y)
         if _is_per_channel(shift, y, channel_axis) and not is_residual:
             found.shift, user = shift, _take(found, user)
-    if (addend := _operand(user, aten.add.Tensor, found)) and are_alike(value(addend), y):
-        found.residual, user = addend, _take(found, user)
-    if user and (activation := activation_of(user)):
+    _take_residual(found, user, y)
+    views = _views(found)
+    if (step := only_user(*found.nodes, *views)) and (activation := activation_of(step)):
         found.activation, found.scalars = activation
-        found.nodes.append(user)
+        found.nodes += views
+        user = _take(found, step)
+        if not (found.residual or views):
+            _take_residual(found, user, y)
+            found.residual_last = bool(found.residual)
     return found
 
 
@@ -93,9 +110,30 @@ def _take(epilogue: Epilogue, node: Any) -> Node | None:
     """Take in `node` and whatever only passes its value on, and return the next step."""
     epilogue.nodes.append(node)
     user = only_user(*epilogue.nodes)
-    # Dropout in eval mode leaves a clone, and ATen's batch norm returns a tuple.
-    passes_on = operator.getitem if node.target is FROZEN_NORM else aten.clone.default
-    return _take(epilogue, user) if user and user.target is passes_on else user
+    return _take(epilogue, user) if user and _passes_on(user, node) else user
+
+
+def _passes_on(user: Node, node: Node) -> bool:
+    if node.target is FROZEN_NORM:
+        return user.target is operator.getitem
+    # Diffusers divides by one after each block, and Inductor would spend a pass on that.
+    if user.target in (aten.mul.Tensor, aten.div.Tensor):
+        return user.args[1:] == (1,) and are_alike(value(user), value(node))
+    return user.target is aten.clone.default  # Dropout in eval mode leaves one.
+
+
+def _take_residual(epilogue: Epilogue, node: Node | None, y: Tensor) -> None:
+    if (addend := _operand(node, aten.add.Tensor, epilogue)) and are_alike(value(addend), y):
+        epilogue.residual = addend
+        _take(epilogue, node)
+
+
+def _views(epilogue: Epilogue) -> list[Node]:
+    """Those that follow the epilogue's value. An activation after them might as well come first."""
+    views: list[Node] = []
+    while (view := only_user(*epilogue.nodes, *views)) and view.target in _VIEWS:
+        views.append(view)
+    return views
 
 
 def _operand(node: Node | None, target: Any, epilogue: Epilogue) -> Node | None:

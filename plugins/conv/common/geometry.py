@@ -49,7 +49,7 @@ class Geometry(Product):
         signature = conv.tensors()
         sizes = (x.span_bytes // x.itemsize for x in signature.tensors.values())
         largest_index = max(*sizes, self.gemms * self.m * self.n)
-        super().__init__(signature, getattr(conv, "activation", None), largest_index)
+        super().__init__(conv, signature, largest_index)
         a, b, *_ = signature.inputs
         self.pitches = {name: x.pitch or 0 for name, x in signature.tensors.items()}
         """The elements from pixel to pixel in each tensor, which may be a slice of channels."""
@@ -106,7 +106,7 @@ class Geometry(Product):
         return math.prod((outputs - 1) * stride + kernel for outputs, stride, kernel in axes)
 
     def affine_table_bytes(self, channels: int) -> int:
-        """The static shared memory that epilogue.cuh's `AffineTable` takes."""
+        """The static shared memory that epilogue.cuh's `affine_table` takes."""
         return 8 * channels * self.batch_norm
 
     def kernel(self, source: Source, name: str, **defines: Any) -> Kernel:

@@ -29,8 +29,8 @@ def forward(node: Node) -> Iterator[Match]:
     is_transposed, output_padding, groups = rest if len(rest) == 3 else (False, None, *rest)
     window = groups, *[output_padding] * bool(is_transposed), stride, padding, dilation
     found = match_epilogue(node)
-    y = _fused(Builder(node, found.last), found, (x, weight, bias), window, value(node))
-    yield dict.fromkeys(found.nodes, y)
+    build = Builder(node, found.last)
+    yield found.replacements(build, _fused(build, found, (x, weight, bias), window, value(node)))
 
 
 def backward(node: Node) -> Iterator[Match]:
@@ -55,7 +55,7 @@ def _gradient(node: Node, gradient: Node, index: int) -> Node:
     if index == 1:
         call = calls.weight_gradient, *((grad, x) if is_transposed else (x, grad)), rank, size
     elif is_transposed:
-        call = calls.forward, grad, weight, None, None, rank, None
+        call = calls.forward, grad, weight, None, None, rank, None, False
     else:
         call = calls.data_gradient, grad, weight, rank, size
     (result,) = Builder(node, gradient).launch(
@@ -79,7 +79,8 @@ def _fused(
     _, weight, bias = operands
     (result,) = build.launch(
         *(function, *norm, *operands, found.residual),
-        *(y.dim() - 2, found.activation, *window, tf32_option(y, conv_allows_tf32)),
+        *(y.dim() - 2, found.activation, found.residual_last),
+        *(*window, tf32_option(y, conv_allows_tf32)),
         results=[y],
         scalars=scalars,
         channels_last=True,

@@ -97,11 +97,8 @@ def _fused(node: Node, given: _Product, views: list[Any], found: Epilogue) -> Ma
         rows = (_size(build, given.a, axis) for axis in range(value(node).dim() - 1))
         shape = [*rows, _size(build, given.b, value(node).dim() - 1)]
         given = given._replace(residual=build(aten.reshape.default, residual, shape))
-    results = [_launch(build, given, found, value(node), fused, saves_pass=bool(steps))]
-    for view in views:
-        results.append(build(view.target, results[-1], *view.args[1:]))
-    # The product and its views each have a new node, and the last of those has every step's value.
-    return dict.fromkeys(found.nodes, results[-1]) | dict(zip(found.nodes, results, strict=False))
+    result = _launch(build, given, found, value(node), fused, saves_pass=bool(steps))
+    return found.replacements(build, result)
 
 
 def _size(build: Builder, x: Node, axis: int) -> int | Node:
@@ -117,7 +114,7 @@ def _launch(
         given = given._replace(b=build(aten.permute.default, given.b, [1, 0]))
     (result,) = build.launch(
         *(calls.linear_with_norm if norm else calls.matmul, *norm, *given),
-        *(found.activation, tf32_option(y, matmul_allows_tf32)),
+        *(found.activation, found.residual_last, tf32_option(y, matmul_allows_tf32)),
         results=[y.new_empty(y.shape)],
         scalars=scalars,
         fused=fused,

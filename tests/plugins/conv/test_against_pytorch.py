@@ -61,6 +61,7 @@ def draw_problem(op, rng, dtype, algorithm=None):
             fields[flag] = rng.random() < 0.6
         fields["bias"], fields["residual"] = rng.random() < 0.5, rng.random() < 0.5
         fields["activation"] = rng.choice((None, *ACTIVATIONS))
+        fields["residual_last"] = rng.random() < 0.5
     try:
         return op.problem(**fields)
     except ValueError:  # the window is larger than the input
@@ -106,10 +107,14 @@ def by_pytorch(op, problem, inputs, eps=EPS, negative_slope=SLOPE):
         return tensors["x" if op is ops.DATA_GRADIENT else "weight"].grad.numpy()
     if problem.batch_norm:
         y = functional.batch_norm(y, *map(tensors.get, NORM_TENSORS), eps=eps)
-    y = y.movedim(1, -1) + tensors.get("residual", 0)
+    residual = tensors.get("residual", 0)
+    before, after = (0, residual) if problem.residual_last else (residual, 0)
+    y = y.movedim(1, -1) + before
     if problem.activation == "leaky_relu":
-        return functional.leaky_relu(y, negative_slope).numpy()
-    return (pytorch_activation(problem.activation)(y) if problem.activation else y).numpy()
+        y = functional.leaky_relu(y, negative_slope)
+    elif problem.activation:
+        y = pytorch_activation(problem.activation)(y)
+    return (y + after).numpy()
 
 
 def window_of(problem):
@@ -122,6 +127,7 @@ def by_autotune(op, problem, inputs):
     name = f"{op.name}{rank}d" if op in FUSED else op.name.replace("conv", f"conv{rank}d")
     if op in FUSED:
         options |= {"activation": problem.activation, "negative_slope": SLOPE}
+        options["residual_last"] = problem.residual_last
         if problem.batch_norm:
             options["batch_norm"] = *(inputs.pop(name, None) for name in NORM_TENSORS), EPS
     elif op is ops.DATA_GRADIENT:

@@ -70,10 +70,10 @@ def finished(y, activation):
     operands([40, 10, 1, 3, 129, 264, 0]),
     st.sampled_from(FLOATS),
     st.booleans(),
-    st.booleans(),
+    st.sampled_from([None, "first", "last"]),
     st.sampled_from([None, None, *ACTIVATIONS]),
 )
-def test_products_are_pytorchs(arrays, pair, dtype, has_bias, has_residual, activation):
+def test_products_are_pytorchs(arrays, pair, dtype, has_bias, residual, activation):
     assume(dtype != "bfloat16" or arrays.module is np)
     rng = np.random.default_rng(0)
 
@@ -85,13 +85,16 @@ def test_products_are_pytorchs(arrays, pair, dtype, has_bias, has_residual, acti
     wanted, more = wide(a) @ wide(b), {}
     if has_bias and b.ndim > 1:
         more["bias"] = noise(b.shape[-1:])
-    if has_residual:
+    if residual:
         more["residual"] = noise(wanted.shape)
-    wanted = finished(wanted + sum(map(wide, more.values())), activation)
+    addends = {name: wide(x) for name, x in more.items()}
+    last = addends.pop("residual") if residual == "last" else 0
+    wanted = finished(wanted + sum(addends.values()), activation) + last
 
     given = (view(arrays.put(x), arrays.module) for x, (_, view) in zip(memory, pair, strict=True))
     more = {name: arrays.put(x) for name, x in more.items()}
-    got = arrays.get(matmul.matmul(*given, activation=activation, **more))
+    more |= {"activation": activation, "residual_last": residual == "last"}
+    got = arrays.get(matmul.matmul(*given, **more))
     assert (got.shape, got.dtype) == (wanted.shape, a.dtype)
     assert_allclose(wide(got), wanted, ROUNDING[dtype], 10 * min(ROUNDING[dtype], 1e-5))
 

@@ -112,6 +112,7 @@ def random_problem(rng):
         bias=rng.random() < 0.5,
         residual=rng.random() < 0.4,
         activation=rng.choice([None, None, "relu", "gelu_tanh", "leaky_relu"]),
+        residual_last=rng.random() < 0.5,
     )
 
 

@@ -62,6 +62,15 @@ CHAINS = {
         lambda m, x: (m.norm(m.conv(x)) + m.conv(-x)).relu(),
         ["batch_norm residual relu", ""],
     ),
+    "residual last": (lambda m, x: x + m.norm(m.conv(x)).relu(), ["batch_norm relu residual"]),
+    "a second residual": (lambda m, x: (m.conv(x) + x).relu() + x, ["residual relu"]),
+    "divided by one": (lambda m, x: ((m.conv(x) / 1.0 + x) * 1).relu(), ["residual relu"]),
+    "one divided": (lambda m, x: (1 / m.conv(x).sigmoid()).relu(), ["sigmoid"]),
+    "halved": (lambda m, x: (m.conv(x) / 2).relu(), [""]),
+    "as tokens": (lambda m, x: functional.gelu(m.conv(x).flatten(2).mT), ["gelu"]),
+    "flattened": (lambda m, x: m.norm(m.conv(x)).flatten(1).relu(), ["batch_norm relu"]),
+    "turned, then added": (lambda m, x: m.conv(x).mT.relu() + x, ["relu"]),
+    "view used twice": (lambda m, x: (y := m.conv(x).mT).relu() * y, [""]),
     "frozen norm": (lambda m, x: (m.conv(x) * m.gain + m.offset).relu(), ["scale shift relu"]),
     "functional": (lambda m, x: functional.conv2d(x, m.conv.weight, padding="same"), [""]),
     "used twice": (used_twice, [""]),
@@ -81,7 +90,7 @@ def test_a_chain_is_fused_as_far_as_it_may_be(name, rewritten):
     function, fused = CHAINS[name]
     model, x = Block(function), image()
     fast, same = rewritten(model), x.clone()
-    assert_close((fast(x), x), (model(same), same), **CLOSE)
+    assert_close((fast(x), x), (model(same), same), **CLOSE, check_stride=True)
     assert fast.fused == fused
 
 

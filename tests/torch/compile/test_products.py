@@ -31,6 +31,7 @@ CHAINS = {
     "gelu_tanh": lambda x, w, v, r: functional.gelu(x @ w.T, approximate="tanh"),
     "shift residual relu": lambda x, w, v, r: (x @ w.T + v + r).relu(),
     "bias scale residual": lambda x, w, v, r: r + functional.linear(x, w, v) * v,
+    "bias silu residual": lambda x, w, v, r: r + functional.silu(functional.linear(x, w, v)),
     "bias shift": lambda x, w, v, r: functional.linear(x, w, v) + v,
     "residual silu": lambda x, w, v, r: functional.silu(torch.addmm(r[0], x[0], w.T)),
     "residual": lambda x, w, v, r: torch.addmm(r[0], x[0], w.T) * v + r[1],

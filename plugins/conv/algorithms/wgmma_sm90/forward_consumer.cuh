@@ -75,9 +75,8 @@ struct Consumer {
         Epilogue(step_if<HOLD_RESIDUAL>(held_residual),
                  step_if < LATE_RESIDUAL && !HOLD_RESIDUAL > (residual_of(operands)));
 #if TMA_STORE
-    using StagedStore = Store<Element, ActivationKind::ACTIVATION, Staged<Element>>;
     const float checksum = writer.write_tile(
-        acc, result, Epilogue(affine(tile), residual, StagedStore({}, operands.negative_slope)));
+        acc, result, epilogue_of(operands, affine(tile), residual, Staged<Element>{}));
 #elif RAGGED
     const float checksum = gemm::write_ragged_tile<RAGGED, SplitK>(
         acc, result, epilogue_of(operands, affine(tile), residual));

@@ -25,7 +25,7 @@ def budget(
     split_operands = tile_n // 2 + weights.row_bytes // 4 if tf32x3 else 0
     needed = m64_tiles * tile_n // 2 + split_operands + _OTHER_REGISTERS
     late_residual = geometry.residual and (
-        geometry.batch_norm or geometry.phases > 1 or weights.ragged > 0
+        geometry.batch_norm or geometry.residual_last or geometry.phases > 1 or weights.ragged > 0
     )
     holdable = late_residual and not weights.ragged
     residual = holdable * (m64_tiles * tile_n * geometry.itemsize // 8 + 8)

@@ -64,7 +64,6 @@ using ResidualWindow = gemm::ResidualWindow<Acc, Output, Element, HELD_RESIDUAL 
 
 __device__ __forceinline__ void consume(MatrixLoader loader, const TensorMap& y_map,
                                         const Operands& operands, const Shape& shape) {
-  using StagedStore = Store<Element, ActivationKind::ACTIVATION, Staged<Element>>;
   const gemm::MatrixGrid& grid = loader.grid;
   const unsigned past_stages = loader.address(grid.stages);
   loader.first_row = PING_PONG ? 0 : warp_index() / 4 * 64 * M64_TILES;
@@ -85,8 +84,7 @@ __device__ __forceinline__ void consume(MatrixLoader loader, const TensorMap& y_
                             step_if<HELD_RESIDUAL == 0>(residual_of(operands))};
     if (TF32X3) mend(acc, tile, Gemm(operands, shape, tile.matrix));
     if constexpr (BUFFERS > 0) {
-      writer.write_tile(acc, output,
-                        Epilogue(affine, residual, StagedStore({}, operands.negative_slope)));
+      writer.write_tile(acc, output, epilogue_of(operands, affine, residual, Staged<Element>{}));
     } else if (tile.first_row + acc.first_row + warp_index() % 4 * 16 < grid.m) {
       if constexpr (K_SPLITS > 1) split_k.reduce(acc, past_stages);
 #if RAGGED

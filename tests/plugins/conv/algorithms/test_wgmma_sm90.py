@@ -30,6 +30,7 @@ BASE = Forward(
     dtype="float16",
 )
 NORM = {"batch_norm": True, "norm_float32": True}
+RESIDUAL_LAST = {"residual": True, "activation": "silu", "residual_last": True}
 CASES = {
     "halo": ({}, {"halo": True}),
     "fused": (
@@ -40,6 +41,9 @@ CASES = {
     "norm_held_residual": ({**NORM, "residual": True, "bias": True}, {"tile_n": 128}),
     "norm_reallocated": ({**NORM, "residual": True}, {"tile_n": 128, "consumer_warpgroups": 3}),
     "norm_late_residual": ({**NORM, "residual": True}, {"tile_n": 128, "consumer_warpgroups": 4}),
+    "residual_last": (RESIDUAL_LAST, {"halo": True}),
+    "residual_last_staged": ({**NORM, **RESIDUAL_LAST}, {"tma_store": True}),
+    "residual_last_3xtf32": ({**RESIDUAL_LAST, "dtype": "float32"}, {"split": 2}),
     "norm_3xtf32": ({**NORM, "residual": True, "dtype": "float32"}, {}),
     "streamed_weights": (
         {"in_channels": 192, "dtype": "tf32"},
@@ -201,6 +205,7 @@ def test_a_cluster_splits_k(gpu, sm_90, dtype, params):
     [
         *((planned, name) for name in ("halo", "fused", "streamed_weights", "strided")),
         *((planned, name) for name in ("3xtf32", "3xtf32_fused")),
+        *((planned, name) for name in CASES if name.startswith("residual_last")),
     ],
 )
 def test_it_compiles_without_spills_and_takes_the_plans_arguments(plan_of, name):
