@@ -10,6 +10,7 @@ from autotune.plugins.common.calls import WITHOUT_SCALARS, BatchNorm, epilogue_a
 from autotune.plugins.conv import calls
 
 Size = int | Sequence[int]
+Padding = Size | Sequence[tuple[int, int]] | str
 Function = Callable[..., Array]
 
 
@@ -26,7 +27,7 @@ def forward(rank: int) -> Function:
         weight: Array,
         bias: Array | None = None,
         stride: Size = 1,
-        padding: Size | str = 0,
+        padding: Padding = 0,
         dilation: Size = 1,
         groups: int = 1,
         *,
@@ -105,7 +106,7 @@ def backward_data(rank: int) -> Function:
         weight: Array,
         input_size: Size,
         stride: Size = 1,
-        padding: Size | str = 0,
+        padding: Padding = 0,
         dilation: Size = 1,
         groups: int = 1,
         *,
@@ -125,7 +126,7 @@ def backward_weight(rank: int) -> Function:
         grad: Array,
         kernel_size: Size,
         stride: Size = 1,
-        padding: Size | str = 0,
+        padding: Padding = 0,
         dilation: Size = 1,
         groups: int = 1,
         *,

@@ -1,5 +1,6 @@
 """From a call's arrays and options to its problem, for any number of spatial axes."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -201,15 +202,23 @@ def _window(
         "dilation": dilation,
         "dtype": "tf32" if allow_tf32 and first.dtype == "float32" else first.dtype,
     }
-    if not isinstance(padding, str):
+    if isinstance(padding, str):
+        padding = _named_padding(padding, kernel_size, stride, dilation)
+    if not (isinstance(padding, Sequence) and any(isinstance(x, Sequence) for x in padding)):
         return fields | {"padding": padding}
-    if padding.lower() == "valid":
-        return fields
-    if padding.lower() != "same":
-        raise ValueError(f"padding must be 'same', 'valid' or a size, not {padding!r}")
+    pairs = [per_axis("each axis's padding", pair, 2, 0) for pair in padding]
+    ends = [after - before for before, after in pairs]
+    return fields | {"padding": [before for before, _ in pairs], "end_padding": ends}
+
+
+def _named_padding(name: str, kernel_size: tuple[int, ...], stride: Any, dilation: Any) -> Any:
+    if name.lower() == "valid":
+        return 0
+    if name.lower() != "same":
+        raise ValueError(f"padding must be 'same', 'valid' or a size, not {name!r}")
     rank = len(kernel_size)
     if max(per_axis("stride", stride, rank)) > 1:
         raise ValueError(f"padding='same' needs a stride of 1, not {stride!r}")
     dilations = per_axis("dilation", dilation, rank)
     totals = [d * (k - 1) for k, d in zip(kernel_size, dilations, strict=True)]
-    return fields | {"padding": [t // 2 for t in totals], "end_padding": [t % 2 for t in totals]}
+    return [(total // 2, total - total // 2) for total in totals]

@@ -39,6 +39,7 @@ def _call(
     from torch.nn import functional
 
     tensors = {name: x if x.ndim == 1 else arranged(x) for name, x in inputs.items()}
+    padding = conv.padding
     if isinstance(conv, Transposed):
         mode = True, conv.output_padding
     else:
@@ -48,10 +49,11 @@ def _call(
             if name not in tensors:
                 tensors[name] = arranged(inputs["grad"].new_empty(tensor.shape))
         if any(conv.end_padding):
-            ends = [size for more in conv.end_padding[::-1] for size in (0, more)]
-            tensors["x"] = functional.pad(tensors["x"], ends)
+            padding = tuple(map(min, conv.pads))
+            more = [size - min(pair) for pair in conv.pads[::-1] for size in pair]
+            tensors["x"] = functional.pad(tensors["x"], more)
     x, weight = tensors["x"], tensors["weight"]
-    window = conv.stride, conv.padding, conv.dilation, *mode, conv.groups
+    window = conv.stride, padding, conv.dilation, *mode, conv.groups
 
     def compute() -> object:
         if not isinstance(conv, Epilogue):

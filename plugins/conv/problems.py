@@ -11,6 +11,7 @@ from autotune.plugins.common.slices import normalise_pitch
 DTYPES = (*FLOATS, "tf32")
 
 _INT_LIMIT = 2**31
+_LEAST = {"padding": 0, "output_padding": 0, "end_padding": -_INT_LIMIT}
 
 
 def normalise_geometry(conv: Any, extra_padding: str) -> None:
@@ -26,7 +27,7 @@ def normalise_geometry(conv: Any, extra_padding: str) -> None:
         (count,) = per_axis(name, getattr(conv, name), 1, least=int(name != "batch"))
         object.__setattr__(conv, name, count)
     for name in ("size", "kernel_size", "stride", "padding", extra_padding, "dilation"):
-        sizes = per_axis(name, getattr(conv, name), len(conv.size), int("padding" not in name))
+        sizes = per_axis(name, getattr(conv, name), len(conv.size), _LEAST.get(name, 1))
         object.__setattr__(conv, name, sizes)
     for channels, which in ((conv.in_channels, "input"), (conv.out_channels, "output")):
         if channels % conv.groups:
@@ -45,7 +46,7 @@ class Conv:
     stride: tuple[int, ...] = (1,)
     padding: tuple[int, ...] = (0,)
     end_padding: tuple[int, ...] = (0,)
-    """More padding after each axis, which "same" needs for a window of even extent."""
+    """How much more padding each axis has after it than before. A causal layer's is negative."""
     dilation: tuple[int, ...] = (1,)
     groups: int = 1
     dtype: str = "float32"
@@ -55,6 +56,8 @@ class Conv:
 
     def __post_init__(self) -> None:
         normalise_geometry(self, "end_padding")
+        if min(after for _, after in self.pads) < 0:
+            raise ValueError(f"end_padding {self.end_padding} removes more than the padding")
         if min(self.out_size) < 1:
             raise ValueError(
                 f"kernel_size {self.kernel_size} with dilation {self.dilation} is larger than "
@@ -74,9 +77,14 @@ class Conv:
         return tuple(d * (k - 1) + 1 for k, d in zip(self.kernel_size, self.dilation, strict=True))
 
     @property
+    def pads(self) -> tuple[tuple[int, int], ...]:
+        """The padding before and after each axis."""
+        axes = zip(self.padding, self.end_padding, strict=True)
+        return tuple((padding, padding + more) for padding, more in axes)
+
+    @property
     def padded_size(self) -> tuple[int, ...]:
-        axes = zip(self.size, self.padding, self.end_padding, strict=True)
-        return tuple(size + 2 * padding + more for size, padding, more in axes)
+        return tuple(size + sum(pads) for size, pads in zip(self.size, self.pads, strict=True))
 
     @property
     def out_size(self) -> tuple[int, ...]:

@@ -1,13 +1,14 @@
 """Patterns for convolutions: forward with an epilogue, and backward."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Node
 
-from autotune.plugins.common.torch.epilogue import FROZEN_NORM, Epilogue, match_epilogue
+from autotune.plugins.common.torch.epilogue import FROZEN_NORM, match_epilogue
 from autotune.plugins.common.torch.precision import conv_allows_tf32, tf32_option
 from autotune.plugins.conv import calls
 from autotune.torch.patterns import (
@@ -16,7 +17,9 @@ from autotune.torch.patterns import (
     Match,
     Patterns,
     are_equal,
+    arguments,
     items,
+    only_user,
     value,
 )
 
@@ -25,12 +28,43 @@ aten = torch.ops.aten
 
 def forward(node: Node) -> Iterator[Match]:
     """A convolution, also one that `accelerate` or `autotune.torch.conv2d` has made."""
-    x, weight, bias, stride, padding, dilation, *rest = node.args
+    given: Any = node.args
+    source, weight, bias, stride, padding, dilation, *rest = given
     is_transposed, output_padding, groups = rest if len(rest) == 3 else (False, None, *rest)
-    window = groups, *[output_padding] * bool(is_transposed), stride, padding, dilation
-    found = match_epilogue(node)
+    x, padding = (source, padding) if is_transposed else _before_padding(source, padding)
+    found, y = match_epilogue(node), value(node)
     build = Builder(node, found.last)
-    yield found.replacements(build, _fused(build, found, (x, weight, bias), window, value(node)))
+    norm, scalars = found.norm_and_scalars(build)
+    if is_transposed:
+        function = calls.transposed_with_norm if norm else calls.transposed
+    else:
+        function = calls.forward_with_norm if norm else calls.forward
+    (result,) = build.launch(
+        *(function, *norm, x, weight, bias, found.residual),
+        *(y.dim() - 2, found.activation, found.residual_last),
+        *(groups, *[output_padding] * bool(is_transposed), stride, padding, dilation),
+        tf32_option(y, conv_allows_tf32),
+        results=[y],
+        scalars=scalars,
+        channels_last=True,
+        fused=["padding"] * (x is not source) + ["bias"] * bool(bias) + found.steps,
+        needs_race=_is_dense(value(weight), groups),
+    )
+    yield found.replacements(build, result)
+
+
+def _before_padding(x: Any, padding: Any) -> tuple[Node, Any]:
+    """The image that `x` pads with zeros, and all of the padding before and after each axis."""
+    if x.target is not aten.constant_pad_nd.default or not only_user(x):
+        return x, padding
+    image, sizes, fill = arguments(x).values()
+    rank = value(x).dim() - 2
+    is_plain = all(type(size) is int and size >= 0 for size in (*sizes, *padding))
+    if not is_plain or fill != 0 or len(sizes) > 2 * rank:
+        return x, padding
+    sizes = [*sizes, *[0] * (2 * rank - len(sizes))]  # The last axis comes first.
+    axes = zip(sizes[-2::-2], sizes[::-2], itertools.cycle(padding))
+    return image, [(before + own, after + own) for before, after, own in axes]
 
 
 def backward(node: Node) -> Iterator[Match]:
@@ -67,30 +101,7 @@ def _gradient(node: Node, gradient: Node, index: int) -> Node:
     return result
 
 
-def _fused(
-    build: Builder, found: Epilogue, operands: Sequence[Any], window: Sequence[Any], y: Tensor
-) -> Node:
-    """`window` has the groups, a transposed layer's output padding, and the three sizes."""
-    norm, scalars = found.norm_and_scalars(build)
-    if len(window) == 5:
-        function = calls.transposed_with_norm if norm else calls.transposed
-    else:
-        function = calls.forward_with_norm if norm else calls.forward
-    _, weight, bias = operands
-    (result,) = build.launch(
-        *(function, *norm, *operands, found.residual),
-        *(y.dim() - 2, found.activation, found.residual_last),
-        *(*window, tf32_option(y, conv_allows_tf32)),
-        results=[y],
-        scalars=scalars,
-        channels_last=True,
-        fused=["bias"] * bool(bias) + found.steps,
-        needs_race=_is_dense(value(weight), window[0]),
-    )
-    return result
-
-
-def _is_dense(weight: Tensor, groups: int | Node) -> bool:
+def _is_dense(weight: Tensor, groups: Any) -> bool:
     """Our depthwise kernels beat cuDNN's on any card. The others need their card's tuning."""
     groups = value(groups) if isinstance(groups, Node) else groups
     return not are_equal(weight.shape[:2], [groups, 1])

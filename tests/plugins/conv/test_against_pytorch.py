@@ -56,6 +56,8 @@ def draw_problem(op, rng, dtype, algorithm=None):
         limits = map(max, fields["stride"], fields["dilation"])
         fields["output_padding"] = tuple(map(rng.randrange, limits))
         fields["size"] = tuple(-(-size // 2) for size in fields["size"])
+    elif rng.random() < 0.4:
+        fields["end_padding"] = tuple(rng.randint(-before, 3) for before in fields["padding"])
     if op in FUSED:
         for flag in ("batch_norm", "norm_weight", "norm_bias", "norm_float32"):
             fields[flag] = rng.random() < 0.6
@@ -99,9 +101,11 @@ def by_pytorch(op, problem, inputs, eps=EPS, negative_slope=SLOPE):
         name: torch.tensor(array.astype(np.float64), requires_grad=op not in FUSED)
         for name, array in inputs.items()
     }
-    operands = tensors["x"].movedim(-1, 1), tensors["weight"].movedim(-1, 1), tensors.get("bias")
+    x, window = tensors["x"].movedim(-1, 1), window_of(problem)
+    if op is not ops.TRANSPOSED:
+        x = functional.pad(x, [size for pair in window.pop("padding")[::-1] for size in pair])
     function = getattr(functional, f"{op.name if op in FUSED else 'conv'}{rank}d")
-    y = function(*operands, **window_of(problem))
+    y = function(x, tensors["weight"].movedim(-1, 1), tensors.get("bias"), **window)
     if op not in FUSED:
         y.movedim(1, -1).backward(tensors["grad"])
         return tensors["x" if op is ops.DATA_GRADIENT else "weight"].grad.numpy()
@@ -119,7 +123,8 @@ def by_pytorch(op, problem, inputs, eps=EPS, negative_slope=SLOPE):
 
 def window_of(problem):
     names = ("stride", "padding", "output_padding", "dilation", "groups")
-    return {name: getattr(problem, name) for name in names if hasattr(problem, name)}
+    window = {name: getattr(problem, name) for name in names if hasattr(problem, name)}
+    return window | {"padding": getattr(problem, "pads", problem.padding)}
 
 
 def by_autotune(op, problem, inputs):

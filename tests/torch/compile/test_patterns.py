@@ -95,6 +95,29 @@ def test_a_chain_is_fused_as_far_as_it_may_be(name, rewritten):
 
 
 @pytest.mark.parametrize(
+    ("sizes", "options", "is_folded"),
+    [
+        ((0, 1, 0, 1), {}, True),
+        ((3, 0), {}, True),
+        ((1, 2, 4, 0), {"value": 0.0}, True),
+        ((1, 2, 4, 0), {"value": 1.0}, False),
+        ((1, -1, 0, 2), {}, False),
+        ((0, 1, 0, 1, 0, 0), {}, False),
+        ((0, 1, 0, 1), {"mode": "reflect"}, False),
+    ],
+)
+def test_a_convolution_takes_in_a_padding_of_zeros(sizes, options, is_folded, device, rewritten):
+    conv = nn.Conv2d(4, 4, 3, stride=(2, 1), padding=(0, 1)).to(device, torch.float64)
+
+    def model(x):
+        return conv(functional.pad(x, sizes, **options))
+
+    fast, x = rewritten(model), image().to(device, torch.float64)
+    assert_close(fast(x), model(x), check_stride=True)
+    assert fast.fused == ["padding bias" if is_folded else "bias"]
+
+
+@pytest.mark.parametrize(
     ("activation", "name"),
     [
         (nn.ReLU6(inplace=True), "relu6"),

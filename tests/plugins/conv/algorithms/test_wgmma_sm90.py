@@ -42,7 +42,7 @@ CASES = {
     "norm_reallocated": ({**NORM, "residual": True}, {"tile_n": 128, "consumer_warpgroups": 3}),
     "norm_late_residual": ({**NORM, "residual": True}, {"tile_n": 128, "consumer_warpgroups": 4}),
     "residual_last": (RESIDUAL_LAST, {"halo": True}),
-    "residual_last_staged": ({**NORM, **RESIDUAL_LAST}, {"tma_store": True}),
+    "residual_last_staged": ({**RESIDUAL_LAST, "bias": True}, {"tma_store": True}),
     "residual_last_3xtf32": ({**RESIDUAL_LAST, "dtype": "float32"}, {"split": 2}),
     "norm_3xtf32": ({**NORM, "residual": True, "dtype": "float32"}, {}),
     "streamed_weights": (
@@ -53,6 +53,8 @@ CASES = {
         {"kernel_size": (3, 2), "dilation": (2, 3), "padding": (2, 1), "end_padding": (0, 1)},
         {"halo": True, "consumer_warpgroups": 3},
     ),
+    "causal": ({"padding": (2, 4), "end_padding": (-2, -4), "dilation": (1, 2)}, {"halo": True}),
+    "padded_after": ({"padding": 0, "end_padding": (1, 3), "stride": 2}, {}),
     "unpadded": (
         {"in_channels": 16, "padding": 0},
         {"halo": True, "consumer_warpgroups": 1, "tile_n": 32},
@@ -204,7 +206,7 @@ def test_a_cluster_splits_k(gpu, sm_90, dtype, params):
     ("plan_of", "name"),
     [
         *((planned, name) for name in ("halo", "fused", "streamed_weights", "strided")),
-        *((planned, name) for name in ("3xtf32", "3xtf32_fused")),
+        *((planned, name) for name in ("3xtf32", "3xtf32_fused", "causal", "padded_after")),
         *((planned, name) for name in CASES if name.startswith("residual_last")),
     ],
 )
