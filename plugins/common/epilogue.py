@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from autotune import Signature, Tensor, ctype, layout_field
+from autotune import Divisor, Signature, Tensor, ctype, layout_field
 
 Values = NDArray[Any]
 
@@ -135,6 +135,7 @@ def macros(signature: Signature, problem: object) -> dict[str, Any]:
         "BIAS": "bias" in inputs,
         "RESIDUAL": "residual" in inputs,
         "SLICED_RESIDUAL": "residual" in inputs and not inputs["residual"].is_dense,
+        "BROADCAST_RESIDUAL": inputs.get("residual", written).size != written.size,
         "SLICED_OUT": not written.is_dense,
         "ACTIVATION": steps.activation or "none",
         "RESIDUAL_LAST": steps.residual_last,
@@ -154,6 +155,12 @@ def arguments(signature: Signature) -> tuple[Any, ...]:
 
     norm = [(*optional(*NORM_TENSORS), "eps")] if "eps" in signature.scalars else []
     slope = signature.scalars.keys() & {"negative_slope"}
-    residual = signature.inputs.get("residual")
-    outputs = (tensor.argument(name) for name, tensor in signature.outputs.items())
-    return *optional("bias"), residual and residual.argument("residual"), *outputs, *norm, *slope
+    ((name, y),) = signature.outputs.items()
+    residual = _residual_argument(signature.inputs.get("residual"), y)
+    return *optional("bias"), residual, y.argument(name), *norm, *slope
+
+
+def _residual_argument(residual: Tensor | None, y: Tensor) -> object:
+    if residual is None or residual.size == y.size:
+        return residual and residual.argument("residual")
+    return "residual", Divisor(y.shape[-1]), Divisor(y.size // residual.size), residual.stride(0)

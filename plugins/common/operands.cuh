@@ -11,6 +11,8 @@
 #include <autotune/slice.cuh>
 #include <autotune/vector.cuh>
 
+#include "broadcast.cuh"
+
 using namespace autotune;
 
 using Element = DTYPE;
@@ -22,7 +24,11 @@ using Index = INDEX;
 struct Operands {
   const Element *a, *b;
   const Element* bias;
+#if BROADCAST_RESIDUAL
+  Broadcast<const Element> residual;
+#else
   SliceIf<const Element, SLICED_RESIDUAL> residual;
+#endif
   SliceIf<Element, SLICED_OUT> out;
 #if BATCH_NORM
   NormTensors<NORM_DTYPE> norm;

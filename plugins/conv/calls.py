@@ -47,6 +47,7 @@ def _forward(
         activation=activation,
         residual_last=bool(residual_last),
         x_pitch=pitch_of(x),
+        broadcast_residual=residual is not None and residual.shape[1:-1] == (1,) * rank,
         **_pitches(residual, out, out_channels, x.dtype),
         **_window(x, kernel_size, *options),
     )

@@ -1,7 +1,7 @@
 """The convolution problems: one geometry, and a class for each of its three passes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from autotune import FLOATS, Signature, Tensor, layout_field, per_axis
@@ -136,6 +136,8 @@ class Conv:
 class Forward(Epilogue, Conv):
     x_pitch: int = layout_field(0)
     """The elements from pixel to pixel, if the input is a slice of a wider array's channels."""
+    broadcast_residual: bool = layout_field(False)
+    """Whether the residual has one pixel for each sample, which is added to all of its outputs."""
 
     name: ClassVar[str] = "forward"
 
@@ -145,9 +147,19 @@ class Forward(Epilogue, Conv):
         normalise_pitch(self, "x_pitch", self.input)
         normalise_pitch(self, "residual_pitch", self.output)
         normalise_pitch(self, "y_pitch", self.output)
+        if not self.residual or max(self.out_size) == 1:
+            object.__setattr__(self, "broadcast_residual", False)
+        if self.broadcast_residual and math.prod(self.out_size) >= _INT_LIMIT:
+            raise ValueError("a residual can be broadcast over fewer than 2^31 pixels")
 
     def tensors(self) -> Signature:
-        return self.signature(self.output, x=self.input.pitched(self.x_pitch), weight=self.weight)
+        found = self.signature(self.output, x=self.input.pitched(self.x_pitch), weight=self.weight)
+        if not self.broadcast_residual:
+            return found
+        rows = Tensor((self.batch, *[1] * len(self.size), self.out_channels), self.stored_dtype)
+        return replace(
+            found, inputs={**found.inputs, "residual": rows.pitched(self.residual_pitch)}
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -77,10 +77,13 @@ class Epilogue:
         return [*moments, *vectors], self.scalars | {"eps": 0.0}
 
 
-def match_epilogue(*layer: Node, channel_axis: int | None = 1) -> Epilogue:
+def match_epilogue(
+    *layer: Node, channel_axis: int | None = 1, broadcasts: bool = False
+) -> Epilogue:
     """The longest epilogue whose inner values have no other use, and keep the shape and dtype.
 
-    `layer` may end with views of its result, in which no axis need hold the channels.
+    `layer` may end with views of its result, in which no axis need hold the channels. If the kernel
+    `broadcasts`, the residual may have one pixel for each sample.
     """
     found, y = Epilogue([*layer[:-1]]), value(layer[-1])
     user = _take(found, layer[-1])
@@ -94,14 +97,15 @@ def match_epilogue(*layer: Node, channel_axis: int | None = 1) -> Epilogue:
         is_residual = shift and not found.scale and are_alike(value(shift), y)
         if _is_per_channel(shift, y, channel_axis) and not is_residual:
             found.shift, user = shift, _take(found, user)
-    _take_residual(found, user, y)
+    addends = [y, y.new_empty(*y.shape[:2], *[1] * (y.dim() - 2))] if broadcasts else [y]
+    _take_residual(found, user, addends)
     views = _views(found)
     if (step := only_user(*found.nodes, *views)) and (activation := activation_of(step)):
         found.activation, found.scalars = activation
         found.nodes += views
         user = _take(found, step)
         if not (found.residual or views):
-            _take_residual(found, user, y)
+            _take_residual(found, user, addends)
             found.residual_last = bool(found.residual)
     return found
 
@@ -122,8 +126,9 @@ def _passes_on(user: Node, node: Node) -> bool:
     return user.target is aten.clone.default  # Dropout in eval mode leaves one.
 
 
-def _take_residual(epilogue: Epilogue, node: Node | None, y: Tensor) -> None:
-    if (addend := _operand(node, aten.add.Tensor, epilogue)) and are_alike(value(addend), y):
+def _take_residual(epilogue: Epilogue, node: Node | None, allowed: list[Tensor]) -> None:
+    addend = _operand(node, aten.add.Tensor, epilogue)
+    if addend and any(are_alike(value(addend), x) for x in allowed):
         epilogue.residual = addend
         _take(epilogue, node)
 

@@ -32,7 +32,7 @@ def forward(node: Node) -> Iterator[Match]:
     source, weight, bias, stride, padding, dilation, *rest = given
     is_transposed, output_padding, groups = rest if len(rest) == 3 else (False, None, *rest)
     x, padding = (source, padding) if is_transposed else _before_padding(source, padding)
-    found, y = match_epilogue(node), value(node)
+    found, y = match_epilogue(node, broadcasts=not is_transposed), value(node)
     build = Builder(node, found.last)
     norm, scalars = found.norm_and_scalars(build)
     if is_transposed:

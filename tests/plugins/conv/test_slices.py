@@ -20,12 +20,16 @@ LAYER = Forward(**WINDOW, in_channels=16, out_channels=24, x_pitch=48, **OUTPUTS
 POINTWISE = replace(LAYER, kernel_size=1, stride=1, padding=0)
 UP = Transposed(**WINDOW, in_channels=16, out_channels=24, **OUTPUTS)
 WIDE = replace(LAYER, in_channels=64, x_pitch=128, stride=1)
+EMBEDDED = replace(WIDE, broadcast_residual=True)
 HOPPER = [
     (WIDE, Config("hopper", tile_n=32)),
     (WIDE, Config("hopper", tile_n=32, halo=True)),
     (replace(WIDE, batch_norm=True), Config("hopper", tile_n=32, split=2)),
     (replace(WIDE, groups=1, dtype="float32"), Config("hopper", tile_n=32)),
     (POINTWISE, Config("hopper", tile_n=32)),
+    (replace(EMBEDDED, batch_norm=True, out_channels=20), Config("hopper", tile_n=32)),
+    (replace(EMBEDDED, batch_norm=True), Config("hopper", tile_n=32, halo=True)),
+    (EMBEDDED, Config("hopper", tile_n=32, split=2)),
     (UP, Config("hopper", tile_n=32)),
     (replace(LAYER, in_channels=3, x_pitch=0), Config("hopper_patch", tile_n=32)),
 ]
@@ -40,6 +44,10 @@ HOPPER = [
         (LAYER, Config("gemm", **NARROW, split=2)),
         (LAYER, Config("patch", tile_n=32)),
         (replace(LAYER, in_channels=24, groups=24), Config("depthwise")),
+        (EMBEDDED, Config("direct", tile_m=4, tile_n=4)),
+        (replace(EMBEDDED, out_channels=7), Config("gemm", **NARROW, split=2)),
+        (EMBEDDED, Config("patch", tile_n=32)),
+        (replace(EMBEDDED, in_channels=24, groups=24), Config("depthwise")),
         (replace(UP, stride=1), Config("patch", tile_n=32)),
         (UP, Config("gemm", tile_m=64, tile_n=32, k_steps=2)),
         *(pytest.param(*case, marks=pytest.mark.gpu) for case in HOPPER),
@@ -51,7 +59,7 @@ def test_each_algorithm_follows_the_pitches(backend, problem, config):
     assert check(backend, problem, config).error < 1e-3
 
 
-@pytest.mark.parametrize(("problem", "config"), [HOPPER[0], HOPPER[-1]])
+@pytest.mark.parametrize(("problem", "config"), [HOPPER[0], *HOPPER[-5:-2], HOPPER[-1]])
 def test_the_hopper_kernels_compile_for_slices(nvrtc, problem, config):
     signature, plan = problem.tensors(), OPS[type(problem)].plan(problem, H100, config)
     for launch in plan.launches:
@@ -97,3 +105,15 @@ def test_a_slice_of_the_wrong_width_is_named():
     x, weight = np.ones((1, 4, 4, 8), np.float32), np.ones((16, 1, 1, 8), np.float32)
     with pytest.raises(ValueError, match="out must have shape"):
         conv.conv2d(x, weight, out=np.ones((1, 4, 4, 8), np.float32)[..., :4])
+
+
+@pytest.mark.parametrize("batch", [0, 1, 3])
+@pytest.mark.parametrize("channels", [4, 3])
+def test_a_residual_of_one_pixel_is_added_to_every_pixel(arrays, batch, channels):
+    rng = np.random.default_rng(0)
+    shapes = (batch, 5, 6, 2), (channels, 3, 3, 2), (batch, 1, 1, 8)
+    x, weight, rows = (arrays.put(rng.standard_normal(shape, np.float32)) for shape in shapes)
+    residual = rows[..., 4 : 4 + channels]
+    expected = arrays.get(conv.conv2d(x, weight)) + arrays.get(residual)
+    got = conv.conv2d(x, weight, residual=residual)
+    np.testing.assert_allclose(arrays.get(got), expected, atol=1e-5)

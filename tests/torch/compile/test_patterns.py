@@ -63,6 +63,8 @@ CHAINS = {
         ["batch_norm residual relu", ""],
     ),
     "residual last": (lambda m, x: x + m.norm(m.conv(x)).relu(), ["batch_norm relu residual"]),
+    "an embedding": (lambda m, x: (m.conv(x) + x[..., :1, :1].sin()).relu(), ["residual relu"]),
+    "a row": (lambda m, x: m.conv(x) + x[..., :1, :], [""]),
     "a second residual": (lambda m, x: (m.conv(x) + x).relu() + x, ["residual relu"]),
     "divided by one": (lambda m, x: ((m.conv(x) / 1.0 + x) * 1).relu(), ["residual relu"]),
     "one divided": (lambda m, x: (1 / m.conv(x).sigmoid()).relu(), ["sigmoid"]),
