@@ -8,6 +8,7 @@ from autotune.plugins.norm import ops
 from autotune.plugins.norm.problems import BatchBackward, BatchForward, GroupBackward, GroupForward
 
 _SLICES = "x", "out"
+_GRADIENTS = "grad", "second_grad"
 _PARAMETERS = "weight", "bias"
 _RUNNING = "running_mean", "running_var"
 _BACKWARD_ARRAYS = "grad", "x", "mean", "invstd", *_PARAMETERS, "residual", "mask", "second_grad"
@@ -46,7 +47,7 @@ def forward(
     )
 
 
-@dispatcher(ops.BACKWARD, *_BACKWARD_ARRAYS)
+@dispatcher(ops.BACKWARD, *_BACKWARD_ARRAYS, strided=_GRADIENTS)
 def backward(
     grad: Tensor,
     x: Tensor,
@@ -67,7 +68,7 @@ def backward(
         activation=activation,
         residual=residual is not None,
         mask=mask is not None,
-        second_grad=second_grad is not None,
+        **_gradients(x, grad, second_grad),
         grad_residual=grad_residual,
     )
 
@@ -95,7 +96,7 @@ def group_forward(
     )
 
 
-@dispatcher(ops.GROUP_BACKWARD, *_BACKWARD_ARRAYS)
+@dispatcher(ops.GROUP_BACKWARD, *_BACKWARD_ARRAYS, strided=_GRADIENTS)
 def group_backward(
     grad: Tensor,
     x: Tensor,
@@ -115,9 +116,15 @@ def group_backward(
         activation=activation,
         residual=residual is not None,
         mask=mask is not None,
-        second_grad=second_grad is not None,
+        **_gradients(x, grad, second_grad),
         grad_residual=grad_residual,
     )
+
+
+def _gradients(x: Tensor, grad: Tensor, second_grad: Tensor | None) -> dict[str, Any]:
+    given = {"grad_pitch": grad, "second_grad_pitch": second_grad}
+    pitches = {field: out_pitch(each, x.shape[-1], x.dtype) for field, each in given.items()}
+    return pitches | {"second_grad": second_grad is not None}
 
 
 def _grouped_layer(

@@ -121,14 +121,16 @@ def _in_vectors(norm: Problem, tensor: Tensor) -> Tensor:
     return norm.mask_bytes.pitched(tensor.pitch // norm.vector)
 
 
-def _pitches(norm: Problem) -> tuple[int, int]:
-    return (norm.x_pitch, norm.y_pitch) if isinstance(norm, Forward) else (0, 0)
+def _pitches(norm: Problem) -> dict[str, int]:
+    """For each tensor that may be a slice. It is 0 for a dense one."""
+    names = ("x", "y") if isinstance(norm, Forward) else ("grad", "second_grad")
+    return {name: getattr(norm, f"{name}_pitch") for name in names}
 
 
 def head(norm: Problem, device: Device, prefetch_mb: int) -> int:
     """The elements of x to prefetch, on the devices that can."""
     count = min((prefetch_mb << 20) // norm.data.itemsize, norm.data.size)
-    return count if device.capability >= 90 and not _pitches(norm)[0] else 0
+    return count if device.capability >= 90 and not _pitches(norm).get("x") else 0
 
 
 def kernel(
@@ -143,12 +145,11 @@ def kernel(
     spares_l2: bool = False,
 ) -> Kernel:
     """The kernel `norm_<name>`, with about `loads` vectors in flight in each thread."""
-    norm = _without_what_is_unused(name, norm)
+    pitches, norm = _pitches(norm), _without_what_is_unused(name, norm)
     backward = norm if isinstance(norm, Backward) else None
     second_grad = bool(backward and backward.second_grad)
     tensors = 1 + bool(backward) + second_grad + norm.residual
-    x_pitch, y_pitch = _pitches(norm)
-    vectors = norm.samples * norm.rows * max(norm.channels, x_pitch, y_pitch) // norm.vector
+    vectors = norm.samples * norm.rows * max(norm.channels, *pitches.values()) // norm.vector
     return _SOURCES[name].kernel(
         f"norm_{name}",
         DTYPE=ctype(norm.dtype),
@@ -157,8 +158,7 @@ def kernel(
         WORD=_WORDS[norm.vector * norm.data.itemsize],
         INDEX=ctype("int32" if vectors < _NARROW_LIMIT else "int64"),
         ALIGNED=device.alignment >= 16,
-        SLICED_X=bool(x_pitch),
-        SLICED_Y=bool(y_pitch),
+        **{f"SLICED_{tensor.upper()}": bool(pitch) for tensor, pitch in pitches.items()},
         BACKWARD=bool(backward),
         GROUPED=isinstance(norm, GroupNorm),
         TRAINING=norm.training,

@@ -141,9 +141,15 @@ class Backward(Norm):
 
     second_grad: bool = False
     grad_residual: bool = False
+    grad_pitch: int = layout_field(0)
+    """The elements from row to row, if grad is a slice, as a concatenation's gradient gives."""
+    second_grad_pitch: int = layout_field(0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._set("second_grad_pitch", self.second_grad_pitch if self.second_grad else 0)
+        normalise_pitch(self, "grad_pitch", self.data)
+        normalise_pitch(self, "second_grad_pitch", self.data)
         self._set("residual", self.residual and bool(self.activation) and not self.mask)
         if self.grad_residual and self.activation and not (self.residual or self.mask):
             raise ValueError(
@@ -156,9 +162,9 @@ class Backward(Norm):
         return self.grad_residual and self.activation in (None, "relu", "relu6")
 
     def tensors(self) -> Signature:
-        inputs = _present(
-            self.data, grad=True, x=True, second_grad=self.second_grad, residual=self.residual
-        )
+        inputs = {"grad": self.data.pitched(self.grad_pitch), "x": self.data}
+        inputs |= _present(self.data.pitched(self.second_grad_pitch), second_grad=self.second_grad)
+        inputs |= _present(self.data, residual=self.residual)
         inputs |= _present(self.statistic, mean=True, invstd=True)
         inputs |= _present(self.parameter, weight=self.weight, bias=self.bias)
         inputs |= _present(self.mask_bytes, mask=self.mask)

@@ -6,12 +6,14 @@ import pytest
 import autotune
 from autotune import Config
 from autotune.plugins import norm, pool
-from autotune.plugins.norm.problems import BatchForward, GroupForward
+from autotune.plugins.norm.problems import BatchBackward, BatchForward, GroupBackward, GroupForward
 from autotune.plugins.pool.problems import AdaptiveAvgPool, MaxPool
 from tests.plugins.harness import check
 
-LAYER = {"batch": 2, "size": (19, 30), "channels": 24, "dtype": "float16"}
-LAYER |= {"x_pitch": 40, "y_pitch": 64}
+DENSE = {"batch": 2, "size": (19, 30), "channels": 24, "dtype": "float16"}
+LAYER = DENSE | {"x_pitch": 40, "y_pitch": 64}
+GRADIENTS = DENSE | {"grad_pitch": 40, "second_grad": True, "second_grad_pitch": 64}
+SKIP = {"activation": "relu", "mask": True, "grad_residual": True}
 MAX = MaxPool(**LAYER, kernel_size=3, stride=2, padding=1, return_indices=True)
 GROUPS = GroupForward(**LAYER, groups=4, activation="relu", residual=True, mask=True)
 
@@ -23,6 +25,9 @@ GROUPS = GroupForward(**LAYER, groups=4, activation="relu", residual=True, mask=
         (pool.ops.ADAPTIVE_AVERAGE[0], AdaptiveAvgPool(**LAYER, output_size=1), Config("split")),
         (norm.ops.GROUP_FORWARD, GROUPS, Config("resident")),
         (norm.ops.FORWARD, BatchForward(**LAYER), Config("two_kernel")),
+        (norm.ops.BACKWARD, BatchBackward(**GRADIENTS, activation="silu"), Config("two_kernel")),
+        (norm.ops.BACKWARD, BatchBackward(**GRADIENTS, **SKIP), Config("three_kernel")),
+        (norm.ops.GROUP_BACKWARD, GroupBackward(**GRADIENTS, groups=4), Config("resident")),
     ],
 )
 def test_the_kernels_follow_the_pitches(backend, op, problem, config):

@@ -6,13 +6,18 @@
 // MASK           whether to read the forward pass's mask instead
 // SECOND_GRAD    whether the output's gradient is the sum of two tensors
 // GRAD_RESIDUAL  whether to write g, which is also the residual's gradient
+// SLICED_GRAD, SLICED_SECOND_GRAD
+//                whether that tensor is a slice of a wider one's channels
 #pragma once
 
 #include "activation.cuh"
 #include "tile.cuh"
 
 struct Operands {
-  const Element *x, *grad, *second_grad, *residual;
+  const Element* x;
+  SliceIf<const Element, SLICED_GRAD> grad;
+  SliceIf<const Element, SLICED_SECOND_GRAD> second_grad;
+  const Element* residual;
   const unsigned char* mask;
   const Real *mean, *invstd;
   const Parameter *weight, *bias;

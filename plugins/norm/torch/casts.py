@@ -10,10 +10,8 @@ import torch
 from torch.fx import Node
 
 from autotune.plugins.norm.torch.chain import Chain, match_chain
-from autotune.plugins.norm.torch.layers import Layer
+from autotune.plugins.norm.torch.layers import CAST, Layer
 from autotune.torch.patterns import original, readers, share_a_checkpoint, value
-
-CAST = torch.ops.prims.convert_element_type.default
 
 
 def widened(node: Node) -> Any:

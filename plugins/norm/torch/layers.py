@@ -11,6 +11,7 @@ from autotune.torch.patterns import are_alike, are_equal, arguments, items, orig
 
 aten = torch.ops.aten
 
+CAST = torch.ops.prims.convert_element_type.default
 BATCH_GRADIENT = aten.native_batch_norm_backward.default
 GROUP_GRADIENT = aten.native_group_norm_backward.default
 FIRST_RUNNING = 3
@@ -58,9 +59,15 @@ def batch_norm(node: Node) -> Layer | str:
     gradient = _gradient(node, BATCH_GRADIENT, wanted)
     if isinstance(gradient, str):
         return gradient
-    running = {n: result for n, result in results.items() if n >= FIRST_RUNNING}
+    running = {n: _as_stored(result) for n, result in results.items() if n >= FIRST_RUNNING}
     operands = given["input"], given["weight"], given["bias"]
     return Layer(node, *operands, results[0], gradient, running=running)
+
+
+def _as_stored(statistic: Node) -> Node:
+    """A 16-bit model's new running statistic is found in float32, and cast at once."""
+    users = list(statistic.users)
+    return users[0] if [user.target for user in users] == [CAST] else statistic
 
 
 def frozen_norm(node: Node) -> Layer | None:

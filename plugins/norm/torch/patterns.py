@@ -16,7 +16,7 @@ from autotune.plugins.norm import calls
 from autotune.plugins.norm.problems import MASKABLE, Norm
 from autotune.plugins.norm.torch import casts, layers
 from autotune.plugins.norm.torch.chain import ACTIVATION_GRADIENTS, Chain, addends, match_chain
-from autotune.plugins.norm.torch.layers import FIRST_RUNNING, Gradient, Layer
+from autotune.plugins.norm.torch.layers import CAST, FIRST_RUNNING, Gradient, Layer
 from autotune.torch.patterns import (
     ACTIVATIONS,
     Builder,
@@ -24,6 +24,7 @@ from autotune.torch.patterns import (
     Patterns,
     arguments,
     is_pointwise,
+    is_view,
     items,
     readers,
     value,
@@ -120,7 +121,7 @@ def _backward(
     match = {first: made[3]} if passes_on else {}
     for n, old in gradient.results.items():
         dtype = value(old).dtype  # With mixed dtypes, PyTorch's may not be the parameter's.
-        match[old] = made[n] if value(made[n]).dtype == dtype else build(casts.CAST, made[n], dtype)
+        match[old] = made[n] if value(made[n]).dtype == dtype else build(CAST, made[n], dtype)
     return match
 
 
@@ -136,8 +137,9 @@ def _mask(x: Tensor) -> Tensor:
 
 def _is_stored(node: Node) -> bool:
     """Whether the value will be in memory even if the norm's kernel does not read it."""
-    is_view = getattr(node.target, "is_view", False)
-    return not is_view and (len(node.users) > 1 or not is_pointwise(node))
+    if node.target is aten.slice.Tensor and arguments(node)["dim"] == 1:
+        return _is_stored(node.all_input_nodes[0])  # The kernel reads such a slice in place.
+    return not is_view(node) and (len(node.users) > 1 or not is_pointwise(node))
 
 
 def _updated(

@@ -268,6 +268,29 @@ def test_autocast_keeps_the_statistics_in_float32(device, rewritten):
     assert_close(ours.norm.weight.grad, theirs.norm.weight.grad, rtol=2e-2, atol=1e-3)
 
 
+def test_a_model_in_16_bits_is_fused_too(device, rewritten):
+    theirs = Block(lambda m, x: m.norm(m.conv(x)).relu()).to(device, torch.bfloat16)
+    fast = rewritten(ours := copy.deepcopy(theirs))
+    x = torch.randn(3, 6, 4, 5).to(device, torch.bfloat16)
+    assert_close(
+        (fast(x), ours.state_dict()), (theirs(x), theirs.state_dict()), rtol=0.03, atol=0.03
+    )
+    assert ours.norm.running_var.ne(1).all()
+    assert norms_of(fast) == ["relu", "relu"]
+
+
+def test_a_norm_reads_a_concatenations_gradient_in_place(device, rewritten):
+    def steps(m, x):
+        skip = m.norm(x).relu()
+        return m.last(torch.cat([skip, m.other(m.conv(skip))], 1))
+
+    model = Block(steps)
+    model.last = nn.Conv2d(12, 6, 1)
+    fast = assert_trains_alike(rewritten, model.to(memory_format=torch.channels_last), device)
+    assert norms_of(fast)[:2] == ["relu", "relu second gradient"]
+    assert "other" not in {name for each in fast.rows.copies for name in each.layers}
+
+
 def test_an_overflow_reaches_the_gradient_scaler(device, rewritten):
     model = Block(lambda m, x: (m.norm(m.conv(x)) + m.conv(x)).relu(), channels=8).to(device)
     optimizer, scaler = (
