@@ -36,7 +36,8 @@ def _linear(x: Tensor, weight: Tensor, *epilogue: Any, out: Tensor | None = None
             f"x has {x.shape[-1]} features, "
             f"but weight of shape {weight.shape} takes {weight.shape[1]}{hint}"
         )
-    return _problem(x, layout.transposed(weight), out, *epilogue)
+    # A copy of the weight is dense as the caller has it, and not as its transpose.
+    return _problem(x, layout.transposed(layout.usable(weight)), out, *epilogue)
 
 
 def _require_operands(**operands: Tensor | None) -> None:

@@ -113,6 +113,15 @@ def test_a_problem_finds_the_right_elements_in_place(pair):
     assert_array_equal(got.ravel(), np.ravel(a @ b))
 
 
+@settings(max_examples=60)
+@given(views((2, 3, 4), awkward=True), views((5, 4), awkward=True))
+def test_a_linear_layer_takes_any_views(x, weight):
+    x, weight = (
+        view(np.arange(float(np.prod(stored))).reshape(stored), np) for stored, view in (x, weight)
+    )
+    assert_array_equal(matmul.linear(x, weight), x @ weight.T)
+
+
 @pytest.mark.parametrize("shape", [(24,), (5, 24), (2, 3, 5, 24)])
 def test_a_linear_layer_with_its_whole_epilogue_is_pytorchs(backend, shape):
     torch.manual_seed(0)
