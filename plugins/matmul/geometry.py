@@ -21,7 +21,9 @@ class Geometry(Product):
         self.a, self.b = a, b = problem.a, problem.b
         signature = problem.tensors()
         spans = (tensor.span_bytes // tensor.itemsize for tensor in signature.tensors.values())
-        largest_index = max(*spans, self.m, self.n, self.k)
+        sizes = self.m, self.n, self.k, self.count
+        # An empty tensor has no span, but its sizes and strides are still arguments.
+        largest_index = max(*spans, *sizes, *a.batch_strides, *b.batch_strides)
         super().__init__(problem, signature, largest_index)
 
         def strides(operand: Operand) -> tuple[Any, ...]:
@@ -34,8 +36,7 @@ class Geometry(Product):
         ]
         self._is_dense_batch = self.count > 1 and not (problem.a_strides or problem.b_strides)
         self._batch = tuple(Divisor(max(size, 1)) for size in problem.batch or (1,))
-        sizes = map(self.index, (self.m, self.n, self.k, self.count))
-        self._layout = (*sizes, strides(a), strides(b), self._batch)
+        self._layout = (*map(self.index, sizes), strides(a), strides(b), self._batch)
         self.shape = self.prefetching(_HEAD_BYTES)
 
     def prefetching(self, head_bytes: int) -> tuple[Any, ...]:

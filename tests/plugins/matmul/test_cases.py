@@ -61,6 +61,13 @@ def test_an_empty_sum_leaves_the_epilogue(arrays):
     assert linear(arrays.put(ones(4, 2)), arrays.put(ones(0, 2))).shape == (4, 0)
 
 
+@pytest.mark.parametrize(
+    ("a", "b"), [((0, 2**16, 2**16), (0, 2**16, 1)), ((2**16, 1, 0, 0), (2**16, 0, 1))]
+)
+def test_an_empty_product_may_have_huge_axes(a, b):
+    assert matmul(ones(*a), ones(*b)).size == 0
+
+
 def test_out_may_be_a_slice_or_an_input(arrays):
     x = arrays.put(np.float32([[1, 2], [3, 4]]))
     both = arrays.put(ones(2, 4))
