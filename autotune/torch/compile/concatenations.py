@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Container
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch.fx import Graph, Node
@@ -14,7 +15,6 @@ from autotune.torch.compile.nodes import (
     is_kernel_result,
     is_pointwise,
     is_view,
-    items,
     trains,
     value,
 )
@@ -50,15 +50,27 @@ def rejoin_splits(graph: Graph) -> None:
     """Put a kernel's result in the place of all its parts, where they are joined again in order."""
     for node in graph.find_nodes(op="call_function", target=aten.cat.default):
         tensors, axis = arguments(node).values()
-        splits = (x.args[0] for x in tensors if x.target is operator.getitem)
-        for split in dict.fromkeys(x for x in splits if x.target in _SPLITS):
-            whole, _, along = arguments(split).values()
-            parts = [items(split).get(n) for n in range(len(value(split)))]
-            if is_kernel_result(whole) and (axis - along) % value(whole).dim() == 0:
-                at = tensors.index(parts[0]) if parts[0] in tensors else 0
-                if tensors[at : at + len(parts)] == parts:
-                    tensors = [*tensors[:at], whole, *tensors[at + len(parts) :]]
+        tensors = [*tensors]
+        for at in reversed(range(len(tensors))):
+            if split := _split_of(tensors[at]):
+                whole, _, along = arguments(split).values()
+                end = at + len(value(split))
+                is_along = is_kernel_result(whole) and (axis - along) % value(whole).dim() == 0
+                if is_along and _are_its_parts(tensors[at:end], split):
+                    tensors[at:end] = [whole]
         node.update_arg(0, tensors)
+
+
+def _split_of(part: Any) -> Any:
+    return (
+        part.args[0] if part.target is operator.getitem and part.args[0].target in _SPLITS else None
+    )
+
+
+def _are_its_parts(tensors: list[Node], split: Node) -> bool:
+    """After a step in place, PyTorch makes the same split again for each reader."""
+    found = [(each := _split_of(x)) and (arguments(each), x.args[1]) for x in tensors]
+    return found == [(arguments(split), n) for n in range(len(value(split)))]
 
 
 def write_into_concatenation(launch: Node, pinned: Container[Node]) -> None:

@@ -27,6 +27,11 @@ def split_block(m, x, y):
     return ([a, b, m.second(b) + b],)
 
 
+def after_a_step_in_place(m, x, y):
+    a, b = m.first(x).relu_().chunk(2, 1)
+    return ([a, b, m.second(b).relu_() + b],)
+
+
 def changed_later(m, x, y):
     joined = torch.cat([y, x], 1)
     return [joined[:, :8], x], m.last(joined), y.index_put((torch.tensor([0]),), x.sum())
@@ -35,6 +40,9 @@ def changed_later(m, x, y):
 # The parts, their channels, and how many kernels write in place.
 CASES = {
     "a split block": (split_block, 12, 2),
+    "split after a step in place": (after_a_step_in_place, 12, 2),
+    "parts in another order": (lambda m, x, y: ([*y.chunk(2, 1)[::-1], x],), 12, 0),
+    "parts of two splits": (lambda m, x, y: ([y.chunk(2, 1)[0], y.split([6, 2], 1)[1]],), 6, 0),
     "beside others' values": (lambda m, x, y: ([x.sin(), y, x],), 16, 1),
     "also upsampled": (lambda m, x, y: ([y, x], functional.interpolate(y, scale_factor=2)), 12, 1),
     "twice": (lambda m, x, y: ([y, y],), 16, 0),
