@@ -9,6 +9,7 @@ import hashlib
 import time
 import zlib
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -209,8 +210,19 @@ def _find(compiler: Compiler, kernel: Kernel) -> _Stored | None:
 def _changed_headers(compiler: Compiler, kernel: Kernel, stored: _Stored) -> list[str]:
     """Today's digest of each header that is not as it was, which is empty for one that is gone."""
     folders = search_path(compiler, kernel, stored.uses_toolkit)
-    digests = ((contents_digest(name, folders), then) for name, then in stored.headers.items())
+    digest = _built_in_digest if _is_built_in(kernel.source.path) else contents_digest
+    digests = ((digest(name, folders), then) for name, then in stored.headers.items())
     return [now for now, then in digests if now != then]
+
+
+# A network's kernels share their headers, which like the package's modules are read only once.
+_built_in_digest = cache(contents_digest)
+
+
+@cache
+def _is_built_in(source: Path) -> bool:
+    folders = CORE_HEADERS.parent, CORE_HEADERS.with_name("plugins")
+    return any(source.resolve().is_relative_to(folder.resolve()) for folder in folders)
 
 
 def _read(path: Path) -> _Stored | None:
