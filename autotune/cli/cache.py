@@ -107,7 +107,7 @@ def verify_entries(
 @each_model
 def export_entries(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="Made, or merged into if it is an export.")
+        Path, typer.Argument(metavar="FILE", help="Made, or updated if it is an export.")
     ],
     families: options.Families = None,
     studies: Annotated[
