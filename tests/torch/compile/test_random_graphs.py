@@ -66,15 +66,20 @@ LAYERS = [
 ]
 CONVOLUTIONS = [conv(1), conv(3, bias=False), conv(3, groups=CHANNELS)]
 CONVOLUTIONS += [lambda: nn.ConvTranspose2d(CHANNELS, CHANNELS, 3, padding=1)]
+CONVOLUTIONS += [
+    lambda: nn.Sequential(nn.ZeroPad2d((2, 0, 0, 2)), nn.Conv2d(CHANNELS, CHANNELS, 3))
+]
 NORMS = [lambda: nn.BatchNorm2d(CHANNELS), lambda: nn.BatchNorm2d(CHANNELS).eval()]
 NORMS += [lambda: nn.GroupNorm(2, CHANNELS), lambda: nn.InstanceNorm2d(CHANNELS, affine=True)]
 POOLS = [lambda: nn.AvgPool2d(3, 1, 1, count_include_pad=False), lambda: nn.MaxPool2d(3, 1, 1)]
 # Each step takes the latest value and an earlier one, and keeps their shape.
 SUMS = [torch.add, lambda x, other: x.clone().add_(other)]
+SUMS += [lambda x, other: (x + other[..., :1, :1]) / 1, lambda x, other: other + functional.silu(x)]
 ACTIVATIONS = [
     lambda x, _: x.clone().relu_(),
     lambda x, _: functional.silu(x),
     lambda x, _: functional.leaky_relu(x, 0.2),
+    lambda x, _: functional.gelu(x.flatten(2).mT).mT.reshape(x.shape),
     lambda x, _: Surrogate.apply(x),
 ]
 OTHERS = [
