@@ -86,6 +86,11 @@ def hint_of(size: Any) -> int:
     return size if isinstance(size, int) else int(size.node.hint)
 
 
+def is_erased(node: Any) -> bool:
+    """Whether an fx node has left its graph."""
+    return bool(node._erased)
+
+
 def uncompiled(model: Any) -> Any:
     """The module that `torch.compile` has wrapped, or else `model` itself."""
     return getattr(model, "_orig_mod", model)

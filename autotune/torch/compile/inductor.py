@@ -16,6 +16,7 @@ from autotune.torch.compile.decompositions import Table
 from autotune.torch.compile.layer import await_compiles
 from autotune.torch.compile.nodes import layer_name
 from autotune.torch.compile.plugins import cache_key, load_patterns
+from autotune.torch.compile.regions import inline_regions
 from autotune.torch.compile.rewrite import Rewriter
 from autotune.torch.compile.rows import Explanation
 from autotune.torch.compile.small_ops import batch_small_ops
@@ -57,6 +58,7 @@ def compile_graph(
         tunes = config.max_autotune and not is_fixed
         theirs = {hook: tree_leaves(getattr(config, hook)) for hook in (_JOINT, _POST_GRAD)}
         rewriter = Rewriter(plugins, Table(plugins))
+    inline_regions(module)
     substitute(module, plugins)
     if tunes:  # A cached graph would not be tuned.
         patches[_JOINT] = _Pass(partial(_tune_first, rewriter, trials), None, theirs[_JOINT])
@@ -108,6 +110,7 @@ def rewrite_only(module: GraphModule, inputs: Sequence[Any], explanation: Explan
     """The graph as our passes leave it, uncompiled. What they do is added to `explanation`."""
     plugins = load_patterns()
     rewriter = Rewriter(plugins, Table(plugins), compiles=False, rows=explanation)
+    inline_regions(module)
     substitute(module, plugins)
 
     def finished(graph: GraphModule) -> GraphModule:

@@ -11,7 +11,7 @@ from torch.fx import Graph, Node, map_arg
 
 from autotune.torch.compile.operators import LAUNCH
 from autotune.torch.compile.strides import are_equal
-from autotune.torch_internals import ParamAOTInput, config, defaults_of
+from autotune.torch_internals import ParamAOTInput, config, defaults_of, is_erased
 
 aten = torch.ops.aten
 
@@ -105,12 +105,11 @@ def operator_name(node: Node) -> str:
 
 def prune(nodes: Iterable[Node]) -> None:
     """Erase those of the nodes that nothing reads, and then all that only they read."""
-    waiting, erased = list(nodes), set()
+    waiting = list(nodes)
     while waiting:
         node = waiting.pop()
-        if not (node.users or node in erased or node.is_impure()):
+        if not (node.users or is_erased(node) or node.is_impure()):
             waiting += node.all_input_nodes
-            erased.add(node)
             node.graph.erase_node(node)
 
 

@@ -1,6 +1,7 @@
 """Replaces calls in Dynamo's graph, for the functions that PyTorch breaks up above autograd."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from torch import Tensor
 from torch.fx import GraphModule, Node
@@ -32,9 +33,9 @@ def substitute(module: GraphModule, plugins: Sequence[Patterns]) -> None:
                 graph.erase_node(node)
     if changed:
         module.recompile()
-    for name, body in module.named_children():
-        if name.startswith("wrap_body") and isinstance(body, GraphModule):  # a checkpoint
-            substitute(body, plugins)
+    for node in graph.find_nodes(op="get_attr"):
+        if node.target.rpartition(".")[2].startswith("wrap_body"):  # a checkpoint
+            substitute(attrgetter(node.target)(module), plugins)
 
 
 def _is_plain(node: Node) -> bool:

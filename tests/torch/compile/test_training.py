@@ -332,6 +332,50 @@ def test_an_input_that_changes_afterwards_leaves_the_gradient_right(copied):
     assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
 
 
+class Repeated(nn.Module):
+    def __init__(self, call):
+        super().__init__()
+        layers = (nn.Sequential(nn.Conv2d(6, 6, 1), nn.GroupNorm(2, 6)) for _ in range(3))
+        self.blocks, self.head, self.call = nn.ModuleList(layers), nn.Conv2d(6, 6, 1), call
+
+    def forward(self, x):
+        x = x.contiguous(memory_format=torch.channels_last)
+        for block in self.blocks:
+            x = self.call(block, x)
+        return self.head(x)
+
+
+@torch.compiler.nested_compile_region
+def in_a_region(block, x):
+    return block(x).relu() + x
+
+
+@torch.compiler.nested_compile_region
+def in_a_checkpoint_in_a_region(block, x):
+    return checkpoint(block, x, use_reentrant=False).relu() + x
+
+
+@pytest.mark.parametrize(
+    "call", [in_a_region, in_a_checkpoint_in_a_region], ids=["plain", "checkpoint"]
+)
+def test_a_nested_region_keeps_what_its_gradient_needs(call, device):
+    model = Repeated(call).to(memory_format=torch.channels_last)
+    assert_trains_alike(partial(torch.compile, backend="autotune", fullgraph=True), model, device)
+
+
+@pytest.mark.filterwarnings("error:erase_node")
+def test_the_branches_of_a_condition_train(device):
+    def steps(block, x):
+        def normed(x):
+            return block.norm(block.conv(x)).relu() + x
+
+        return torch.cond(x.sum() < 0, block.conv, normed, (x,))
+
+    model = Block(steps)
+    model.norm = nn.GroupNorm(2, 6)
+    assert_trains_alike(partial(torch.compile, backend="autotune"), model, device)
+
+
 def test_distributed_data_parallel(rewritten, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", world_size=1, rank=0)
