@@ -30,18 +30,19 @@ def rows(
         return min(power_of_two(length // 8), 512) if number else lanes
 
     def chunks(number: int, length: int) -> int:
-        team = lanes_of(number, length)
-        wanted = 0 if number else _spread(device, waves, problem.outer * team)
-        return _chunks(length, team, wanted, least=vector * loads)
+        per_row = lanes_of(number, length)
+        wanted = 0 if number else _spread(device, waves, problem.outer * per_row)
+        return _chunks(length, per_row, wanted, least=vector * loads)
 
     def launch(step: Pass) -> Launch:
-        team = lanes_of(step.number, step.length)
-        threads = team if team > _WARP else _THREADS
+        per_row = lanes_of(step.number, step.length)
+        threads = per_row if per_row > _WARP else _THREADS
         kernel = step.kernel(
             _ROWS, "reduce_rows", VECTOR=16 // step.itemsize, LOADS=loads, **macros
         )
-        args = step.argument(), team.bit_length() - 1
-        return Launch(kernel, ceil_div(step.items() * team, threads), threads, args, overlap=True)
+        args = step.argument(), per_row.bit_length() - 1
+        blocks = ceil_div(step.items() * per_row, threads)
+        return Launch(kernel, blocks, threads, args, overlap=True)
 
     return in_passes(problem, prefetch_mb, chunks, launch)
 
@@ -59,19 +60,20 @@ def columns(
         return min(power_of_two(length // loads), _COLUMN_THREADS) if number else depth
 
     def chunks(number: int, length: int) -> int:
-        team = depth_of(number, length)
-        wanted = 0 if number else _spread(device, waves, problem.outer * across * team)
-        return _chunks(length, team, wanted, least=2 * loads)
+        per_column = depth_of(number, length)
+        wanted = 0 if number else _spread(device, waves, problem.outer * across * per_column)
+        return _chunks(length, per_column, wanted, least=2 * loads)
 
     def launch(step: Pass) -> Launch:
-        team = depth_of(step.number, step.length)
-        vector, lanes = min(widest, 16 // step.itemsize), _COLUMN_THREADS // team
+        per_column = depth_of(step.number, step.length)
+        vector, lanes = min(widest, 16 // step.itemsize), _COLUMN_THREADS // per_column
         if across < min(lanes, _WARP):  # Two blocks that shared a narrow row would both fetch it.
             lanes -= lanes % across
         sizes = {"VECTOR": vector, "LOADS": loads, "THREADS": _COLUMN_THREADS}
         kernel = step.kernel(_COLUMNS, "reduce_columns", **sizes, **macros)
-        args = step.argument(vector), Divisor(lanes), team
-        return Launch(kernel, ceil_div(step.items(vector), lanes), lanes * team, args, overlap=True)
+        args = step.argument(vector), Divisor(lanes), per_column
+        blocks = ceil_div(step.items(vector), lanes)
+        return Launch(kernel, blocks, lanes * per_column, args, overlap=True)
 
     return in_passes(problem, prefetch_mb, chunks, launch)
 
@@ -129,9 +131,9 @@ def _spread(device: Device, waves: int, threads: int) -> int:
     return waves * 1024 * device.multiprocessors // max(threads, 1)
 
 
-def _chunks(length: int, team: int, wanted: int, least: int) -> int:
-    """About `wanted` chunks, if that leaves each thread of a team `least` elements."""
-    return max(min(wanted, length // (team * least)), ceil_div(length, team * _LONGEST_SUM))
+def _chunks(length: int, threads: int, wanted: int, least: int) -> int:
+    """About `wanted` chunks, if that leaves `least` elements for each of a chunk's threads."""
+    return max(min(wanted, length // (threads * least)), ceil_div(length, threads * _LONGEST_SUM))
 
 
 def _in_tiles(problem: TopK, prefetch_mb: int, tile: int, launch: Callable[[Pass], Launch]) -> Plan:
