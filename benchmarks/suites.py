@@ -44,6 +44,10 @@ SUITES = {
         *(Row(name, 8, **GRAPH) for name in ("diffusion_unet", "deeplab", "segformer")),
         Row("detector", 16, **GRAPH),
     ],
+    "graphs-training-beyond": [
+        Row(name, batch, trains=True, **GRAPH)
+        for name, batch in {"detector": 16, "nnunet3d": 2, "diffusion_unet": 8}.items()
+    ],
     "transformers": [
         *(
             Row(f"timm:{x}_224", 32, **GRAPH)
