@@ -184,11 +184,17 @@ class UNet3d(nn.Module):
         return self.head(self.last(torch.cat([self.up(self.down(skip)), skip], 1)))
 
 
+# `fused` has each norm's forward pass and then its backward pass. The U-Net's skip has two readers.
 NETWORKS = pytest.mark.parametrize(
     ("network", "shape", "layout", "fused"),
     [
-        (Diffusion, (2, 8, 6, 5), torch.channels_last, ["silu"] * 2),
-        (UNet3d, (2, 8, 4, 6, 4), torch.channels_last_3d, ["leaky_relu"] * 3),
+        (Diffusion, (2, 8, 6, 5), torch.channels_last, ["silu"] * 4),
+        (
+            UNet3d,
+            (2, 8, 4, 6, 4),
+            torch.channels_last_3d,
+            ["leaky_relu", "leaky_relu second gradient", *["leaky_relu"] * 4],
+        ),
     ],
     ids=["diffusion", "unet3d"],
 )
@@ -199,7 +205,7 @@ NETWORKS = pytest.mark.parametrize(
 def test_a_network_stays_channels_last(network, shape, layout, fused, trains, device):
     model = network().to(device, memory_format=layout).train(trains)
     rows = autotune.torch.explain(model, torch.randn(shape).to(device, memory_format=layout))
-    assert norms_of(rows) == [name for name in fused for _ in range(1 + trains)]
+    assert norms_of(rows) == (fused if trains else fused[::2])
     # PyTorch may give the U-Net's result the default layout, and `up` reads a gradient's slice.
     allowed = Counter(head=1 + trains, up=trains)
     assert Counter(name for each in rows.copies for name in each.layers) <= allowed
@@ -216,4 +222,4 @@ def test_a_network_trains_under_autocast(network, shape, layout, fused, device, 
         grads = torch.autograd.grad(y, [*net.parameters()], y.detach().cos())
         found.append((y.float(), torch.cat([grad.flatten() for grad in grads])))
     assert all((x - other).norm() < 0.05 * other.norm() for x, other in zip(*found, strict=True))
-    assert norms_of(fast.rows) == fused * 2
+    assert norms_of(fast.rows) == fused
