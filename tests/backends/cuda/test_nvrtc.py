@@ -1,11 +1,13 @@
 """Every built-in algorithm compiles for each generation of GPU. This needs no driver."""
 
 import json
+import random
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from autotune import Device, Source
+from autotune import Config, Device, Source
 from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import build
 from autotune.catalogue import read_catalogue
@@ -26,12 +28,13 @@ def gpu_model(capability):
 
 
 def first_plan(op, problem, device, algorithm):
-    for config in op.configs():
-        if config.algorithm == algorithm:
-            try:
-                return op.plan(problem, device, config)
-            except Rejected:
-                continue
+    points = op.algorithms[algorithm].listing(problem, device)
+    # Where a huge space serves nothing, as Hopper's on other cards, planning it all takes minutes.
+    share, rng = 10_000 / max(len(points), 1), random.Random(0)
+    for params in points:
+        if rng.random() < share:
+            with suppress(Rejected):
+                return op.plan(problem, device, Config(algorithm, **params))
     return None
 
 
