@@ -183,6 +183,7 @@ def test_a_second_start_hits_inductors_caches_and_chooses_nothing(tmp_path):
 
 
 @torch._dynamo.config.patch(enable_aot_compile=True)
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="PyTorch saves only its own back ends")
 def test_a_function_compiled_ahead_of_time_is_saved_and_loaded(tmp_path):
     def function(x, weight):
         return nn.functional.conv2d(x, weight).relu()
