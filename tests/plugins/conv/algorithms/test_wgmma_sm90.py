@@ -43,7 +43,7 @@ CASES = {
     "norm_late_residual": ({**NORM, "residual": True}, {"tile_n": 128, "consumer_warpgroups": 4}),
     "residual_last": (RESIDUAL_LAST, {"halo": True}),
     "residual_last_staged": ({**RESIDUAL_LAST, "bias": True}, {"tma_store": True}),
-    "residual_last_3xtf32": ({**RESIDUAL_LAST, "dtype": "float32"}, {"split": 2}),
+    "residual_last_3xtf32": ({**RESIDUAL_LAST, "dtype": "float32"}, {}),
     "norm_3xtf32": ({**NORM, "residual": True, "dtype": "float32"}, {}),
     "streamed_weights": (
         {"in_channels": 192, "dtype": "tf32"},
@@ -195,8 +195,10 @@ def test_3xtf32_keep_an_infinity(gpu, sm_90, force, params):
         ("tf32", {"split": 4, "consumer_warpgroups": 1}),
     ],
 )
-def test_a_cluster_splits_k(gpu, sm_90, dtype, params):
-    fused = {"bias": True, "residual": True, "activation": "silu", "batch_norm": dtype != "tf32"}
+@pytest.mark.parametrize("residual_last", [False, True])
+def test_a_cluster_splits_k(gpu, sm_90, dtype, params, residual_last):
+    fused = {**RESIDUAL_LAST, "residual_last": residual_last}
+    fused |= {"bias": True, "batch_norm": dtype != "tf32"}
     problem = dataclasses.replace(BASE, in_channels=128, dtype=dtype, **fused)
     plan = OP.plan(problem, gpu.device, Config("hopper", **params))
     assert_right_twice(gpu, OP, problem, plan)
