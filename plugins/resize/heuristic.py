@@ -53,9 +53,10 @@ def _from_tables(problem: Resize, device: Device) -> Iterator[Config]:
     group, step, itemsize = _group(problem), _steps(problem)[-1], problem.source.itemsize
     if _threads(problem, device, group) < 768:
         yield Config("direct", vector=min(group, 4), rows=1, prefetch_mb=_PREFETCH_MB)
-    if step > (1.75 if group * itemsize <= 4 else 3):
-        yield from _staged(problem, device)
     span = problem.filter_taps * step
+    is_long = span > 7 and _threads(problem, device, group) > 3000
+    if is_long or step > (1.75 if group * itemsize <= 4 else 3):
+        yield from _staged(problem, device)
     widest = max(group, 4 if step <= 1 or span < 3.5 else 2 if span < 7 else 1)
     vector = _spread(problem, device, min(widest, _widest(problem)), wanted=1024)
     if group * itemsize == 16:
@@ -76,11 +77,11 @@ def _staged(problem: Resize, device: Device) -> Iterator[Config]:
     vector = min(_widest(problem), 8 if columns > 16384 or overlap > 180 else 4)
     rows = _power_of_two(columns / vector / 384, 2, 32)
     is_crowded = rows == 2 and columns > 1024
+    rows = 4 if is_crowded else rows
     threads = 256 if is_crowded or overlap > 40 * vector else 128
     sizes = {"vector": vector, "threads": threads, "rows": rows}
-    yield Config(
-        "staged", loads=8 if steps[0] >= 2 and rows > 2 else 4, batch=min(rows, 4), **sizes
-    )
+    loads = 8 if steps[0] >= 2 and rows > 4 else 4
+    yield Config("staged", loads=loads, batch=min(rows, 4), **sizes)
 
 
 def _bands(problem: Resize, device: Device) -> Iterator[Config]:
