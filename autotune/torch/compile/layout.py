@@ -29,6 +29,7 @@ from autotune.torch_internals import (
     compute_elementwise_output_logical_to_physical_perm,
     fallbacks,
     lowerings,
+    tree_leaves,
 )
 
 aten = torch.ops.aten
@@ -54,6 +55,7 @@ def propagate_layouts(graph: Graph) -> None:
         elif not node.meta.pop(REPLACES, False) and (
             changed.isdisjoint(node.all_input_nodes) or _depends_on_strides(node)
         ):
+            _follow_storage(node)
             continue
         if node.target in RESHAPES:
             node.target = aten.reshape.default
@@ -66,6 +68,24 @@ def propagate_layouts(graph: Graph) -> None:
                 twins[_restore(node, traced)] = [node]
             else:
                 changed.add(node)
+
+
+def _follow_storage(node: Node) -> None:
+    """Make a view's fake value share the storage of its operand's, which may be a new one.
+
+    PyTorch tells from these storages what aliases what. It would otherwise let the backward pass
+    overwrite a saved tensor, of which the caller holds a view.
+    """
+    if (owner := base(node)) is node or not isinstance(value(owner), Tensor):
+        return
+    storage = value(owner).untyped_storage()
+    if all(x.untyped_storage() is storage for x in tree_leaves(value(node))):
+        return
+    if "unbacked_bindings" in node.meta:  # To evaluate it again would make new symbols.
+        x, source = value(node), value(node.all_input_nodes[0])
+        node.meta["val"] = source.as_strided(x.shape, x.stride(), x.storage_offset())
+    else:
+        node.meta["val"] = evaluate(node)
 
 
 def _has_layout(x: Tensor, traced: Tensor) -> bool:

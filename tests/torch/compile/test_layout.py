@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
 
 WEIGHT = torch.randn(4, 4, 3, 3, generator=torch.Generator().manual_seed(0)) / 6
 
@@ -57,6 +58,35 @@ def graphs(monkeypatch):
         rewrite, "propagate_layouts", lambda graph: seen.append(graph) or last(graph)
     )
     return seen
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_the_fake_values_of_views_share_their_operands_storages(layout, rewritten, graphs):
+    def model(x, rows):
+        y, count = conv(x), rows.item()
+        torch._check(count >= 0)
+        return y[:, 1:].mT, y.chunk(2, 1)[1], y[:, :, count:], y.view(torch.int32)[0]
+
+    x, rows = torch.randn(2, 4, 4, 4).to(memory_format=layout), torch.tensor(1)
+    assert_close(rewritten(model, fullgraph=True)(x, rows)[:3], model(x, rows)[:3])
+    views = [node for node in graphs[0].nodes if getattr(node.target, "is_view", False)]
+    assert len(views) >= 6
+    for view in views:
+        shared = tree_leaves([view.meta["val"], view.args[0].meta["val"]])
+        assert len({id(x.untyped_storage()) for x in shared}) == 1, view
+
+
+def test_the_backward_pass_leaves_a_returned_view_of_a_saved_tensor_as_it_was(device):
+    layer = torch.nn.Conv2d(4, 4, 1).to(device, memory_format=torch.channels_last)
+
+    def model(x):
+        y = layer(x)
+        return (y * y * y).mean(), y[:, 1:]
+
+    x = torch.randn(2, 4, 5, 6).to(device, memory_format=torch.channels_last)
+    loss, view = torch.compile(model, backend="autotune")(x)
+    loss.backward()
+    assert_close(view, model(x)[1])
 
 
 def calls(graph, op):

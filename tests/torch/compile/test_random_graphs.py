@@ -148,7 +148,8 @@ def test_a_random_graph_is_as_in_eager_pytorch(seed, device, rewritten):
     trains, is_dynamic = rng.random() < 0.6, rng.random() < 0.3
     layouts = rng.choices([torch.contiguous_format, torch.channels_last], k=2)
     theirs = RandomGraph(rng).to(device, torch.float64, memory_format=layouts[0])
-    ours = copy.deepcopy(theirs)
+    # On a GPU, PyTorch's own gradient of a padded, channels-last average pool is wrong.
+    ours, on_host = copy.deepcopy(theirs), copy.deepcopy(theirs).cpu()
     # Inductor takes most of the time, so only some graphs go through it.
     if seed % 6 == 0:
         fast = torch.compile(ours, backend="autotune", dynamic=is_dynamic, fullgraph=True)
@@ -158,9 +159,9 @@ def test_a_random_graph_is_as_in_eager_pytorch(seed, device, rewritten):
         x = torch.randn(shape, dtype=torch.float64).to(device, memory_format=layouts[1])
         with torch.set_grad_enabled(trains):
             found = outcome(fast, ours, x.requires_grad_(trains))
-            expected = outcome(theirs, theirs, x)
-        assert_close(found, expected, rtol=1e-8, atol=1e-8)
-        if strides(found[0]) != strides(expected[0]):
+            expected, eager = outcome(on_host, on_host, x.cpu()), theirs(x)
+        assert_close(found, expected, rtol=1e-8, atol=1e-8, check_device=False)
+        if strides(found[0]) != strides(eager):
             # Inductor itself lays out a few results otherwise, such as a slice of a concatenation.
             with torch.set_grad_enabled(trains):
                 plain = torch.compile(copy.deepcopy(theirs), dynamic=is_dynamic)(x)
