@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autotune.accuracy import HostArray
-from autotune.contract import Plan
+from autotune.accuracy import Expected, HostArray
+from autotune.contract import Plan, Tensor, Tolerance
 from autotune.measure.candidate import Runner
 from autotune.measure.checker import Checker, holds
 
@@ -42,12 +42,12 @@ def roles(written: set[str], probed: Collection[str], checker: Checker, runner: 
             if left.all():
                 break
             after = found.truth.setdefault(name, before)
-            is_same = _same(values, after)
+            is_same = _agree(values, after)
             if left.any():
                 is_same |= left & _same(before, after)
             others = found.truth.keys() - {name}
             if not is_same.all() or not all(
-                _same(checker.download(other), found.truth[other]).all() for other in others
+                _agree(checker.download(other), found.truth[other]).all() for other in others
             ):
                 break
             partial_truths.setdefault(name, values)
@@ -55,6 +55,15 @@ def roles(written: set[str], probed: Collection[str], checker: Checker, runner: 
             (found.partial if left.any() else found.outputs).add(name)
     found.truth |= {name: partial_truths[name] for name in found.partial}
     return found
+
+
+def _agree(values: HostArray, truth: HostArray) -> HostArray:
+    """Which elements differ by no more than rounding, since atomics may sum in any order."""
+    if (is_same := _same(values, truth)).all():
+        return is_same
+    tensor = Tensor(truth.shape, truth.dtype.name)
+    excess = Expected.of("output", truth, tensor, Tolerance(), None).excess(values)
+    return np.asarray(is_same | (excess <= 1).reshape(truth.size, -1).all(axis=1))
 
 
 def _same(one: HostArray, other: HostArray) -> HostArray:

@@ -129,6 +129,22 @@ def triton_s_hooks_and_pruning_hold():
     torch.testing.assert_close(out[0], x.sum())
 
 
+def an_output_that_holds_its_answer_may_round_differently_each_time():
+    drifts = [0, 2e-6, -2e-6]  # The order of atomics can change a sum by this much.
+
+    def nearly_zero(named):
+        named["out"].fill_(drifts[0])
+        drifts.append(drifts.pop(0))
+
+    x = torch.linspace(-1, 1.02, 100, device=DEVICE)
+    out = x.sum()[None]
+    configs = [triton.Config(c.kwargs, pre_hook=nearly_zero) for c in [*BLOCKS, buggy(1)]]
+    kernel = autotune.triton.autotune(configs, ["n"])(total)
+    with pytest.warns(match="1 of 4"):
+        kernel[grid](x, out, 100)
+    assert rejected(kernel) == [1]
+
+
 def a_key_waits_for_data_that_shows_something():
     x, y = torch.zeros(2, 50, device=DEVICE)
     kernel = autotune.triton.autotune(BLOCKS, ["n"])(twice)
@@ -238,4 +254,5 @@ def the_compilers_fill_the_cache_that_a_launch_reads():
 
 warnings.filterwarnings("error", ".*(are wrong|waits for other data)")
 for scenario in sys.argv[2:]:
+    torch.manual_seed(0)
     globals()[scenario]()

@@ -32,6 +32,7 @@ def test_it_takes_the_place_of_triton_s_tuner(run, backend):
         "nothing_wins_without_a_majority_until_the_configs_are_mended",
         "views_keep_their_strides_and_overlaps",
         "triton_s_hooks_and_pruning_hold",
+        "an_output_that_holds_its_answer_may_round_differently_each_time",
         "a_key_waits_for_data_that_shows_something",
         "a_hook_may_set_a_descriptor_s_tile",
         "bad_input_gets_one_sentence",
