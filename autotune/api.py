@@ -43,7 +43,7 @@ def tune(
         (batch,) = per_axis("batch", batch, 1)
     path = None if catalog is None else user_path(catalog)
     patterns = [problem] if isinstance(problem, str) else problem
-    cases = select_cases(families, path, patterns, dtype, batch)
+    cases = select_cases(families, path, patterns, dtype, batch, to_tune=True)
 
     backends = local_backends() if means_all(str(device)) else [choose_backend(str(device))[0]]
     scheduler = Scheduler(local_executor(backends, settings), cases, settings, start)

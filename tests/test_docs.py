@@ -84,8 +84,8 @@ def small_problems(monkeypatch):
     two = Algorithm(saxpy.algorithms["strided"].plan, {"threads": (128, 256), "items": (1,)})
     op = dataclasses.replace(saxpy, name="tiny", algorithms={"strided": two})
 
-    def select_small(*args):
-        assert select(*args)
+    def select_small(*args, **keywords):
+        assert select(*args, **keywords)
         return [Case("tiny", op, op.problem(64))]
 
     monkeypatch.setattr(options, "select_cases", select_small)

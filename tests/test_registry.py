@@ -60,6 +60,7 @@ def write(tmp_path, monkeypatch):
         ("[OP]", "[OP, OP]", "op name 'bad_op' is already taken"),
         ("[OP]", "OP", "bad.py:16: the ops of bad must be a list"),
         ("[OP], []", "[OP], 'rows.toml'", "must be a pathlib.Path"),
+        ("[OP], []", "[OP], [], 'small'", "default_problems of bad must be a list"),
         ("[OP], []", "[OP], [{'id': 'a', 'op': 'NAME_op'}]", "problem 'a': n is missing"),
         ("[OP], []", "[OP], __import__('pathlib').Path('gone.toml')", "gone.toml: No such file"),
         ("NAME_op", "two words", "bad.py:12: the name of an op"),

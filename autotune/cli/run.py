@@ -89,7 +89,7 @@ def run(
     start = monotonic()
     if spaces and sampler != Sampler.GRID:
         raise UsageError("--spaces records whole spaces, so it needs --sampler grid")
-    cases = options.select_cases(families, catalog, problem, dtype, batch)
+    cases = options.select_cases(families, catalog, problem, dtype, batch, to_tune=True)
     settings = Settings(
         trials, seed, force, timeout, sampler, time, min(jobs, len(cases)), metric=objective
     )

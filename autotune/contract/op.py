@@ -227,6 +227,8 @@ class Family:
     ops: Sequence[Op[Any]]
     catalog: Path | Sequence[Mapping[str, object]] = ()
     """A TOML file, or its rows."""
+    default_problems: Sequence[str] = ()
+    """Patterns as for `--problem`. A run that names no problem tunes only those that match."""
 
     def __post_init__(self) -> None:
         declarations.require_name("a family", self.name)
@@ -239,4 +241,9 @@ class Family:
             or self.catalog in ((), [])
             or declarations.all_are(self.catalog, Mapping),
             f"the catalog of {self.name} must be a pathlib.Path or a list of dicts",
+        )
+        declarations.expect(
+            isinstance(self.default_problems, list | tuple)
+            and all(isinstance(pattern, str) for pattern in self.default_problems),
+            f"the default_problems of {self.name} must be a list of ids or tags",
         )

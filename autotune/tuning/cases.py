@@ -15,7 +15,10 @@ def select_cases(
     problems: Sequence[str] | None,
     dtype: str | None,
     batch: int | None,
+    *,
+    to_tune: bool = False,
 ) -> list[Case]:
+    """Unless problems are named, those `to_tune` are only each family's default ones."""
     registry = load_registry()
     chosen = registry.select(families or ())
     if catalog:
@@ -25,7 +28,10 @@ def select_cases(
             ops = {op for family in chosen for op in family.ops}
             cases = [case for case in cases if case.op in ops]
     else:
-        cases = [case for family in chosen for case in read_catalogue(family.catalog, registry.ops)]
+        cases = []
+        for family in chosen:
+            patterns = family.default_problems if to_tune and not problems else ()
+            cases += pick(read_catalogue(family.catalog, registry.ops), patterns)
     if not cases:
         names = ", ".join(family.name for family in chosen)
         raise UsageError(f"{catalog or 'the catalogue'} has no problems for {names}")

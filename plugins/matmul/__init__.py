@@ -12,7 +12,8 @@ __all__ = ["linear", "matmul"]
 @autotune.hookimpl
 def autotune_families() -> list[autotune.Family]:
     catalog = Path(__file__).parents[2] / "catalog" / "matmul.toml"
-    return [autotune.Family("matmul", [ops.MATMUL], catalog)]
+    # CubeK's shapes are benchmarks that few models have, and they are most of the catalogue.
+    return [autotune.Family("matmul", [ops.MATMUL], catalog, default_problems=["linear"])]
 
 
 @autotune.hookimpl

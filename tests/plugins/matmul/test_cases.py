@@ -42,6 +42,14 @@ def test_the_command_line_sets_the_batch():
         assert case.problem.output.shape == (*axes, 1024, 1024)
 
 
+def test_a_run_tunes_the_linear_layers_unless_problems_are_named():
+    def tags(problems, **options):
+        return {x.tags[0] for x in select_cases(["matmul"], None, problems, None, None, **options)}
+
+    assert tags(None, to_tune=True) == {"linear"}
+    assert tags(["*"], to_tune=True) == tags(None) == {"linear", "cubek"}
+
+
 def test_another_batch_keeps_a_slices_pitch_and_a_broadcast():
     heads = Matmul(batch=(2, 3), m=4, n=5, k=8, a_strides=(96, 8, 24), b_strides=(0, 0, 5))
     varied = dataclasses.replace(heads, batch=7)
