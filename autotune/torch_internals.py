@@ -39,7 +39,7 @@ _NAMES = {
         *("fallback_handler", "fallbacks", "lowerings"),
         *("register_lowering", "unsupported_output_tensor"),
     ),
-    "torch._inductor.utils": ("convert_shape_to_inductor",),
+    "torch._inductor.utils": ("convert_shape_to_inductor", "get_donated_idxs"),
     "torch._inductor.virtualized": ("V",),
     "torch._prims_common": ("compute_elementwise_output_logical_to_physical_perm",),
     "torch._subclasses.fake_tensor": ("FakeTensor", "unset_fake_temporarily"),

@@ -26,6 +26,7 @@ from autotune.torch_internals import (
     aot_autograd,
     compile_fx,
     config,
+    get_donated_idxs,
     list_mode_options,
     make_boxed_func,
     min_cut_rematerialization_partition,
@@ -99,11 +100,22 @@ def _names(module: GraphModule) -> list[str]:
 
 def finish(graph: Graph) -> None:
     """The graph is for one pass, since a joint graph does not yet say what each pass computes."""
+    _keep_saved_tensors()
     with rewriting():
         placement.note_layers_that_stay(graph)
         confirm_places(graph)
         batch_conversions(graph)
         batch_small_ops(graph)
+
+
+def _keep_saved_tensors() -> None:
+    """Let the backward pass overwrite no saved tensor.
+
+    PyTorch donates those that it takes to be unshared. It misses two views of one tensor, and a
+    result that is a view of a clone which it has removed.
+    """
+    if donated := get_donated_idxs():
+        donated.clear()
 
 
 def rewrite_only(module: GraphModule, inputs: Sequence[Any], explanation: Explanation) -> Any:

@@ -73,8 +73,8 @@ def propagate_layouts(graph: Graph) -> None:
 def _follow_storage(node: Node) -> None:
     """Make a view's fake value share the storage of its operand's, which may be a new one.
 
-    PyTorch tells from these storages what aliases what. It would otherwise let the backward pass
-    overwrite a saved tensor, of which the caller holds a view.
+    PyTorch tells from these storages what aliases what. It could otherwise remove a clone that
+    keeps a result apart from an input or from another result.
     """
     if (owner := base(node)) is node or not isinstance(value(owner), Tensor):
         return

@@ -76,17 +76,20 @@ def test_the_fake_values_of_views_share_their_operands_storages(layout, rewritte
         assert len({id(x.untyped_storage()) for x in shared}) == 1, view
 
 
-def test_the_backward_pass_leaves_a_returned_view_of_a_saved_tensor_as_it_was(device):
+def test_the_backward_pass_overwrites_no_saved_tensor(device):
     layer = torch.nn.Conv2d(4, 4, 1).to(device, memory_format=torch.channels_last)
 
     def model(x):
-        y = layer(x)
-        return (y * y * y).mean(), y[:, 1:]
+        y, z = layer(x), layer(x.sin())
+        return (y * y * y).mean() + (z * z * z).mean(), y[:, 1:], z.clone()[1:]
 
     x = torch.randn(2, 4, 5, 6).to(device, memory_format=torch.channels_last)
-    loss, view = torch.compile(model, backend="autotune")(x)
-    loss.backward()
-    assert_close(view, model(x)[1])
+    fast, (_, *expected) = torch.compile(model, backend="autotune"), model(x)
+    # PyTorch refuses to retain a graph whose backward pass was compiled to overwrite one.
+    for retain_graph in (False, True):
+        loss, *views = fast(x)
+        loss.backward(retain_graph=retain_graph)
+        assert_close(views, expected)
 
 
 def calls(graph, op):
