@@ -34,7 +34,7 @@ def disagreement(
     if allowing_for_cancellation(run, inputs, expected, actual) is not None:
         return None
     name = next(name for name in expected if not expected[name].accepts(actual[name]))
-    wrong = (expected[name].excess(actual[name]) > 1).reshape(*truth[name].shape, -1).any(axis=-1)
+    wrong = expected[name].wrong_elements(actual[name])
     index = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
     return (
         f"{name}{list(index)} is {actual[name][index]!s}, and should be {truth[name][index]!s} "

@@ -77,6 +77,10 @@ class Expected:
             is_same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
             return np.where(is_same, 0, np.where(np.isnan(excess), math.inf, excess))
 
+    def wrong_elements(self, actual: HostArray) -> HostArray:
+        """A mask of the values' shape. A complex element is wrong if either part is."""
+        return np.asarray((self.excess(actual) > 1).reshape(*self.values.shape, -1).any(axis=-1))
+
     def accepts(self, actual: HostArray) -> bool:
         return not (self.excess(actual) > 1).any()
 

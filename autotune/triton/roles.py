@@ -62,8 +62,8 @@ def _agree(values: HostArray, truth: HostArray) -> HostArray:
     if (is_same := _same(values, truth)).all():
         return is_same
     tensor = Tensor(truth.shape, truth.dtype.name)
-    excess = Expected.of("output", truth, tensor, Tolerance(), None).excess(values)
-    return np.asarray(is_same | (excess <= 1).reshape(truth.size, -1).all(axis=1))
+    expected = Expected.of("output", truth, tensor, Tolerance(), None)
+    return is_same | ~expected.wrong_elements(values).reshape(-1)
 
 
 def _same(one: HostArray, other: HostArray) -> HostArray:
