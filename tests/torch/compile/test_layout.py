@@ -76,6 +76,14 @@ def test_the_fake_values_of_views_share_their_operands_storages(layout, rewritte
         assert len({id(x.untyped_storage()) for x in shared}) == 1, view
 
 
+@torch.no_grad()
+def test_a_returned_clone_shares_no_memory_with_a_returned_view():
+    fast = torch.compile(lambda x: ((y := conv(x))[:, 1:], y.clone()), backend="autotune")
+    view, clone = fast(x := torch.randn(2, 4, 4, 4))
+    clone.zero_()
+    assert_close(view, conv(x)[:, 1:])
+
+
 def test_the_backward_pass_overwrites_no_saved_tensor(device):
     layer = torch.nn.Conv2d(4, 4, 1).to(device, memory_format=torch.channels_last)
 
