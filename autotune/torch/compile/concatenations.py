@@ -117,7 +117,7 @@ def _has_place(whole: Node, piece: Node, order: list[int]) -> bool:
 
 
 def _may_share_memory(piece: Node, whole: Node) -> bool:
-    """Inductor overwrites some values, such as a scatter's operand or what training has saved."""
+    """Inductor overwrites some values, such as a scatter's operand."""
     return len(piece.users) == 1 or (_is_only_read(piece) and _is_only_read(whole))
 
 
