@@ -26,7 +26,7 @@ _NAMES = {
     "torch._inductor": ("aoti_compile_and_package", "config", "list_mode_options"),
     "torch._inductor.codegen.cpp_wrapper_cpu": ("CppWrapperCpu",),
     "torch._inductor.codegen.cpp_wrapper_gpu": ("CppWrapperGpu",),
-    "torch._inductor.compile_fx": ("compile_fx",),
+    "torch._inductor.compile_fx": ("compile_fx", "compile_fx_inner"),
     "torch._inductor.cudagraph_trees": ("reset_cudagraph_trees",),
     "torch._inductor.custom_graph_pass": ("CustomGraphPass",),
     "torch._inductor.decomposition": ("select_decomp_table",),

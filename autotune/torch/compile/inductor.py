@@ -25,6 +25,7 @@ from autotune.torch_internals import (
     CustomGraphPass,
     aot_autograd,
     compile_fx,
+    compile_fx_inner,
     config,
     get_donated_idxs,
     list_mode_options,
@@ -67,9 +68,21 @@ def compile_graph(
         key = cache_key(plugins), placement.placement_key(_devices(module)), _names(module)
         patches[_JOINT] = _Pass(rewriter, key, theirs[_JOINT])
     patches[_POST_GRAD] = _Pass(finish, "the graph alone", theirs[_POST_GRAD])
-    compiled = compile_fx(module, inputs, config_patches=patches, decompositions=rewriter.table)
+    compiled = compile_fx(module, inputs, _keeping_saved_tensors, patches, rewriter.table)
     await_compiles()
     return compiled
+
+
+def _keeping_saved_tensors(*args: Any, **options: Any) -> Any:
+    """Inductor's compiler for one graph, whose backward pass may overwrite no saved tensor.
+
+    PyTorch donates those that it takes to be unshared. It misses two views of one tensor, and a
+    result that is a view of a clone which it has removed. A graph pass cannot do this, since
+    none runs when Inductor has the graph in its cache.
+    """
+    if donated := get_donated_idxs():
+        donated.clear()
+    return compile_fx_inner(*args, **options)
 
 
 def passes_for_export(rewriter: Rewriter, last: Callable[[Graph], object]) -> dict[str, Any]:
@@ -100,22 +113,11 @@ def _names(module: GraphModule) -> list[str]:
 
 def finish(graph: Graph) -> None:
     """The graph is for one pass, since a joint graph does not yet say what each pass computes."""
-    _keep_saved_tensors()
     with rewriting():
         placement.note_layers_that_stay(graph)
         confirm_places(graph)
         batch_conversions(graph)
         batch_small_ops(graph)
-
-
-def _keep_saved_tensors() -> None:
-    """Let the backward pass overwrite no saved tensor.
-
-    PyTorch donates those that it takes to be unshared. It misses two views of one tensor, and a
-    result that is a view of a clone which it has removed.
-    """
-    if donated := get_donated_idxs():
-        donated.clear()
 
 
 def rewrite_only(module: GraphModule, inputs: Sequence[Any], explanation: Explanation) -> Any:

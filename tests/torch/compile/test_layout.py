@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch._functorch import config as autograd_config
 from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
@@ -84,6 +85,7 @@ def test_a_returned_clone_shares_no_memory_with_a_returned_view():
     assert_close(view, conv(x)[:, 1:])
 
 
+@autograd_config.patch(enable_autograd_cache=False)
 def test_the_backward_pass_overwrites_no_saved_tensor(device):
     layer = torch.nn.Conv2d(4, 4, 1).to(device, memory_format=torch.channels_last)
 
@@ -92,12 +94,15 @@ def test_the_backward_pass_overwrites_no_saved_tensor(device):
         return (y * y * y).mean() + (z * z * z).mean(), y[:, 1:], z.clone()[1:]
 
     x = torch.randn(2, 4, 5, 6).to(device, memory_format=torch.channels_last)
-    fast, (_, *expected) = torch.compile(model, backend="autotune"), model(x)
-    # PyTorch refuses to retain a graph whose backward pass was compiled to overwrite one.
-    for retain_graph in (False, True):
-        loss, *views = fast(x)
-        loss.backward(retain_graph=retain_graph)
-        assert_close(views, expected)
+    _, *expected = model(x)
+    for _ in ("compiled", "from Inductor's cache"):
+        torch.compiler.reset()
+        fast = torch.compile(model, backend="autotune")
+        # PyTorch refuses to retain a graph whose backward pass was compiled to overwrite one.
+        for retain_graph in (False, True):
+            loss, *views = fast(x)
+            loss.backward(retain_graph=retain_graph)
+            assert_close(views, expected)
 
 
 def calls(graph, op):
