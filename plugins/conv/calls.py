@@ -134,7 +134,7 @@ def data_gradient(
     return problem(kernel_size)
 
 
-@dispatcher(ops.WEIGHT_GRADIENT, "x", "grad")
+@dispatcher(ops.WEIGHT_GRADIENT, "x", "grad", strided=("x",))
 def weight_gradient(
     x: Tensor, grad: Tensor, rank: int, kernel_size: Any, groups: int, *options: Any
 ) -> WeightGradient:
@@ -145,6 +145,7 @@ def weight_gradient(
         in_channels=channels,
         out_channels=_image("grad", grad, rank)[2],
         groups=groups,
+        x_pitch=pitch_of(x),
         **_window(x, per_axis("kernel_size", kernel_size, rank), *options),
     )
 

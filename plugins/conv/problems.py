@@ -9,6 +9,8 @@ from autotune.plugins.common.epilogue import Epilogue
 from autotune.plugins.common.slices import normalise_pitch
 
 DTYPES = (*FLOATS, "tf32")
+THIN_CHANNELS = 8
+"""A weight gradient with no more on one side, such as a stem's, has a kernel of its own."""
 
 _INT_LIMIT = 2**31
 _LEAST = {"padding": 0, "output_padding": 0, "end_padding": -_INT_LIMIT}
@@ -186,7 +188,18 @@ class DataGradient(Conv):
 
 @dataclass(frozen=True, kw_only=True)
 class WeightGradient(Conv):
+    x_pitch: int = layout_field(0)
+    """As in `Forward`."""
+
     name: ClassVar[str] = "weight_gradient"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        normalise_pitch(self, "x_pitch", self.input)
+        # The kernels for these layers read dense rows, and are worth the copy.
+        if self.is_depthwise or min(self.in_channels, self.out_channels) <= THIN_CHANNELS:
+            object.__setattr__(self, "x_pitch", 0)
+
     def tensors(self) -> Signature:
-        return Signature({"grad": self.output, "x": self.input}, {"grad_weight": self.weight})
+        inputs = {"grad": self.output, "x": self.input.pitched(self.x_pitch)}
+        return Signature(inputs, {"grad_weight": self.weight})

@@ -6,7 +6,7 @@ The epilogue reads and writes slices for every kernel. Reading the input is up t
 from typing import Any
 
 from autotune import Algorithm, Device, Plan, TensorMap, require
-from autotune.plugins.conv.problems import Conv, Forward
+from autotune.plugins.conv.problems import Conv
 
 _READ_SLICES = ("direct", "gemm", "patch", "depthwise", "hopper")
 
@@ -14,7 +14,7 @@ _READ_SLICES = ("direct", "gemm", "patch", "depthwise", "hopper")
 def algorithms(plain: dict[str, Algorithm]) -> dict[str, Algorithm]:
     def guarded(name: str, algorithm: Algorithm) -> Algorithm:
         def plan(conv: Conv, device: Device, **params: Any) -> Plan:
-            reads_slice = isinstance(conv, Forward) and conv.x_pitch
+            reads_slice = getattr(conv, "x_pitch", 0)
             require(name in _READ_SLICES or not reads_slice, "it cannot read a slice of channels")
             found = algorithm.plan(conv, device, **params)
             if reads_slice or getattr(conv, "y_pitch", 0) or getattr(conv, "residual_pitch", 0):

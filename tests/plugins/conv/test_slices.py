@@ -11,7 +11,7 @@ from autotune.backends.arguments import ArgumentBlock
 from autotune.backends.binaries import build
 from autotune.contract import Rejected
 from autotune.plugins import conv
-from autotune.plugins.conv.problems import Forward
+from autotune.plugins.conv.problems import Forward, WeightGradient
 from autotune.plugins.conv.transposed import Transposed
 from tests.plugins.conv.harness import FUSED, H100, NARROW, OPS, WINDOW, check
 
@@ -21,11 +21,16 @@ POINTWISE = replace(LAYER, kernel_size=1, stride=1, padding=0)
 UP = Transposed(**WINDOW, in_channels=16, out_channels=24, **OUTPUTS)
 WIDE = replace(LAYER, in_channels=64, x_pitch=128, stride=1)
 EMBEDDED = replace(WIDE, broadcast_residual=True)
+WEIGHTS = WeightGradient(**WINDOW, in_channels=32, out_channels=24, x_pitch=80, dtype="float16")
 HOPPER = [
     (WIDE, Config("hopper", tile_n=32)),
     (WIDE, Config("hopper", tile_n=32, halo=True)),
     (replace(WIDE, batch_norm=True), Config("hopper", tile_n=32, split=2)),
     (replace(WIDE, groups=1, dtype="float32"), Config("hopper", tile_n=32)),
+    (WEIGHTS, Config("hopper", cluster=1)),
+    (replace(WEIGHTS, stride=1), Config("hopper", cluster=1, swap=True, halo=True)),
+    (replace(WEIGHTS, kernel_size=2, padding=0), Config("hopper", cluster=1, n_blocks=2)),
+    (replace(WEIGHTS, out_channels=20), Config("hopper", cluster=1)),
     (POINTWISE, Config("hopper", tile_n=32)),
     (replace(EMBEDDED, batch_norm=True, out_channels=20), Config("hopper", tile_n=32)),
     (replace(EMBEDDED, batch_norm=True), Config("hopper", tile_n=32, halo=True)),
@@ -50,6 +55,9 @@ HOPPER = [
         (replace(EMBEDDED, in_channels=24, groups=24), Config("depthwise")),
         (replace(UP, stride=1), Config("patch", tile_n=32)),
         (UP, Config("gemm", tile_m=64, tile_n=32, k_steps=2)),
+        (replace(WEIGHTS, groups=2), Config("direct", tile_m=4, tile_n=4)),
+        (WEIGHTS, Config("gemm", **NARROW)),
+        (replace(WEIGHTS, kernel_size=1, stride=1, padding=0), Config("gemm", **NARROW)),
         *(pytest.param(*case, marks=pytest.mark.gpu) for case in HOPPER),
     ],
 )
@@ -66,6 +74,25 @@ def test_the_hopper_kernels_compile_for_slices(nvrtc, problem, config):
         parameters = build(nvrtc, launch.kernel).parameters
         block = ArgumentBlock(launch, parameters, signature.tensors, signature.scalars)
     assert "y" in block.writable
+
+
+@pytest.mark.parametrize(("problem", "config"), HOPPER[4:8])
+def test_a_weight_gradients_tensor_map_steps_over_the_other_channels(problem, config):
+    plan = OPS[WeightGradient].plan(problem, H100, config)
+    args = [arg for launch in plan.launches for arg in launch.args]
+    (x,) = (arg for arg in args if isinstance(arg, autotune.TensorMap) and arg.tensor == "x")
+    assert (x.shape[0], min(x.strides)) == (32, 2 * 80)
+
+
+@pytest.mark.parametrize(("outputs", "groups", "pitch"), [(12, 1, 40), (4, 1, 0), (16, 16, 0)])
+def test_a_weight_gradient_takes_a_slice(arrays, outputs, groups, pitch):
+    rng = np.random.default_rng(0)
+    whole, grad = (arrays.put(rng.standard_normal((2, 5, 6, n), np.float32)) for n in (40, outputs))
+    x, options = whole[..., 8:24], {"padding": 1, "groups": groups}
+    problem = autotune.explain(conv.conv2d_backward_weight, x, grad, 3, **options).problem
+    got, expected = (conv.conv2d_backward_weight(y, grad, 3, **options) for y in (x, x.copy()))
+    assert problem.x_pitch == pitch
+    np.testing.assert_allclose(arrays.get(got), arrays.get(expected), atol=1e-4)
 
 
 def test_an_algorithm_that_needs_dense_rows_refuses_a_slice():

@@ -13,10 +13,9 @@ from autotune.plugins.conv.common.geometry import (
     geometry_of,
     require_tensor_cores,
 )
-from autotune.plugins.conv.problems import WeightGradient
+from autotune.plugins.conv.problems import THIN_CHANNELS, WeightGradient
 
 _SOURCE = Source(Path(__file__).with_name("weight_gradient.cu"))
-_MAX_THIN_CHANNELS = 8
 _WARPS, _STAGES = 8, 3
 _OTHER_REGISTERS = 40
 _BANKS = 32
@@ -36,7 +35,7 @@ def plan(
     geometry, swap = geometry_of(conv), conv.out_channels < conv.in_channels
     thin, wide = sorted((conv.in_channels, conv.out_channels))
     require(geometry.itemsize == 2 and conv.groups == 1, "it is for one group of 16-bit floats")
-    require(thin <= _MAX_THIN_CHANNELS, "there are too many channels")
+    require(thin <= THIN_CHANNELS, "there are too many channels")
     require(not swap or max(conv.stride) == 1, "a thin gradient needs a stride of 1")
     require(tile_m == 16 or tile_m < 2 * wide, "the tile has too many channels")
     require(conv.batch, "there are no pixels")

@@ -43,6 +43,7 @@ class Side(NamedTuple):
 
     name: str
     channels: int
+    pitch: int
     slab: int
     group: int
     weight_pitch: int
@@ -51,11 +52,11 @@ class Side(NamedTuple):
 
     @property
     def argument(self) -> tuple[Any, ...]:
-        return self.channels, self.slab, Divisor(self.group), self.weight_pitch
+        return self.channels, self.pitch, self.slab, Divisor(self.group), self.weight_pitch
 
     @property
-    def pitch(self) -> int:
-        return padded_channels(self.channels, 2)
+    def padded_pitch(self) -> int:
+        return padded_channels(self.pitch, 2)
 
 
 def plan(
@@ -115,8 +116,8 @@ def plan(
     )
     padding = _padding(conv, device)
     maps = (
-        boxes.a_map(a.name, conv.dtype, a.channels, a.pitch, a.row_bytes),
-        boxes.b_map(b.name, conv.dtype, b.channels, b.pitch, b.row_bytes),
+        boxes.a_map(a.name, conv.dtype, a.channels, a.padded_pitch, a.row_bytes),
+        boxes.b_map(b.name, conv.dtype, b.channels, b.padded_pitch, b.row_bytes),
     )
     halo_axis, tap_pitch = boxes.axes[boxes.halo_axis], conv.group_inputs
     between_n_blocks = halo_axis.dilation * boxes.plane * b.row_bytes if halo else b_copy_pitch
@@ -173,8 +174,8 @@ def sides_of(conv: WeightGradient, swap: bool) -> tuple[Side, Side]:
         slab = max(slab_groups, 1) * group
         if conv.groups > 1:
             require_aligned(2, slab, group * conv.groups)
-        row = row_bytes(conv, slab, padded=is_a)
-        return Side(name, group * conv.groups, slab, group, weight_pitch, row)
+        row, pitch = row_bytes(conv, slab, padded=is_a), geometry_of(conv).pitches[name]
+        return Side(name, group * conv.groups, pitch, slab, group, weight_pitch, row)
 
     grad = side("grad", conv.group_outputs, conv.filter_size, not swap)
     x = side("x", conv.group_inputs, 1, swap)
@@ -183,9 +184,10 @@ def sides_of(conv: WeightGradient, swap: bool) -> tuple[Side, Side]:
 
 def _pieces(conv: WeightGradient, swap: bool) -> tuple[int, int, int]:
     """The bytes of A and of B in a piece of head_start.cuh, and the number of pieces."""
-    a, b = (conv.input, conv.output) if swap else (conv.output, conv.input)
+    grad, x = conv.tensors().inputs.values()
+    a, b = (x, grad) if swap else (grad, x)
     count = max((a.nbytes + b.nbytes) // _PIECE_BYTES, 1)
-    a_bytes, b_bytes = (operand.nbytes // count // 128 * 128 for operand in (a, b))
+    a_bytes, b_bytes = (each.nbytes // count // 128 * 128 * each.is_dense for each in (a, b))
     return a_bytes, b_bytes, min(count, _MOST_PIECES)
 
 

@@ -116,8 +116,8 @@ struct Writer {
           a = a * axis.a_size + in_a, b = b * axis.b_size + in_b;
         }
         if (!inside) continue;
-        sum += float(operands.a[a * tiling.a.count + tile.a_channel(row)]) *
-               float(operands.b[b * tiling.b.count + tile.b_channel(column)]);
+        sum += float(operands.a[a * tiling.a.pitch + tile.a_channel(row)]) *
+               float(operands.b[b * tiling.b.pitch + tile.b_channel(column)]);
         if (sum != sum) return sum;  // A true NaN stays one.
       }
     }

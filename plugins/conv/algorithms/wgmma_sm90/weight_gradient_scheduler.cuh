@@ -23,7 +23,7 @@ struct Axis {
 };
 
 struct Channels {
-  int count, slab;
+  int count, pitch, slab;
   Divisor group;
   int weight_pitch;
 };

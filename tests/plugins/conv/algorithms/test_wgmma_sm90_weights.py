@@ -95,10 +95,15 @@ def test_it_compiles_without_spills_and_takes_the_plans_arguments(nvrtc, name):
     [{"halo": True}, {"cluster": 1}, {"halo": True, "swap": True, "tile_k": 48}],
     ids=str,
 )
-def test_an_infinity_reaches_only_the_weights_that_meet_it(gpu, sm_90, force, params):
+@pytest.mark.parametrize("pitch", [32, 48])
+def test_an_infinity_reaches_only_the_weights_that_meet_it(gpu, sm_90, force, params, pitch):
     import cupy
 
-    x, grad = cupy.ones((4, 9, 11, 32), "float16"), cupy.ones((4, 7, 9, 64), "float16")
+    x, grad = (
+        cupy.zeros((4, 9, 11, pitch), "float16")[..., :32],
+        cupy.ones((4, 7, 9, 64), "float16"),
+    )
+    x.fill(1)
     x[1, 8, 10, 7] = np.inf
     force(Config("hopper", **params))
     expected = np.full((64, 3, 3, 32), 4 * 7 * 9, np.float16)
