@@ -8,7 +8,7 @@ from autotune.plugins.norm import ops
 from autotune.plugins.norm.problems import BatchBackward, BatchForward, GroupBackward, GroupForward
 
 _SLICES = "x", "out"
-_GRADIENTS = "grad", "second_grad"
+_BACKWARD_SLICES = "x", "grad", "second_grad"
 _PARAMETERS = "weight", "bias"
 _RUNNING = "running_mean", "running_var"
 _BACKWARD_ARRAYS = "grad", "x", "mean", "invstd", *_PARAMETERS, "residual", "mask", "second_grad"
@@ -42,12 +42,11 @@ def forward(
         counted=num_batches_tracked is not None,
         cumulative=cumulative,
         statistics=statistics,
-        x_pitch=pitch_of(x),
         y_pitch=out_pitch(out, x.shape[-1], x.dtype),
     )
 
 
-@dispatcher(ops.BACKWARD, *_BACKWARD_ARRAYS, strided=_GRADIENTS)
+@dispatcher(ops.BACKWARD, *_BACKWARD_ARRAYS, strided=_BACKWARD_SLICES)
 def backward(
     grad: Tensor,
     x: Tensor,
@@ -91,12 +90,11 @@ def group_forward(
         residual=residual is not None,
         mask=mask,
         statistics=statistics,
-        x_pitch=pitch_of(x),
         y_pitch=out_pitch(out, x.shape[-1], x.dtype),
     )
 
 
-@dispatcher(ops.GROUP_BACKWARD, *_BACKWARD_ARRAYS, strided=_GRADIENTS)
+@dispatcher(ops.GROUP_BACKWARD, *_BACKWARD_ARRAYS, strided=_BACKWARD_SLICES)
 def group_backward(
     grad: Tensor,
     x: Tensor,
@@ -155,6 +153,7 @@ def _layer(
         "size": x.shape[1:-1],
         "channels": x.shape[-1],
         "dtype": x.dtype,
+        "x_pitch": pitch_of(x),
         "weight": weight is not None,
         "bias": bias is not None,
         "narrow_parameters": first is not None and first.dtype == x.dtype,

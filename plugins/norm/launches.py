@@ -123,14 +123,14 @@ def _in_vectors(norm: Problem, tensor: Tensor) -> Tensor:
 
 def _pitches(norm: Problem) -> dict[str, int]:
     """For each tensor that may be a slice. It is 0 for a dense one."""
-    names = ("x", "y") if isinstance(norm, Forward) else ("grad", "second_grad")
+    names = ("x", "y") if isinstance(norm, Forward) else ("x", "grad", "second_grad")
     return {name: getattr(norm, f"{name}_pitch") for name in names}
 
 
 def head(norm: Problem, device: Device, prefetch_mb: int) -> int:
     """The elements of x to prefetch, on the devices that can."""
     count = min((prefetch_mb << 20) // norm.data.itemsize, norm.data.size)
-    return count if device.capability >= 90 and not _pitches(norm).get("x") else 0
+    return count if device.capability >= 90 and not norm.x_pitch else 0
 
 
 def kernel(

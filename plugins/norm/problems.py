@@ -30,6 +30,8 @@ class Norm:
     activation: str | None = None
     residual: bool = False
     mask: bool = False
+    x_pitch: int = layout_field(0)
+    """The elements from row to row, if x is a slice of a wider array's channels."""
 
     training = True  # Only a batch norm makes this a field.
 
@@ -47,6 +49,7 @@ class Norm:
             raise ValueError(f"activation must be None or one of {known}, not {self.activation!r}")
         if self.mask and self.activation not in MASKABLE:
             raise ValueError(f"a mask is for {', '.join(MASKABLE)}, not {self.activation}")
+        normalise_pitch(self, "x_pitch", self.data)
 
     def _set(self, field: str, value: object) -> None:
         """Equal problems must have equal fields, which are their key in the cache."""
@@ -102,15 +105,12 @@ class Norm:
 class Forward(Norm):
     statistics: bool = True
     """Whether to write the mean and the inverse deviation."""
-    x_pitch: int = layout_field(0)
-    """The elements from row to row, if x is a slice of a wider array's channels."""
     y_pitch: int = layout_field(0)
 
     running = counted = cumulative = False  # Only a batch norm makes these fields.
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        normalise_pitch(self, "x_pitch", self.data)
         normalise_pitch(self, "y_pitch", self.data)
 
     @property
@@ -162,7 +162,7 @@ class Backward(Norm):
         return self.grad_residual and self.activation in (None, "relu", "relu6")
 
     def tensors(self) -> Signature:
-        inputs = {"grad": self.data.pitched(self.grad_pitch), "x": self.data}
+        inputs = {"grad": self.data.pitched(self.grad_pitch), "x": self.data.pitched(self.x_pitch)}
         inputs |= _present(self.data.pitched(self.second_grad_pitch), second_grad=self.second_grad)
         inputs |= _present(self.data, residual=self.residual)
         inputs |= _present(self.statistic, mean=True, invstd=True)

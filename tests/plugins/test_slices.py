@@ -12,7 +12,7 @@ from tests.plugins.harness import check
 
 DENSE = {"batch": 2, "size": (19, 30), "channels": 24, "dtype": "float16"}
 LAYER = DENSE | {"x_pitch": 40, "y_pitch": 64}
-GRADIENTS = DENSE | {"grad_pitch": 40, "second_grad": True, "second_grad_pitch": 64}
+GRADIENTS = DENSE | {"x_pitch": 48, "grad_pitch": 40, "second_grad": True, "second_grad_pitch": 64}
 SKIP = {"activation": "relu", "mask": True, "grad_residual": True}
 MAX = MaxPool(**LAYER, kernel_size=3, stride=2, padding=1, return_indices=True)
 GROUPS = GroupForward(**LAYER, groups=4, activation="relu", residual=True, mask=True)

@@ -6,7 +6,7 @@
 // MASK           whether to read the forward pass's mask instead
 // SECOND_GRAD    whether the output's gradient is the sum of two tensors
 // GRAD_RESIDUAL  whether to write g, which is also the residual's gradient
-// SLICED_GRAD, SLICED_SECOND_GRAD
+// SLICED_X, SLICED_GRAD, SLICED_SECOND_GRAD
 //                whether that tensor is a slice of a wider one's channels
 #pragma once
 
@@ -14,7 +14,7 @@
 #include "tile.cuh"
 
 struct Operands {
-  const Element* x;
+  SliceIf<const Element, SLICED_X> x;
   SliceIf<const Element, SLICED_GRAD> grad;
   SliceIf<const Element, SLICED_SECOND_GRAD> second_grad;
   const Element* residual;
