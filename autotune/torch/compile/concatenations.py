@@ -1,5 +1,6 @@
 """Spares concatenations their copies: kernels write into them, and long ones share a prefix."""
 
+import itertools
 import operator
 from collections.abc import Container
 from dataclasses import replace
@@ -9,13 +10,13 @@ import torch
 from torch.fx import Graph, Node
 
 from autotune.contract import WIDEST_ALIGNMENT
-from autotune.torch.compile.builder import PROPOSAL
+from autotune.torch.compile.builder import PROPOSAL, Builder
 from autotune.torch.compile.nodes import (
     arguments,
     is_kernel_result,
     is_pointwise,
     is_view,
-    trains,
+    items,
     value,
 )
 from autotune.torch.compile.operators import CONCATENATE, LAUNCH
@@ -76,10 +77,8 @@ def _are_its_parts(tensors: list[Node], split: Node) -> bool:
 def write_into_concatenation(launch: Node, pinned: Container[Node]) -> None:
     """Give the launch's result the strides of its place in a concatenation that a kernel reads."""
     proposal = launch.meta[PROPOSAL]
-    if "out" not in proposal.call.function.strided or len(launch.users) > 1:
-        return
-    (piece,), (first, *others) = launch.users, proposal.call.results
-    if piece.args[1] or piece in pinned or (trains(piece.graph) and len(piece.users) > 1):
+    piece, (first, *others) = items(launch).get(0), proposal.call.results
+    if "out" not in proposal.call.function.strided or not piece or piece in pinned:
         return
     wholes = (x for x in piece.users if x not in pinned and _has_place(x, piece, first.order))
     if not (whole := next(wholes, None)):
@@ -91,6 +90,24 @@ def write_into_concatenation(launch: Node, pinned: Container[Node]) -> None:
         whole.target, whole.kwargs = CONCATENATE, {}
         whole.args = given["tensors"], first.order[-1], first.order, placed
         launch.meta[PROPOSAL] = replace(launch.meta[PROPOSAL], fused=(*proposal.fused, "cat"))
+
+
+def save_only_wholes(graph: Graph) -> None:
+    """Have the backward pass read each placed piece from its concatenation, which it has anyway."""
+    for whole in graph.find_nodes(op="call_function", target=CONCATENATE):
+        tensors, axis, _, placed = arguments(whole).values()
+        edges = [0, *itertools.accumulate(value(x).shape[axis] for x in tensors)]
+        for n in placed:
+            place = Builder(whole, whole.next)(aten.slice.Tensor, whole, axis, *edges[n : n + 2])
+            _replace_in_backward(tensors[n], place)
+    graph.eliminate_dead_code()
+
+
+def _replace_in_backward(old: Node, new: Node) -> None:
+    old.replace_all_uses_with(new, lambda user: user.meta.get("partitioner_tag") == "is_backward")
+    for view in filter(_is_alias, [*old.users]):
+        build = Builder(view, max(view, new).next)
+        _replace_in_backward(view, build(view.target, new, *view.args[1:], **view.kwargs))
 
 
 def confirm_places(graph: Graph) -> None:
@@ -113,12 +130,14 @@ def _has_place(whole: Node, piece: Node, order: list[int]) -> bool:
         and all(x.shape[axis] * y.itemsize % WIDEST_ALIGNMENT == 0 for x in parts)
         and given["tensors"].count(piece) == 1
         and _may_share_memory(piece, whole)
+        # Checkpointing may save the piece and not the whole, and a piece would keep all of that.
+        and (len(piece.users) == 1 or "recompute" not in piece.meta | whole.meta)
     )
 
 
 def _may_share_memory(piece: Node, whole: Node) -> bool:
     """Inductor overwrites some values, such as a scatter's operand."""
-    return len(piece.users) == 1 or (_is_only_read(piece) and _is_only_read(whole))
+    return len(piece.users) == 1 or (_is_only_read(piece) and _is_only_read(whole, "output"))
 
 
 def _feeds_kernel(node: Node) -> bool:
@@ -126,11 +145,15 @@ def _feeds_kernel(node: Node) -> bool:
     return any(user.target is LAUNCH for user in node.users)
 
 
-def _is_only_read(node: Node) -> bool:
-    readers = (LAUNCH, *_CONCATENATIONS, aten._unsafe_index.Tensor, aten.sym_size.int)
+def _is_only_read(node: Node, *also_by: object) -> bool:
+    readers = (LAUNCH, *_CONCATENATIONS, aten._unsafe_index.Tensor, aten.sym_size.int, *also_by)
     return all(
-        _is_only_read(user)
-        if is_view(user) or user.target in (operator.getitem, aten.clone.default)
+        _is_only_read(user, *also_by)
+        if _is_alias(user) or user.target is aten.clone.default
         else is_pointwise(user) or user.target in readers
         for user in node.users
     )
+
+
+def _is_alias(node: Node) -> bool:
+    return is_view(node) or node.target is operator.getitem

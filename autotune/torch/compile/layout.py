@@ -5,21 +5,26 @@ of the graph's fake values, so those are what this pass changes.
 """
 
 import operator
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
 from autotune.torch.compile.builder import PROPOSAL, Builder
-from autotune.torch.compile.concatenations import write_into_concatenation
+from autotune.torch.compile.concatenations import save_only_wholes, write_into_concatenation
 from autotune.torch.compile.nodes import (
     REPLACES,
     RESHAPES,
     arguments,
     base,
     evaluate,
+    is_copy,
     is_view,
     operator_name,
+    prune,
+    trains,
     value,
 )
 from autotune.torch.compile.operators import CONCATENATE, DENSE, LAUNCH
@@ -45,12 +50,15 @@ def propagate_layouts(graph: Graph) -> None:
     # The first must keep the order of their axes in memory, and the second their very strides.
     ordered = {base(x) for node in readers for x in node.all_input_nodes}
     pinned = {base(x) for node in readers if not _takes_pitch(node) for x in node.all_input_nodes}
+    shared = _shared_with_caller(graph)
+    unmoved = ordered | shared
     changed: set[Node] = set()
     twins: Twins = {}
     for node in list(graph.nodes):
         if node.target is LAUNCH:
+            _skip_copies(node, shared)
             follow_strides(node)
-            write_into_concatenation(node, ordered)
+            write_into_concatenation(node, unmoved)
             _convert_operands(node, twins)
         elif not node.meta.pop(REPLACES, False) and (
             changed.isdisjoint(node.all_input_nodes) or _depends_on_strides(node)
@@ -68,6 +76,10 @@ def propagate_layouts(graph: Graph) -> None:
                 twins[_restore(node, traced)] = [node]
             else:
                 changed.add(node)
+    if trains(graph):
+        save_only_wholes(graph)
+        for node in graph.nodes:
+            _follow_storage(node)
 
 
 def _follow_storage(node: Node) -> None:
@@ -99,6 +111,33 @@ def keep_copies_of_changed_inputs(graph: Graph) -> None:
     for clone in graph.find_nodes(op="call_function", target=aten.clone.default):
         if base(source := clone.args[0]) in changed:
             clone.replace_all_uses_with(Builder(clone)(DENSE, source, _order_of(value(clone))))
+
+
+def _shared_with_caller(graph: Graph) -> set[Node]:
+    """The values whose memory the caller may change between the forward and backward passes."""
+    ends = *graph.find_nodes(op="placeholder"), *graph.output_node().all_input_nodes
+    return set(map(_origin, ends))
+
+
+def _origin(node: Node) -> Node:
+    """The owner of the node's memory, once Inductor has dropped the copies that it can."""
+    source: Any = node.args[0] if node.target is operator.getitem else node
+    passes_on = is_view(source) or is_copy(source) or source.target is DENSE
+    return _origin(source.args[0]) if passes_on else node
+
+
+def _skip_copies(launch: Node, shared: set[Node]) -> None:
+    """Read what a copy was made from, unless only the copy has the layout that the kernel needs."""
+
+    def best(x: Any, strides: Sequence[Any]) -> Any:
+        if not is_copy(x) or _origin(source := x.args[0]) in shared:
+            return x
+        is_needed = has_strides(value(x), strides) and not has_strides(value(source), strides)
+        return x if is_needed else best(source, strides)
+
+    given, operands = arguments(launch)["inputs"], launch.meta[PROPOSAL].call.inputs.values()
+    launch.update_arg(0, [best(x, y.stride()) for x, y in zip(given, operands, strict=True)])
+    prune(given)
 
 
 def _convert_operands(launch: Node, twins: Twins) -> None:

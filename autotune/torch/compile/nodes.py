@@ -46,14 +46,23 @@ def items(node: Node) -> dict[int, Node]:
     return {x.args[1]: x for x in picked}
 
 
+def is_copy(node: Node) -> bool:
+    """Whether it only passes on the value of its first argument."""
+    # Diffusers divides by one after each block, and Inductor would spend a pass on that.
+    if node.target in (aten.mul.Tensor, aten.div.Tensor) and node.args[1:] == (1,):
+        y = value(node)
+        return y.is_floating_point() and are_alike(map_arg(node.args[0], value), y)
+    return node.target in _COPIES
+
+
 def readers(node: Node) -> list[Node]:
     """The nodes that read the value or a copy of it."""
-    return [x for user in node.users for x in (readers(user) if user.target in _COPIES else [user])]
+    return [x for user in node.users for x in (readers(user) if is_copy(user) else [user])]
 
 
 def original(node: Any) -> Any:
     """The node whose value this one copies, or else itself."""
-    return original(node.args[0]) if getattr(node, "target", None) in _COPIES else node
+    return original(node.args[0]) if isinstance(node, Node) and is_copy(node) else node
 
 
 def are_alike(x: Any, y: Tensor) -> bool:

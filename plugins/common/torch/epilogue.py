@@ -16,7 +16,9 @@ from autotune.torch.patterns import (
     are_alike,
     are_equal,
     arguments,
+    is_view,
     only_user,
+    original,
     value,
 )
 
@@ -120,10 +122,7 @@ def _take(epilogue: Epilogue, node: Any) -> Node | None:
 def _passes_on(user: Node, node: Node) -> bool:
     if node.target is FROZEN_NORM:
         return user.target is operator.getitem
-    # Diffusers divides by one after each block, and Inductor would spend a pass on that.
-    if user.target in (aten.mul.Tensor, aten.div.Tensor):
-        return user.args[1:] == (1,) and are_alike(value(user), value(node))
-    return user.target is aten.clone.default  # Dropout in eval mode leaves one.
+    return original(user) is original(node) and not is_view(user)
 
 
 def _take_residual(epilogue: Epilogue, node: Node | None, allowed: list[Tensor]) -> None:

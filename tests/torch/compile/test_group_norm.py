@@ -174,10 +174,10 @@ class UNet3d(nn.Module):
     def __init__(self):
         super().__init__()
         self.first, self.down, self.last = (
-            nn.Sequential(conv, nn.InstanceNorm3d(8, affine=True), nn.LeakyReLU(inplace=True))
-            for conv in (nn.Conv3d(8, 8, 1), nn.Conv3d(8, 8, 2, 2), nn.Conv3d(16, 8, 1))
+            nn.Sequential(conv, nn.InstanceNorm3d(12, affine=True), nn.LeakyReLU(inplace=True))
+            for conv in (nn.Conv3d(8, 12, 1), nn.Conv3d(12, 12, 2, 2), nn.Conv3d(24, 12, 1))
         )
-        self.up, self.head = nn.ConvTranspose3d(8, 8, 2, 2), nn.Conv3d(8, 8, 1)
+        self.up, self.head = nn.ConvTranspose3d(12, 12, 2, 2), nn.Conv3d(12, 8, 1)
 
     def forward(self, x):
         skip = self.first(x)
@@ -206,8 +206,8 @@ def test_a_network_stays_channels_last(network, shape, layout, fused, trains, de
     model = network().to(device, memory_format=layout).train(trains)
     rows = autotune.torch.explain(model, torch.randn(shape).to(device, memory_format=layout))
     assert norms_of(rows) == (fused if trains else fused[::2])
-    # PyTorch may give the U-Net's result the default layout, and `up` reads a gradient's slice.
-    allowed = Counter(head=1 + trains, up=trains)
+    # PyTorch may give the U-Net's result the default layout.
+    allowed = Counter(head=1 + trains)
     assert Counter(name for each in rows.copies for name in each.layers) <= allowed
 
 

@@ -115,6 +115,34 @@ def test_only_the_input_the_weight_and_the_output_are_copied(rewritten):
     assert [(len(copy.layers), copy.nbytes) for copy in fast.rows.copies] == [(2, 1088), (1, 512)]
 
 
+@pytest.mark.parametrize("copied", [torch.Tensor.contiguous, lambda y: y.contiguous() / 1])
+def test_a_kernel_reads_past_a_copy_into_another_layout(copied, rewritten, graphs):
+    def model(x):
+        return conv(copied(conv(x).sin()))
+
+    x = torch.randn(2, 4, 4, 4).to(memory_format=torch.channels_last)
+    assert_close(rewritten(model)(x), model(x), check_stride=True)
+    (sine,) = calls(graphs[0], torch.ops.aten.sin)
+    assert [user.target for user in sine.users] == [torch.ops.autotune.launch.default]
+
+
+@pytest.mark.parametrize("returned", [lambda y: y, torch.clone, lambda y: y[:, :6]])
+def test_a_result_that_changes_afterwards_leaves_the_gradient_right(returned):
+    first, second = torch.nn.Conv2d(4, 24, 1), torch.nn.Conv2d(12, 12, 1)
+
+    def model(x):
+        y = first(x)
+        return returned(y).detach(), second(y[:, :12].contiguous()).sum()
+
+    def gradient(call):
+        y, loss = call(x)
+        y.zero_()
+        return torch.autograd.grad(loss, second.weight)
+
+    x = torch.randn(2, 4, 4, 4).to(memory_format=torch.channels_last)
+    assert_close(gradient(torch.compile(model, backend="autotune")), gradient(model))
+
+
 def test_a_pointwise_weights_gradient_has_its_very_strides(rewritten):
     for layout in (torch.contiguous_format, torch.channels_last):
         layer = torch.nn.Conv2d(4, 4, 1).to(memory_format=layout)

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import autotune.torch
 
@@ -97,6 +98,66 @@ def test_inductor_fills_in_the_other_parts(trains, device):
         assert_close(
             *(torch.autograd.grad(y.square().sum(), inputs) for y in (ours, theirs)), **CLOSE
         )
+
+
+class Skip(nn.Module):
+    """A level of a U-Net, or a split block, in which other layers read a part too."""
+
+    def __init__(self, parts):
+        super().__init__()
+        self.first = nn.Sequential(nn.Conv2d(4, 24, 1), nn.BatchNorm2d(24), nn.ReLU())
+        self.inner, self.up = nn.Conv2d(12, 12, 3, padding=1), nn.ConvTranspose2d(24, 12, 2, 2)
+        self.norm, self.last, self.parts = nn.GroupNorm(2, 24), nn.Conv2d(36, 12, 1), parts
+
+    def forward(self, x):
+        y = self.first(x)
+        return self.last(torch.cat([y, self.parts(self, y)], 1))
+
+
+SKIPS = {
+    "a pool": lambda m, y: m.up(functional.max_pool2d(y, 2)),
+    "a norm": lambda m, y: m.up(functional.avg_pool2d(m.norm(y), 2)),
+    "a layer, through a split": lambda m, y: m.inner(y.chunk(2, 1)[1]),
+    "a layer, through a copy": lambda m, y: m.inner(y[:, 12:].contiguous().clone() / 1).relu(),
+}
+
+
+def step(model, x):
+    y = model(x)
+    parameters = x, *model.parameters()
+    return y, torch.autograd.grad(y.square().sum(), parameters, materialize_grads=True)
+
+
+@pytest.mark.parametrize("reader", SKIPS)
+def test_training_saves_a_part_only_within_its_concatenation(reader, device):
+    model = Skip(SKIPS[reader]).to(device, torch.float64, memory_format=torch.channels_last)
+    x = torch.randn(2, 4, 6, 10).to(device, torch.float64, memory_format=torch.channels_last)
+    saved = []
+
+    def pack(tensor):
+        saved.append(tensor)
+        return tensor.clone()  # As in offloading, this makes a slice dense.
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+        found = step(torch.compile(model, backend="autotune"), x.requires_grad_())
+    assert_close(found, step(model, x))
+    # These are the output, the batch norm's input and the concatenation.
+    widths = [y.shape[1] for y in saved if y.shape[2:] == (6, 10) and y.shape[1] > 4]
+    assert sorted(widths) == [12, 24, 36]
+
+
+def test_a_part_that_leaves_a_checkpoint_has_memory_of_its_own(device, rewritten):
+    model = Skip(SKIPS["a pool"]).to(device, torch.float64, memory_format=torch.channels_last)
+    x = torch.randn(2, 4, 6, 10).to(device, torch.float64, memory_format=torch.channels_last)
+
+    def function(x):
+        y = checkpoint(model.first[0], x, use_reentrant=False)
+        up = model.parts(model, y)
+        return checkpoint(lambda *y: model.last(torch.cat(y, 1)), y, up, use_reentrant=False)
+
+    fast = rewritten(function)
+    assert_close(*(torch.autograd.grad(f(x.requires_grad_()).sum(), x) for f in (fast, function)))
+    assert fast.fused[0] == "bias"
 
 
 @pytest.mark.parametrize("pixels", [1, 3])

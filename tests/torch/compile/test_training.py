@@ -287,7 +287,7 @@ def test_a_norm_reads_a_concatenations_gradient_in_place(device, rewritten):
     model = Block(steps)
     model.last = nn.Conv2d(12, 6, 1)
     fast = assert_trains_alike(rewritten, model.to(memory_format=torch.channels_last), device)
-    assert norms_of(fast)[:2] == ["relu", "relu second gradient"]
+    assert norms_of(fast)[:2] == ["relu cat", "relu second gradient"]
     assert "other" not in {name for each in fast.rows.copies for name in each.layers}
 
 
