@@ -11,6 +11,7 @@ from torch.fx import Graph, Node
 
 from autotune.contract import WIDEST_ALIGNMENT
 from autotune.torch.compile.builder import PROPOSAL, Builder
+from autotune.torch.compile.chains import share_a_checkpoint
 from autotune.torch.compile.nodes import (
     arguments,
     is_kernel_result,
@@ -130,9 +131,15 @@ def _has_place(whole: Node, piece: Node, order: list[int]) -> bool:
         and all(x.shape[axis] * y.itemsize % WIDEST_ALIGNMENT == 0 for x in parts)
         and given["tensors"].count(piece) == 1
         and _may_share_memory(piece, whole)
-        # Checkpointing may save the piece and not the whole, and a piece would keep all of that.
-        and (len(piece.users) == 1 or "recompute" not in piece.meta | whole.meta)
+        and not _checkpoint_may_save(piece, whole)
     )
+
+
+def _checkpoint_may_save(piece: Node, whole: Node) -> bool:
+    """A piece that is saved by itself would hold the memory of a whole concatenation."""
+    if len(piece.users) == 1:
+        return not share_a_checkpoint(piece, whole)
+    return any("recompute" in node.meta for node in (piece, *piece.users))
 
 
 def _may_share_memory(piece: Node, whole: Node) -> bool:

@@ -4,30 +4,55 @@ Dynamo's guards miss a parameter whose `data` is replaced, so Inductor asserts e
 and strides. That would be a quarter of a layer's host time, and it misses a change of dtype.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from autotune.torch_internals import TensorGuards, assert_size_stride
 
-Expected = tuple[tuple[int, ...], tuple[int, ...], torch.dtype, str]
+Sizes = tuple[int, ...]
+Expected = tuple[Sizes, Sizes, torch.dtype, str]
 """A tensor's sizes, strides, dtype and device."""
 
 
+def as_compiled(x: Tensor, shape: Sizes, strides: Sizes) -> Tensor:
+    assert_size_stride(x, shape, strides)
+    return x
+
+
+def as_saved(x: Tensor, shape: Sizes, strides: Sizes) -> Tensor:
+    """A hook such as `save_on_cpu` may give a saved tensor back in another layout."""
+    try:
+        return as_compiled(x, shape, strides)
+    except AssertionError:
+        if x.shape != shape:
+            raise
+    copy = x.new_empty_strided(shape, strides)
+    stored = tuple(slice(None if stride else 1) for stride in strides)
+    copy[stored] = x[stored]
+    return copy
+
+
 class InputCheck:
-    def __init__(self, *expected: Expected) -> None:
-        self._expected = expected
+    def __init__(self, fit: Callable[[Tensor, Sizes, Sizes], Tensor], *expected: Expected) -> None:
+        self._fit, self._expected = fit, expected
         self._are_as_before: Callable[..., bool] = lambda *tensors: False
 
-    def __call__(self, tensors: tuple[Tensor, ...]) -> None:
+    def __call__(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         if not self._are_as_before(*tensors):
-            for x, (shape, strides, dtype, device) in zip(tensors, self._expected, strict=True):
-                if (x.dtype, str(x.device)) != (dtype, device):
-                    raise TypeError(
-                        f"the graph was compiled for {dtype} of shape {shape} on {device}, "
-                        f"which is now {x.dtype} on {x.device}: compile it again"
-                    )
-                assert_size_stride(x, shape, strides)
+            pairs = zip(tensors, self._expected, strict=True)
+            tensors = [self._checked(x, *expected) for x, expected in pairs]
             guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
             self._are_as_before = guards.check
+        return tensors
+
+    def _checked(
+        self, x: Tensor, shape: Sizes, strides: Sizes, dtype: torch.dtype, device: str
+    ) -> Tensor:
+        if (x.dtype, str(x.device)) != (dtype, device):
+            raise TypeError(
+                f"the graph was compiled for {dtype} of shape {shape} on {device}, "
+                f"which is now {x.dtype} on {x.device}: compile it again"
+            )
+        return self._fit(x, shape, strides)

@@ -114,20 +114,21 @@ def _start_wrapper(graph: Any, *args: Any, **kwargs: Any) -> None:
     with config.patch(size_asserts=False):
         start()
     wrapper, names, expected = graph.wrapper_code, "", []
+    fit = "as_saved" if graph.is_backward else "as_compiled"
+    wrapper.header.writeline(f"from {inputs.__name__} import InputCheck, {fit}")
     for name, x in graph.graph_inputs.items():
         if isinstance(x, TensorBox) and name in graph.graph_input_names and _is_checked(x):
             layout = graph.graph_inputs_original[name].get_layout()
             sizes = ", ".join(map(wrapper.codegen_python_shape_tuple, (layout.size, layout.stride)))
             if any(getattr(n, "free_symbols", ()) for n in (*layout.size, *layout.stride)):
-                wrapper.writeline(f"assert_size_stride({name}, {sizes})")
+                wrapper.writeline(f"{name} = {fit}({name}, {sizes})")
             else:
                 names += f"{name}, "
                 expected.append(f"({sizes}, {layout.dtype}, {str(layout.device)!r})")
     if expected:
         check = f"autotune_check_{wrapper.next_kernel_suffix()}"
-        wrapper.header.writeline(f"from {inputs.__name__} import InputCheck")
-        wrapper.header.writeline(f"{check} = InputCheck({', '.join(expected)})")
-        wrapper.writeline(f"{check}(({names}))")
+        wrapper.header.writeline(f"{check} = InputCheck({fit}, {', '.join(expected)})")
+        wrapper.writeline(f"{names}= {check}(({names}))")
 
 
 def _is_checked(x: Any) -> bool:

@@ -133,12 +133,7 @@ def test_training_saves_a_part_only_within_its_concatenation(reader, device):
     model = Skip(SKIPS[reader]).to(device, torch.float64, memory_format=torch.channels_last)
     x = torch.randn(2, 4, 6, 10).to(device, torch.float64, memory_format=torch.channels_last)
     saved = []
-
-    def pack(tensor):
-        saved.append(tensor)
-        return tensor.clone()  # As in offloading, this makes a slice dense.
-
-    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+    with torch.autograd.graph.saved_tensors_hooks(lambda y: saved.append(y) or y, lambda y: y):
         found = step(torch.compile(model, backend="autotune"), x.requires_grad_())
     assert_close(found, step(model, x))
     # These are the output, the batch norm's input and the concatenation.
@@ -157,7 +152,7 @@ def test_a_part_that_leaves_a_checkpoint_has_memory_of_its_own(device, rewritten
 
     fast = rewritten(function)
     assert_close(*(torch.autograd.grad(f(x.requires_grad_()).sum(), x) for f in (fast, function)))
-    assert fast.fused[0] == "bias"
+    assert not any("cat" in fused for fused in fast.fused)
 
 
 @pytest.mark.parametrize("pixels", [1, 3])

@@ -314,8 +314,8 @@ def test_a_small_resnet_under_inductor(device):
 
 @pytest.mark.parametrize(
     "copied",
-    [torch.clone, lambda x: x[1:].clone(), lambda x: 2 * x],
-    ids=["clone", "part", "product"],
+    [torch.clone, lambda x: x[1:].clone(), lambda x: 2 * x, lambda x: x / 1],
+    ids=["clone", "part", "product", "quotient"],
 )
 def test_an_input_that_changes_afterwards_leaves_the_gradient_right(copied):
     def step(x):
