@@ -14,6 +14,7 @@ from autotune.torch.compile.builder import PROPOSAL, Builder
 from autotune.torch.compile.chains import share_a_checkpoint
 from autotune.torch.compile.nodes import (
     arguments,
+    is_in_backward,
     is_kernel_result,
     is_pointwise,
     is_view,
@@ -101,11 +102,10 @@ def save_only_wholes(graph: Graph) -> None:
         for n in placed:
             place = Builder(whole, whole.next)(aten.slice.Tensor, whole, axis, *edges[n : n + 2])
             _replace_in_backward(tensors[n], place)
-    graph.eliminate_dead_code()
 
 
 def _replace_in_backward(old: Node, new: Node) -> None:
-    old.replace_all_uses_with(new, lambda user: user.meta.get("partitioner_tag") == "is_backward")
+    old.replace_all_uses_with(new, is_in_backward)
     for view in filter(_is_alias, [*old.users]):
         build = Builder(view, max(view, new).next)
         _replace_in_backward(view, build(view.target, new, *view.args[1:], **view.kwargs))

@@ -5,33 +5,28 @@ of the graph's fake values, so those are what this pass changes.
 """
 
 import operator
-from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
 from autotune.torch.compile.builder import PROPOSAL, Builder
-from autotune.torch.compile.concatenations import save_only_wholes, write_into_concatenation
+from autotune.torch.compile.concatenations import write_into_concatenation
+from autotune.torch.compile.copies import shared_with_caller, skip_copies
 from autotune.torch.compile.nodes import (
     REPLACES,
     RESHAPES,
     arguments,
     base,
     evaluate,
-    is_copy,
     is_view,
     operator_name,
-    prune,
-    trains,
     value,
 )
 from autotune.torch.compile.operators import CONCATENATE, DENSE, LAUNCH
 from autotune.torch.compile.slices import follow_strides
-from autotune.torch.compile.strides import are_equal, has_strides
+from autotune.torch.compile.strides import are_equal, has_strides, order_of
 from autotune.torch_internals import (
-    compute_elementwise_output_logical_to_physical_perm,
     fallbacks,
     lowerings,
     tree_leaves,
@@ -50,20 +45,19 @@ def propagate_layouts(graph: Graph) -> None:
     # The first must keep the order of their axes in memory, and the second their very strides.
     ordered = {base(x) for node in readers for x in node.all_input_nodes}
     pinned = {base(x) for node in readers if not _takes_pitch(node) for x in node.all_input_nodes}
-    shared = _shared_with_caller(graph)
+    shared = shared_with_caller(graph)
     unmoved = ordered | shared
     changed: set[Node] = set()
     twins: Twins = {}
     for node in list(graph.nodes):
-        if node.target is LAUNCH:
-            _skip_copies(node, shared)
+        if PROPOSAL in node.meta:  # Compiled autograd also brings launches that are settled.
+            skip_copies(node, shared)
             follow_strides(node)
             write_into_concatenation(node, unmoved)
             _convert_operands(node, twins)
         elif not node.meta.pop(REPLACES, False) and (
             changed.isdisjoint(node.all_input_nodes) or _depends_on_strides(node)
         ):
-            _follow_storage(node)
             continue
         if node.target in RESHAPES:
             node.target = aten.reshape.default
@@ -72,17 +66,13 @@ def propagate_layouts(graph: Graph) -> None:
             if isinstance(traced, tuple | list):  # Several are compared as each is picked.
                 changed.add(node)
         elif not _has_layout(value(node), traced):
-            if node in pinned or (node in ordered and _order_of(value(node)) != _order_of(traced)):
+            if node in pinned or (node in ordered and order_of(value(node)) != order_of(traced)):
                 twins[_restore(node, traced)] = [node]
             else:
                 changed.add(node)
-    if trains(graph):
-        save_only_wholes(graph)
-        for node in graph.nodes:
-            _follow_storage(node)
 
 
-def _follow_storage(node: Node) -> None:
+def follow_storage(node: Node) -> None:
     """Make a view's fake value share the storage of its operand's, which may be a new one.
 
     PyTorch tells from these storages what aliases what. It could otherwise remove a clone that
@@ -105,41 +95,6 @@ def _has_layout(x: Tensor, traced: Tensor) -> bool:
     return has_strides(x, traced.stride()) and are_equal(*offsets)
 
 
-def keep_copies_of_changed_inputs(graph: Graph) -> None:
-    """Inductor would drop such a clone, and then save the changed input for the backward pass."""
-    changed = {x.args[0] for x in graph.find_nodes(op="call_function", target=aten.copy_.default)}
-    for clone in graph.find_nodes(op="call_function", target=aten.clone.default):
-        if base(source := clone.args[0]) in changed:
-            clone.replace_all_uses_with(Builder(clone)(DENSE, source, _order_of(value(clone))))
-
-
-def _shared_with_caller(graph: Graph) -> set[Node]:
-    """The values whose memory the caller may change between the forward and backward passes."""
-    ends = *graph.find_nodes(op="placeholder"), *graph.output_node().all_input_nodes
-    return set(map(_origin, ends))
-
-
-def _origin(node: Node) -> Node:
-    """The owner of the node's memory, once Inductor has dropped the copies that it can."""
-    source: Any = node.args[0] if node.target is operator.getitem else node
-    passes_on = is_view(source) or is_copy(source) or source.target is DENSE
-    return _origin(source.args[0]) if passes_on else node
-
-
-def _skip_copies(launch: Node, shared: set[Node]) -> None:
-    """Read what a copy was made from, unless only the copy has the layout that the kernel needs."""
-
-    def best(x: Any, strides: Sequence[Any]) -> Any:
-        if not is_copy(x) or _origin(source := x.args[0]) in shared:
-            return x
-        is_needed = has_strides(value(x), strides) and not has_strides(value(source), strides)
-        return x if is_needed else best(source, strides)
-
-    given, operands = arguments(launch)["inputs"], launch.meta[PROPOSAL].call.inputs.values()
-    launch.update_arg(0, [best(x, y.stride()) for x, y in zip(given, operands, strict=True)])
-    prune(given)
-
-
 def _convert_operands(launch: Node, twins: Twins) -> None:
     """Copies that are in the graph can be fused, batched, or made once by freezing."""
     given, call, inputs = arguments(launch), launch.meta[PROPOSAL].call, []
@@ -154,14 +109,9 @@ def _convert_operands(launch: Node, twins: Twins) -> None:
 
 def _restore(node: Node, traced: Tensor) -> Node:
     """Give the node's users a copy with the strides that it had."""
-    restored = Builder(node, node.next)(DENSE, node, _order_of(traced))
+    restored = Builder(node, node.next)(DENSE, node, order_of(traced))
     node.replace_all_uses_with(restored, lambda user: user is not restored)
     return restored
-
-
-def _order_of(x: Tensor) -> list[int]:
-    order: list[int] = compute_elementwise_output_logical_to_physical_perm(x)[0]
-    return order
 
 
 def _depends_on_strides(node: Node) -> bool:

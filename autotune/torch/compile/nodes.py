@@ -107,6 +107,10 @@ def trains(graph: Graph) -> bool:
     return any(x.name.startswith("tangents") for x in graph.find_nodes(op="placeholder"))
 
 
+def is_in_backward(node: Node) -> bool:
+    return node.meta.get("partitioner_tag") == "is_backward"
+
+
 def operator_name(node: Node) -> str:
     """`relu` for `aten.relu.default`, and nothing for a node that calls no operator."""
     return str(getattr(node.target, "overloadpacket", "")).removeprefix("aten.")

@@ -7,9 +7,10 @@ from torch.fx import Graph, Node
 
 from autotune.torch.compile.builder import PROPOSAL, rewriting
 from autotune.torch.compile.call import Varies
-from autotune.torch.compile.concatenations import rejoin_splits, reuse_prefixes
+from autotune.torch.compile.concatenations import rejoin_splits, reuse_prefixes, save_only_wholes
+from autotune.torch.compile.copies import keep_copies_of_changed_inputs, keep_returned_copies
 from autotune.torch.compile.decompositions import Table, decompose_the_rest
-from autotune.torch.compile.layout import keep_copies_of_changed_inputs, propagate_layouts
+from autotune.torch.compile.layout import follow_storage, propagate_layouts
 from autotune.torch.compile.nodes import REPLACES, arguments, layer_name, operator_name, prune
 from autotune.torch.compile.operators import LAUNCH
 from autotune.torch.compile.placement import Candidate
@@ -36,6 +37,11 @@ class Rewriter:
             graph.eliminate_dead_code()
             reuse_prefixes(graph)
             propagate_layouts(graph)
+            keep_returned_copies(graph)
+            save_only_wholes(graph)
+            graph.eliminate_dead_code()
+            for node in graph.nodes:
+                follow_storage(node)
             # A launch's problem is settled only now, since it has its operands' strides.
             launches = set(_launches(graph))
             for name, op, verdict in verdicts:

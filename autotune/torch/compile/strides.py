@@ -7,6 +7,8 @@ from typing import Any
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
+from autotune import torch_internals
+
 
 def are_equal(sizes: Sequence[Any], others: Sequence[Any]) -> bool:
     """Whether the sizes are equal in every call of the graph. This adds no guard."""
@@ -17,6 +19,12 @@ def dense_strides(shape: Sequence[Any], order: Sequence[int]) -> list[Any]:
     """Those of a tensor whose axes lie in memory in this order, the outermost first."""
     inner = {axis: order[at + 1 :] for at, axis in enumerate(order)}
     return [math.prod(shape[other] for other in inner[axis]) for axis in range(len(shape))]
+
+
+def order_of(x: Tensor) -> list[int]:
+    """The axes as they lie in memory, the outermost first."""
+    order: list[int] = torch_internals.compute_elementwise_output_logical_to_physical_perm(x)[0]
+    return order
 
 
 def has_strides(x: Tensor, strides: Sequence[Any]) -> bool:

@@ -143,6 +143,23 @@ def test_a_result_that_changes_afterwards_leaves_the_gradient_right(returned):
     assert_close(gradient(torch.compile(model, backend="autotune")), gradient(model))
 
 
+@pytest.mark.parametrize("returned", [torch.clone, lambda y: y.clone()[:, :2]])
+def test_a_returned_clone_shares_no_memory_with_a_saved_tensor(returned):
+    layer = torch.nn.Conv2d(4, 4, 1)
+
+    def model(x):
+        y = conv(x)
+        return returned(y), layer(y).sum()
+
+    def gradient(call):
+        y, loss = call(x)
+        y.detach().zero_()
+        return torch.autograd.grad(loss, layer.weight)
+
+    x = torch.randn(2, 4, 4, 4).to(memory_format=torch.channels_last)
+    assert_close(gradient(torch.compile(model, backend="autotune")), gradient(model))
+
+
 def test_a_pointwise_weights_gradient_has_its_very_strides(rewritten):
     for layout in (torch.contiguous_format, torch.channels_last):
         layer = torch.nn.Conv2d(4, 4, 1).to(memory_format=layout)

@@ -312,6 +312,17 @@ def test_a_small_resnet_under_inductor(device):
     assert_trains_alike(fast, model, device, [(4, 8, 5, 5)] * 2)
 
 
+@torch._dynamo.config.patch(compiled_autograd=True)
+def test_compiled_autograd(device):
+    def step(model, x):
+        model(x).square().sum().backward()
+        return [parameter.grad for parameter in model.parameters()]
+
+    model = nn.Sequential(nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4), nn.SiLU())
+    model, x = model.to(device, torch.float64), torch.randn(2, 4, 5, 6).to(device, torch.float64)
+    assert_close(torch.compile(step, backend="autotune")(copy.deepcopy(model), x), step(model, x))
+
+
 @pytest.mark.parametrize(
     "copied",
     [torch.clone, lambda x: x[1:].clone(), lambda x: 2 * x, lambda x: x / 1],
