@@ -14,6 +14,7 @@ from autotune.torch.compile.builder import PROPOSAL, Builder
 from autotune.torch.compile.chains import share_a_checkpoint
 from autotune.torch.compile.nodes import (
     arguments,
+    is_copy,
     is_in_backward,
     is_kernel_result,
     is_pointwise,
@@ -76,13 +77,16 @@ def _are_its_parts(tensors: list[Node], split: Node) -> bool:
     return found == [(arguments(split), n) for n in range(len(value(split)))]
 
 
-def write_into_concatenation(launch: Node, pinned: Container[Node]) -> None:
-    """Give the launch's result the strides of its place in a concatenation that a kernel reads."""
+def write_into_concatenation(launch: Node, ordered: Container[Node]) -> None:
+    """Give the launch's result the strides of its place in a concatenation that a kernel reads.
+
+    The values in `ordered` must keep their layouts.
+    """
     proposal = launch.meta[PROPOSAL]
     piece, (first, *others) = items(launch).get(0), proposal.call.results
-    if "out" not in proposal.call.function.strided or not piece or piece in pinned:
+    if "out" not in proposal.call.function.strided or not piece or piece in ordered:
         return
-    wholes = (x for x in piece.users if x not in pinned and _has_place(x, piece, first.order))
+    wholes = (x for x in piece.users if x not in ordered and _has_place(x, piece, first.order))
     if not (whole := next(wholes, None)):
         return
     sliced = replace(first, strides=tuple(dense_strides(value(whole).shape, first.order)))
@@ -105,7 +109,7 @@ def save_only_wholes(graph: Graph) -> None:
 
 
 def _replace_in_backward(old: Node, new: Node) -> None:
-    old.replace_all_uses_with(new, is_in_backward)
+    old.replace_all_uses_with(new, lambda user: is_in_backward(user) and new < user)
     for view in filter(_is_alias, [*old.users]):
         build = Builder(view, max(view, new).next)
         _replace_in_backward(view, build(view.target, new, *view.args[1:], **view.kwargs))
@@ -131,19 +135,28 @@ def _has_place(whole: Node, piece: Node, order: list[int]) -> bool:
         and all(x.shape[axis] * y.itemsize % WIDEST_ALIGNMENT == 0 for x in parts)
         and given["tensors"].count(piece) == 1
         and _may_share_memory(piece, whole)
-        and not _checkpoint_may_save(piece, whole)
+        and not _may_be_saved_alone(piece, whole)
     )
 
 
-def _checkpoint_may_save(piece: Node, whole: Node) -> bool:
-    """A piece that is saved by itself would hold the memory of a whole concatenation."""
-    if len(piece.users) == 1:
+def _may_be_saved_alone(piece: Node, whole: Node) -> bool:
+    """Such a piece would hold the memory of a whole concatenation until the backward pass."""
+    if len(piece.users) == 1:  # A checkpoint saves what enters it.
         return not share_a_checkpoint(piece, whole)
-    return any("recompute" in node.meta for node in (piece, *piece.users))
+    is_recomputed = any("recompute" in node.meta for node in (piece, *piece.users))
+    return is_recomputed or (_backward_reads(piece) and not _backward_reads(whole))
+
+
+def _backward_reads(node: Node) -> bool:
+    passed_on = (user for user in node.users if _is_alias(user) or is_copy(user))
+    return any(map(is_in_backward, node.users)) or any(map(_backward_reads, passed_on))
 
 
 def _may_share_memory(piece: Node, whole: Node) -> bool:
-    """Inductor overwrites some values, such as a scatter's operand."""
+    """Inductor overwrites some values, such as a scatter's operand.
+
+    The graph's output may have the whole, as a saved tensor, since no piece is read after that.
+    """
     return len(piece.users) == 1 or (_is_only_read(piece) and _is_only_read(whole, "output"))
 
 

@@ -13,11 +13,13 @@ from autotune.torch.compile.nodes import (
     base,
     is_copy,
     is_in_backward,
+    is_kernel_result,
     is_view,
     prune,
+    trains,
     value,
 )
-from autotune.torch.compile.operators import DENSE
+from autotune.torch.compile.operators import DENSE, LAUNCH
 from autotune.torch.compile.strides import has_strides, order_of
 
 aten = torch.ops.aten
@@ -41,36 +43,53 @@ def keep_returned_copies(graph: Graph) -> None:
 
 
 def _keep(clone: Node) -> None:
-    clone.replace_all_uses_with(Builder(clone)(DENSE, clone.args[0], order_of(value(clone))))
+    if is_copy(clone):
+        clone.replace_all_uses_with(Builder(clone)(DENSE, clone.args[0], order_of(value(clone))))
 
 
-def shared_with_caller(graph: Graph) -> set[Node]:
-    """The values whose memory the caller may change between the forward and backward passes."""
-    ends = *graph.find_nodes(op="placeholder"), *graph.output_node().all_input_nodes
-    return set(map(_origin, ends))
+def needless_copies(graph: Graph) -> set[Node]:
+    """Training may save a copy's source in its place, so the caller must be unable to change it."""
+    copies = set(filter(is_copy, graph.nodes))
+    if not trains(graph):
+        return copies
+    returned = _may_be_returned(graph)
+
+    def is_private(node: Node) -> bool:
+        return node not in returned and (is_kernel_result(node) or _joins_several(node))
+
+    return {x for x in copies if is_in_backward(x) or is_private([*_lineage(x)][-1])}
 
 
-def skip_copies(launch: Node, shared: Container[Node]) -> None:
+def _may_be_returned(graph: Graph) -> set[Node]:
+    """Inductor drops many kinds of step that do nothing, so any but a kernel might pass one on."""
+    found = {x for x in graph.output_node().all_input_nodes if not is_in_backward(x)}
+    for node in reversed(graph.nodes):
+        if node in found and node.target is not LAUNCH:
+            found.update(node.all_input_nodes)
+    return found
+
+
+def _joins_several(node: Any) -> bool:
+    return node.target is aten.cat.default and len(node.args[0]) > 1
+
+
+def skip_copies(launch: Node, needless: Container[Node]) -> None:
     """Read what a copy was made from, unless only the copy has the layout that the kernel needs."""
 
     def best(x: Any, strides: Sequence[Any]) -> Any:
-        if not is_copy(x) or _origin(source := x.args[0]) in shared:
+        if x not in needless:
             return x
-        is_needed = has_strides(value(x), strides) and not has_strides(value(source), strides)
-        return x if is_needed else best(source, strides)
+        is_needed = has_strides(value(x), strides) and not has_strides(value(x.args[0]), strides)
+        return x if is_needed else best(x.args[0], strides)
 
     given, operands = arguments(launch)["inputs"], launch.meta[PROPOSAL].call.inputs.values()
     launch.update_arg(0, [best(x, y.stride()) for x, y in zip(given, operands, strict=True)])
     prune(given)
 
 
-def _origin(node: Node) -> Node:
-    return [*_lineage(node)][-1]
-
-
 def _lineage(node: Any) -> Iterator[Node]:
     """The node, and in turn each value that it is a view or a copy of."""
     yield node
     is_part = node.target is operator.getitem and is_view(node.args[0])
-    if is_part or is_view(node) or is_copy(node) or node.target is DENSE:
+    if is_part or is_view(node) or is_copy(node):
         yield from _lineage(node.args[0])

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from autotune.torch.compile.strides import with_strides
 from autotune.torch_internals import TensorGuards, assert_size_stride
 
 Sizes = tuple[int, ...]
@@ -28,10 +29,7 @@ def as_saved(x: Tensor, shape: Sizes, strides: Sizes) -> Tensor:
     except AssertionError:
         if x.shape != shape:
             raise
-    copy = x.new_empty_strided(shape, strides)
-    stored = tuple(slice(None if stride else 1) for stride in strides)
-    copy[stored] = x[stored]
-    return copy
+    return with_strides(x, strides)
 
 
 class InputCheck:

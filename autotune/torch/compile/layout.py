@@ -12,7 +12,7 @@ from torch.fx import Graph, Node
 
 from autotune.torch.compile.builder import PROPOSAL, Builder
 from autotune.torch.compile.concatenations import write_into_concatenation
-from autotune.torch.compile.copies import shared_with_caller, skip_copies
+from autotune.torch.compile.copies import needless_copies, skip_copies
 from autotune.torch.compile.nodes import (
     REPLACES,
     RESHAPES,
@@ -26,11 +26,7 @@ from autotune.torch.compile.nodes import (
 from autotune.torch.compile.operators import CONCATENATE, DENSE, LAUNCH
 from autotune.torch.compile.slices import follow_strides
 from autotune.torch.compile.strides import are_equal, has_strides, order_of
-from autotune.torch_internals import (
-    fallbacks,
-    lowerings,
-    tree_leaves,
-)
+from autotune.torch_internals import fallbacks, lowerings, tree_leaves
 
 aten = torch.ops.aten
 
@@ -45,15 +41,14 @@ def propagate_layouts(graph: Graph) -> None:
     # The first must keep the order of their axes in memory, and the second their very strides.
     ordered = {base(x) for node in readers for x in node.all_input_nodes}
     pinned = {base(x) for node in readers if not _takes_pitch(node) for x in node.all_input_nodes}
-    shared = shared_with_caller(graph)
-    unmoved = ordered | shared
+    needless = needless_copies(graph)
     changed: set[Node] = set()
     twins: Twins = {}
     for node in list(graph.nodes):
         if PROPOSAL in node.meta:  # Compiled autograd also brings launches that are settled.
-            skip_copies(node, shared)
+            skip_copies(node, needless)
             follow_strides(node)
-            write_into_concatenation(node, unmoved)
+            write_into_concatenation(node, ordered)
             _convert_operands(node, twins)
         elif not node.meta.pop(REPLACES, False) and (
             changed.isdisjoint(node.all_input_nodes) or _depends_on_strides(node)

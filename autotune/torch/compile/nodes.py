@@ -47,12 +47,13 @@ def items(node: Node) -> dict[int, Node]:
 
 
 def is_copy(node: Node) -> bool:
-    """Whether it only passes on the value of its first argument."""
+    """Whether it only passes on the memory's contents, as a clone of a lazy conjugate does not."""
     # Diffusers divides by one after each block, and Inductor would spend a pass on that.
-    if node.target in (aten.mul.Tensor, aten.div.Tensor) and node.args[1:] == (1,):
-        y = value(node)
-        return y.is_floating_point() and are_alike(map_arg(node.args[0], value), y)
-    return node.target in _COPIES
+    is_by_one = node.target in (aten.mul.Tensor, aten.div.Tensor) and node.args[1:] == (1,)
+    if not (is_by_one or node.target in _COPIES):
+        return False
+    x: Any = map_arg(node.args[0], value)
+    return are_alike(x, value(node)) and not (x.is_conj() or x.is_neg())
 
 
 def readers(node: Node) -> list[Node]:

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.fx.node import has_side_effect
 
-from autotune.torch.compile.call import Operand, read
+from autotune.torch.compile.call import read
 from autotune.torch.compile.layer import Layer, NamedLayer
-from autotune.torch.compile.strides import dense_strides, has_strides
+from autotune.torch.compile.strides import dense_strides, with_strides
 
 _layer = lru_cache(maxsize=1024)(Layer)
 
@@ -22,21 +22,12 @@ def _launch(
     """One call of a plugin's function."""
     made, device = read(call).at(*sizes), inputs[0].device
     pairs = zip(inputs, made.inputs.values(), strict=True)
-    operands = [_laid_out(x, operand) for x, operand in pairs]
+    operands = [with_strides(x, operand.stride()) for x, operand in pairs]
     results = [result.empty(device) for result in made.results]
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
         addresses = (x.data_ptr() for x in (*operands, *results))
         _layer(call, name, menu, str(device))[tuple(sizes)](*addresses)
     return results
-
-
-def _laid_out(x: Tensor, operand: Operand) -> Tensor:
-    if has_strides(x, strides := operand.stride()):
-        return x
-    copy = operand.empty(x.device)
-    unbroadcast = tuple(slice(None if stride else 1) for stride in strides)
-    copy[unbroadcast] = x[unbroadcast]
-    return copy
 
 
 def _launch_fake(

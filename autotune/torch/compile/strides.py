@@ -35,3 +35,13 @@ def has_strides(x: Tensor, strides: Sequence[Any]) -> bool:
 
 def is_dense(x: Tensor, order: Sequence[int]) -> bool:
     return has_strides(x, dense_strides(x.shape, order))
+
+
+def with_strides(x: Tensor, strides: Sequence[int]) -> Tensor:
+    """The tensor itself if it has them, or else a copy. A stride of zero keeps the first index."""
+    if has_strides(x, strides):
+        return x
+    copy = x.new_empty_strided(x.shape, strides)
+    unbroadcast = tuple(slice(None if stride else 1) for stride in strides)
+    copy[unbroadcast] = x[unbroadcast]
+    return copy

@@ -8,6 +8,7 @@ from typing import Any
 from autotune import Algorithm, Device, Plan, TensorMap, require
 from autotune.plugins.conv.problems import Conv
 
+# A weight gradient that suits `patch` or `depthwise` has no pitch: theirs need dense rows.
 _READ_SLICES = ("direct", "gemm", "patch", "depthwise", "hopper")
 
 

@@ -22,15 +22,17 @@ UP = Transposed(**WINDOW, in_channels=16, out_channels=24, **OUTPUTS)
 WIDE = replace(LAYER, in_channels=64, x_pitch=128, stride=1)
 EMBEDDED = replace(WIDE, broadcast_residual=True)
 WEIGHTS = WeightGradient(**WINDOW, in_channels=32, out_channels=24, x_pitch=80, dtype="float16")
+HOPPER_WEIGHTS = [
+    (WEIGHTS, Config("hopper", cluster=1)),
+    (replace(WEIGHTS, stride=1), Config("hopper", cluster=1, swap=True, halo=True)),
+    (replace(WEIGHTS, kernel_size=2, padding=0), Config("hopper", cluster=1, n_blocks=2)),
+    (replace(WEIGHTS, out_channels=20), Config("hopper", cluster=1)),
+]
 HOPPER = [
     (WIDE, Config("hopper", tile_n=32)),
     (WIDE, Config("hopper", tile_n=32, halo=True)),
     (replace(WIDE, batch_norm=True), Config("hopper", tile_n=32, split=2)),
     (replace(WIDE, groups=1, dtype="float32"), Config("hopper", tile_n=32)),
-    (WEIGHTS, Config("hopper", cluster=1)),
-    (replace(WEIGHTS, stride=1), Config("hopper", cluster=1, swap=True, halo=True)),
-    (replace(WEIGHTS, kernel_size=2, padding=0), Config("hopper", cluster=1, n_blocks=2)),
-    (replace(WEIGHTS, out_channels=20), Config("hopper", cluster=1)),
     (POINTWISE, Config("hopper", tile_n=32)),
     (replace(EMBEDDED, batch_norm=True, out_channels=20), Config("hopper", tile_n=32)),
     (replace(EMBEDDED, batch_norm=True), Config("hopper", tile_n=32, halo=True)),
@@ -58,7 +60,7 @@ HOPPER = [
         (replace(WEIGHTS, groups=2), Config("direct", tile_m=4, tile_n=4)),
         (WEIGHTS, Config("gemm", **NARROW)),
         (replace(WEIGHTS, kernel_size=1, stride=1, padding=0), Config("gemm", **NARROW)),
-        *(pytest.param(*case, marks=pytest.mark.gpu) for case in HOPPER),
+        *(pytest.param(*case, marks=pytest.mark.gpu) for case in HOPPER + HOPPER_WEIGHTS),
     ],
 )
 def test_each_algorithm_follows_the_pitches(backend, problem, config):
@@ -76,7 +78,7 @@ def test_the_hopper_kernels_compile_for_slices(nvrtc, problem, config):
     assert "y" in block.writable
 
 
-@pytest.mark.parametrize(("problem", "config"), HOPPER[4:8])
+@pytest.mark.parametrize(("problem", "config"), HOPPER_WEIGHTS)
 def test_a_weight_gradients_tensor_map_steps_over_the_other_channels(problem, config):
     plan = OPS[WeightGradient].plan(problem, H100, config)
     args = [arg for launch in plan.launches for arg in launch.args]

@@ -126,7 +126,7 @@ def test_a_kernel_reads_past_a_copy_into_another_layout(copied, rewritten, graph
     assert [user.target for user in sine.users] == [torch.ops.autotune.launch.default]
 
 
-@pytest.mark.parametrize("returned", [lambda y: y, torch.clone, lambda y: y[:, :6]])
+@pytest.mark.parametrize("returned", [lambda y: y, lambda y: y**1, lambda y: y[:, :6]])
 def test_a_result_that_changes_afterwards_leaves_the_gradient_right(returned):
     first, second = torch.nn.Conv2d(4, 24, 1), torch.nn.Conv2d(12, 12, 1)
 
@@ -158,6 +158,30 @@ def test_a_returned_clone_shares_no_memory_with_a_saved_tensor(returned):
 
     x = torch.randn(2, 4, 4, 4).to(memory_format=torch.channels_last)
     assert_close(gradient(torch.compile(model, backend="autotune")), gradient(model))
+
+
+def test_an_input_that_the_caller_changes_leaves_the_gradient_right():
+    layer = torch.nn.Conv2d(12, 12, 1)
+
+    def model(x):
+        return layer(x.to(x.dtype, copy=True)[:, 12:].contiguous()).sum()
+
+    def gradient(call):
+        loss = call(changed := x.clone())
+        changed.zero_()
+        return torch.autograd.grad(loss, layer.weight)
+
+    x = torch.randn(2, 24, 4, 4).to(memory_format=torch.channels_last)
+    assert_close(gradient(torch.compile(model, backend="autotune")), gradient(model))
+
+
+def test_a_clone_resolves_a_lazy_conjugate():
+    def model(x):
+        z = torch.complex(x, x.sin())
+        return z.conj().clone(), conv(z.conj().imag.clone()), z * 2
+
+    x = torch.randn(2, 4, 4, 4)
+    assert_close(torch.compile(model, backend="autotune")(x), model(x), rtol=1e-4, atol=1e-4)
 
 
 def test_a_pointwise_weights_gradient_has_its_very_strides(rewritten):

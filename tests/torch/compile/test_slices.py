@@ -141,6 +141,25 @@ def test_training_saves_a_part_only_within_its_concatenation(reader, device):
     assert sorted(widths) == [12, 24, 36]
 
 
+def test_a_part_has_memory_of_its_own_if_training_needs_no_whole(device, rewritten):
+    model = Skip(SKIPS["a layer, through a split"]).to(device, torch.float64)
+    model.last.requires_grad_(False)
+    fast = rewritten(model)
+    fast(torch.randn(2, 4, 6, 10).to(device, torch.float64))
+    assert [fused for fused in fast.fused if "cat" in fused] == ["bias cat"]
+
+
+def test_the_gradients_of_a_split_are_written_into_their_concatenation(device, rewritten):
+    first, *others = (nn.Linear(8, n).to(device, torch.float64) for n in (16, 8, 8))
+
+    def model(x):
+        return sum(layer(y) for layer, y in zip(others, first(x).chunk(2, -1), strict=True))
+
+    x, fast = torch.randn(4, 8).to(device, torch.float64).requires_grad_(), rewritten(model)
+    assert_close(*(torch.autograd.grad(f(x).square().sum(), x) for f in (fast, model)))
+    assert device == "cuda" or fast.fused.count("cat") == 2  # A GPU may leave them to cuBLAS.
+
+
 def test_a_part_that_leaves_a_checkpoint_has_memory_of_its_own(device, rewritten):
     model = Skip(SKIPS["a pool"]).to(device, torch.float64, memory_format=torch.channels_last)
     x = torch.randn(2, 4, 6, 10).to(device, torch.float64, memory_format=torch.channels_last)
