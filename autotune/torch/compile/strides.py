@@ -1,4 +1,4 @@
-"""Compares sizes and strides, which may be symbolic."""
+"""Sizes and strides, which may be symbolic."""
 
 import math
 from collections.abc import Sequence

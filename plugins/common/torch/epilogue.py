@@ -122,7 +122,7 @@ def _take(epilogue: Epilogue, node: Any) -> Node | None:
 def _passes_on(user: Node, node: Node) -> bool:
     if node.target is FROZEN_NORM:
         return user.target is operator.getitem
-    return original(user) is original(node) and not is_view(user)
+    return original(user) is not user and not is_view(user)
 
 
 def _take_residual(epilogue: Epilogue, node: Node | None, allowed: list[Tensor]) -> None:

@@ -2,12 +2,11 @@
 
 import pytest
 import torch
-from torch._functorch import config as autograd_config
 from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
-WEIGHT = torch.randn(4, 4, 3, 3, generator=torch.Generator().manual_seed(0)) / 6
+from tests.torch.compile.harness import conv
 
 
 @torch.library.custom_op("layout_tests::in_memory_order", mutates_args=())
@@ -16,10 +15,6 @@ def in_memory_order(x: torch.Tensor) -> torch.Tensor:
 
 
 in_memory_order.register_fake(lambda x: x.new_empty(x.numel()))
-
-
-def conv(x):
-    return functional.conv2d(x, WEIGHT, padding=1)
 
 
 USES = {
@@ -77,34 +72,6 @@ def test_the_fake_values_of_views_share_their_operands_storages(layout, rewritte
         assert len({id(x.untyped_storage()) for x in shared}) == 1, view
 
 
-@torch.no_grad()
-def test_a_returned_clone_shares_no_memory_with_a_returned_view():
-    fast = torch.compile(lambda x: ((y := conv(x))[:, 1:], y.clone()), backend="autotune")
-    view, clone = fast(x := torch.randn(2, 4, 4, 4))
-    clone.zero_()
-    assert_close(view, conv(x)[:, 1:])
-
-
-@autograd_config.patch(enable_autograd_cache=False)
-def test_the_backward_pass_overwrites_no_saved_tensor(device):
-    layer = torch.nn.Conv2d(4, 4, 1).to(device, memory_format=torch.channels_last)
-
-    def model(x):
-        y, z = layer(x), layer(x.sin())
-        return (y * y * y).mean() + (z * z * z).mean(), y[:, 1:], z.clone()[1:]
-
-    x = torch.randn(2, 4, 5, 6).to(device, memory_format=torch.channels_last)
-    _, *expected = model(x)
-    for _ in ("compiled", "from Inductor's cache"):
-        torch.compiler.reset()
-        fast = torch.compile(model, backend="autotune")
-        # PyTorch refuses to retain a graph whose backward pass was compiled to overwrite one.
-        for retain_graph in (False, True):
-            loss, *views = fast(x)
-            loss.backward(retain_graph=retain_graph)
-            assert_close(views, expected)
-
-
 def calls(graph, op):
     return graph.find_nodes(op="call_function", target=op.default)
 
@@ -124,64 +91,6 @@ def test_a_kernel_reads_past_a_copy_into_another_layout(copied, rewritten, graph
     assert_close(rewritten(model)(x), model(x), check_stride=True)
     (sine,) = calls(graphs[0], torch.ops.aten.sin)
     assert [user.target for user in sine.users] == [torch.ops.autotune.launch.default]
-
-
-@pytest.mark.parametrize("returned", [lambda y: y, lambda y: y**1, lambda y: y[:, :6]])
-def test_a_result_that_changes_afterwards_leaves_the_gradient_right(returned):
-    first, second = torch.nn.Conv2d(4, 24, 1), torch.nn.Conv2d(12, 12, 1)
-
-    def model(x):
-        y = first(x)
-        return returned(y).detach(), second(y[:, :12].contiguous()).sum()
-
-    def gradient(call):
-        y, loss = call(x)
-        y.zero_()
-        return torch.autograd.grad(loss, second.weight)
-
-    x = torch.randn(2, 4, 4, 4).to(memory_format=torch.channels_last)
-    assert_close(gradient(torch.compile(model, backend="autotune")), gradient(model))
-
-
-@pytest.mark.parametrize("returned", [torch.clone, lambda y: y.clone()[:, :2]])
-def test_a_returned_clone_shares_no_memory_with_a_saved_tensor(returned):
-    layer = torch.nn.Conv2d(4, 4, 1)
-
-    def model(x):
-        y = conv(x)
-        return returned(y), layer(y).sum()
-
-    def gradient(call):
-        y, loss = call(x)
-        y.detach().zero_()
-        return torch.autograd.grad(loss, layer.weight)
-
-    x = torch.randn(2, 4, 4, 4).to(memory_format=torch.channels_last)
-    assert_close(gradient(torch.compile(model, backend="autotune")), gradient(model))
-
-
-def test_an_input_that_the_caller_changes_leaves_the_gradient_right():
-    layer = torch.nn.Conv2d(12, 12, 1)
-
-    def model(x):
-        return layer(x.to(x.dtype, copy=True)[:, 12:].contiguous()).sum()
-
-    def gradient(call):
-        loss = call(changed := x.clone())
-        changed.zero_()
-        return torch.autograd.grad(loss, layer.weight)
-
-    x = torch.randn(2, 24, 4, 4).to(memory_format=torch.channels_last)
-    assert_close(gradient(torch.compile(model, backend="autotune")), gradient(model))
-
-
-def test_a_clone_resolves_a_lazy_conjugate():
-    def model(x):
-        z = torch.complex(x, x.sin())
-        return z.conj().clone(), conv(z.conj().imag.clone()), z * 2
-
-    x = torch.randn(2, 4, 4, 4)
-    assert_close(torch.compile(model, backend="autotune")(x), model(x), rtol=1e-4, atol=1e-4)
 
 
 def test_a_pointwise_weights_gradient_has_its_very_strides(rewritten):

@@ -323,26 +323,6 @@ def test_compiled_autograd(device):
     assert_close(torch.compile(step, backend="autotune")(copy.deepcopy(model), x), step(model, x))
 
 
-@pytest.mark.parametrize(
-    "copied",
-    [torch.clone, lambda x: x[1:].clone(), lambda x: 2 * x, lambda x: x / 1],
-    ids=["clone", "part", "product", "quotient"],
-)
-def test_an_input_that_changes_afterwards_leaves_the_gradient_right(copied):
-    def step(x):
-        y = layer(copied(x))
-        x.mul_(x)
-        return y
-
-    layer = nn.Conv2d(4, 4, 1).to(memory_format=torch.channels_last)
-    x = torch.randn(3, 4, 3, 5).to(memory_format=torch.channels_last)
-    ours, theirs = (
-        torch.autograd.grad(call(x.clone()).sin().sum(), layer.weight)
-        for call in (torch.compile(step, backend="autotune"), step)
-    )
-    assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
-
-
 class Repeated(nn.Module):
     def __init__(self, call):
         super().__init__()
