@@ -13,6 +13,7 @@ twelve rows take about three minutes.
 """
 
 import argparse
+import collections
 import contextlib
 import copy
 import dataclasses
@@ -132,13 +133,24 @@ def wall_microseconds(step):
     return 1e6 * (time.perf_counter() - start) / CALLS
 
 
-def kernel_lines(step):
-    """Kernels that start before the one ahead has ended count that wait as their own time."""
+def kernel_times(step):
+    """Each kernel's name and time, in order. One that starts early is not charged for its wait."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         step()
         torch.cuda.synchronize()
-    events = sorted(profile.key_averages(), key=lambda event: -event.device_time_total)
-    return [f"    {e.count:4} in {e.device_time_total:8.1f} µs  {e.key[:110]}" for e in events[:30]]
+    kernels = [event for event in profile.events() if event.device_type.name == "CUDA"]
+    ended = 0.0
+    for kernel in sorted(kernels, key=lambda kernel: kernel.time_range.end):
+        yield kernel.name, kernel.time_range.end - max(kernel.time_range.start, ended)
+        ended = kernel.time_range.end
+
+
+def kernel_lines(step):
+    times = collections.defaultdict(list)
+    for name, us in kernel_times(step):
+        times[name].append(us)
+    costliest = sorted(times.items(), key=lambda item: -sum(item[1]))[:30]
+    return [f"    {len(us):4} in {sum(us):8.1f} µs  {name[:110]}" for name, us in costliest]
 
 
 def set_up(row, options, cache):
