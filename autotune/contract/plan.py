@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 import numpy as np
 
@@ -73,6 +73,19 @@ class Launch:
     @property
     def cluster_xyz(self) -> tuple[int, ...]:
         return _xyz(self.cluster)
+
+    def renamed(self, names: Mapping[str, str]) -> "Launch":
+        """The same launch on other buffers. Those that `names` leaves out stay."""
+
+        def rename(arg: Argument) -> Argument:
+            if isinstance(arg, tuple):
+                return tuple(map(rename, arg))
+            if isinstance(arg, TensorMap):
+                return replace(arg, tensor=names.get(arg.tensor, arg.tensor))
+            return names.get(arg, arg) if isinstance(arg, str) else arg
+
+        constants = {variable: names.get(x, x) for variable, x in self.constants.items()}
+        return replace(self, args=tuple(map(rename, self.args)), constants=constants)
 
     def require_fit(self, device: Device) -> None:
         grid, block, cluster = self.grid_xyz, self.block_xyz, self.cluster_xyz

@@ -12,13 +12,11 @@ from autotune.backends.program import Program
 from autotune.backends.protocol import Backend, Memory
 from autotune.contract import (
     FLOATS,
-    Argument,
     Device,
     Op,
     Plan,
     Signature,
     Tensor,
-    TensorMap,
     Tolerance,
     UsageError,
 )
@@ -42,16 +40,9 @@ def reference_plan(
         for name, x in (*inputs.items(), *outputs.items())
     }
 
-    def renamed(arg: Argument) -> Argument:
-        if isinstance(arg, tuple):
-            return tuple(map(renamed, arg))
-        if isinstance(arg, TensorMap):
-            return dataclasses.replace(arg, tensor=names.get(arg.tensor, arg.tensor))
-        return names.get(arg, arg) if isinstance(arg, str) else arg
-
     launches = [
         *(conversion(device, n, x, names[n], exact[names[n]]) for n, x in inputs.items()),
-        *(dataclasses.replace(x, args=tuple(map(renamed, x.args))) for x in plan.launches),
+        *(launch.renamed(names) for launch in plan.launches),
         *(conversion(device, names[n], exact[names[n]], n, x) for n, x in outputs.items()),
     ]
     zeroed = tuple(names.get(name, name) for name in plan.zeroed)

@@ -24,6 +24,7 @@ _FUNCTIONS: dict[str, Callable[[Values, Any], Any]] = {
     "gelu": lambda y, _: y * np.vectorize(math.erfc, [float])(-y / math.sqrt(2)) / 2,
     "gelu_tanh": lambda y, _: y * np.exp(-np.logaddexp(0, -_TANH_SCALE * (y + 0.044715 * y**3))),
     "hardswish": lambda y, _: y * np.clip(y + 3, 0, 6) / 6,
+    "hardsigmoid": lambda y, _: np.clip(y + 3, 0, 6) / 6,
     "leaky_relu": lambda y, slope: np.where(y < 0, y * slope, y),
     "mish": lambda y, _: y * np.tanh(np.logaddexp(0, y)),
     "sigmoid": lambda y, _: np.exp(-np.logaddexp(0, -y)),
@@ -102,7 +103,7 @@ class Epilogue:
         if self.residual and not self.residual_last:
             y += values["residual"]
         if self.activation:
-            y = _FUNCTIONS[self.activation](y, values.get("negative_slope"))
+            y = activated(self.activation, y, values.get("negative_slope"))
         return y + values["residual"] if self.residual_last else y
 
     def finished_by_pytorch(self, y: Any, tensors: Mapping[str, Any]) -> Any:
@@ -117,6 +118,10 @@ class Epilogue:
         if self.activation:
             y = pytorch_activation(self.activation)(y)
         return y + tensors["residual"] if self.residual_last else y
+
+
+def activated(name: str, y: Values, negative_slope: Any = None) -> Any:
+    return _FUNCTIONS[name](y, negative_slope)
 
 
 def pytorch_activation(name: str) -> Any:

@@ -9,11 +9,12 @@ from autotune.plugins.common.calls import with_batch_norm
 from autotune.plugins.common.epilogue import NORM_TENSORS
 from autotune.plugins.common.slices import out_pitch, pitch_of
 from autotune.plugins.conv import ops
-from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient
+from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient, WithPrologue
 from autotune.plugins.conv.transposed import Transposed
 
 _HINT = "; PyTorch's order would fit, so move axis 1 of {} to the end"
 _ARRAYS = "x", "weight", "bias", "residual"
+_FACTORS = "gate", "input_scale", "input_shift"
 
 
 def _forward(
@@ -51,6 +52,14 @@ def _forward(
         **_pitches(residual, out, out_channels, x.dtype),
         **_window(x, kernel_size, *options),
     )
+
+
+def _with_prologue(
+    gate: Tensor | None, _scale: Tensor | None, _shift: Tensor | None, *rest: Any, **out: Any
+) -> WithPrologue:
+    """The arguments of `_forward` follow the factors, and the input's activation comes last."""
+    plain = _forward(*rest[:-1], **out)
+    return WithPrologue(**vars(plain), gated=gate is not None, input_activation=rest[-1])
 
 
 def _transposed(
@@ -98,6 +107,11 @@ _forward_call = partial(dispatcher, ops.FORWARD, strided=("x", "residual", "out"
 _transposed_call = partial(dispatcher, ops.TRANSPOSED, strided=("residual", "out"))
 forward = _forward_call(*_ARRAYS, differentiable="autotune.torch.conv2d")(_forward)
 forward_with_norm = _forward_call(*NORM_TENSORS, *_ARRAYS)(with_batch_norm(_forward))
+_prologue_call = partial(dispatcher, ops.WITH_PROLOGUE, strided=("x", "residual", "out"))
+with_prologue = _prologue_call(*_FACTORS, *_ARRAYS)(_with_prologue)
+with_prologue_and_norm = _prologue_call(*NORM_TENSORS, *_FACTORS, *_ARRAYS)(
+    with_batch_norm(_with_prologue)
+)
 transposed = _transposed_call(*_ARRAYS)(_transposed)
 transposed_with_norm = _transposed_call(*NORM_TENSORS, *_ARRAYS)(with_batch_norm(_transposed))
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from autotune import Device, Launch, Plan, Source
 from autotune.plugins.common.product import Product, ceil_div
-from autotune.plugins.conv.problems import Conv, DataGradient, WeightGradient
+from autotune.plugins.conv.common import prologue
+from autotune.plugins.conv.problems import Conv, DataGradient, WeightGradient, WithPrologue
 from autotune.plugins.conv.transposed import Transposed
 
 _SOURCE = Source(Path(__file__).with_name("device_reference.cu"))
@@ -19,6 +20,8 @@ _BLOCKS_A_MULTIPROCESSOR = 16
 def plan(given: Conv | Transposed, device: Device) -> Plan:
     dense: dict[str, Any] = {name: 0 for name in vars(given) if name.endswith("_pitch")}
     exact = dataclasses.replace(given, dtype="float64", **dense)
+    if isinstance(exact, WithPrologue):
+        return prologue.before(plan(exact.plain, device), exact, device)
     conv = exact.gradient if isinstance(exact, Transposed) else exact
     window = conv.size, conv.out_size, conv.kernel_size, conv.stride, conv.padding, conv.dilation
     axes = *[(1, 1, 1, 1, 0, 1)] * (3 - len(conv.size)), *zip(*window, strict=True)

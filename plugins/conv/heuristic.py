@@ -18,10 +18,11 @@ from autotune.plugins.conv.algorithms.patch import plan_sm90 as patch_sm90
 from autotune.plugins.conv.algorithms.patch import weight_gradient as patch_weights
 from autotune.plugins.conv.algorithms.wgmma_sm90 import forward_configs as wgmma
 from autotune.plugins.conv.algorithms.wgmma_sm90 import weight_gradient_configs as wgmma_weights
+from autotune.plugins.conv.algorithms.wgmma_sm90.forward_prologue import can_fuse
 from autotune.plugins.conv.common import patchify
 from autotune.plugins.conv.common.geometry import INDEX32_LIMIT
 from autotune.plugins.conv.estimate import estimate_ns
-from autotune.plugins.conv.problems import Conv, WeightGradient
+from autotune.plugins.conv.problems import Conv, WeightGradient, WithPrologue
 
 # Each is a batch and an output's side, with two to four times the pixels of the one before.
 _SCALES = (
@@ -86,6 +87,8 @@ class Heuristic:
 
 def likely_configs(conv: Conv, device: Device) -> Iterable[Config]:
     """Configs of the algorithms that suit the problem. Not all are accepted."""
+    if isinstance(conv, WithPrologue):
+        return wgmma.FUSING if can_fuse(conv, device) else likely_configs(conv.plain, device)
     if conv.is_depthwise and isinstance(conv, WeightGradient):
         return *depthwise_weights.LIKELY, *(depthwise_mma.LIKELY if device.is_gpu else ())
     if conv.is_depthwise:

@@ -1,4 +1,4 @@
-"""The family's ops: the forward pass, its two gradients, and transposed convolution."""
+"""The ops: the forward pass, also with a prologue, its two gradients, and its transpose."""
 
 import dataclasses
 import math
@@ -17,14 +17,21 @@ from autotune.plugins.conv.algorithms.patch import plan_sm90 as patch_sm90
 from autotune.plugins.conv.algorithms.patch import weight_gradient as patch_weights
 from autotune.plugins.conv.algorithms.wgmma_sm90 import forward as wgmma
 from autotune.plugins.conv.algorithms.wgmma_sm90 import weight_gradient_configs as wgmma_weights
-from autotune.plugins.conv.common import flip, padded, patchify, slices
+from autotune.plugins.conv.common import flip, padded, patchify, prologue, slices
 from autotune.plugins.conv.estimate import estimate_ns
 from autotune.plugins.conv.heuristic import Heuristic
-from autotune.plugins.conv.problems import Conv, DataGradient, Forward, WeightGradient
+from autotune.plugins.conv.problems import Conv, DataGradient, Forward, WeightGradient, WithPrologue
+
+# A prologue rounds its result, which costs float16 what TF32 costs float32.
+_ROUNDED_INPUT = {
+    "float16": Tolerance(floor=4e-3, l2=1e-3),
+    "bfloat16": Tolerance(floor=3.2e-2, l2=8e-3),
+}
 
 
 def _plan(conv: Conv, device: Device, config: Config) -> Plan:
-    return _OPS[conv.name].plan(conv, device, config)
+    op: Op[Any] = WITH_PROLOGUE if isinstance(conv, WithPrologue) else _OPS[conv.name]
+    return op.plan(conv, device, config)
 
 
 _HEURISTIC = Heuristic(_plan)
@@ -72,6 +79,21 @@ FORWARD = Op(
     check=_check,
     work=_work,
     samples=samples.FORWARD,
+    peers=peers.peers,
+    device_reference=device_reference.plan,
+)
+WITH_PROLOGUE = Op(
+    "conv_with_prologue",
+    WithPrologue,
+    WithPrologue.tensors,
+    reference.with_prologue,
+    {name: prologue.algorithm(each) for name, each in FORWARD.algorithms.items()}
+    | {"hopper_fused": dataclasses.replace(wgmma.ALGORITHM, estimate=_estimate)},
+    default=_HEURISTIC.defaults,
+    inputs=reference.inputs,
+    check=lambda conv: _ROUNDED_INPUT.get(conv.dtype) or _check(conv),
+    work=_work,
+    samples=samples.WITH_PROLOGUE,
     peers=peers.peers,
     device_reference=device_reference.plan,
 )
@@ -134,5 +156,5 @@ TRANSPOSED = Op(
     device_reference=device_reference.plan,
 )
 
-ALL: tuple[Op[Any], ...] = (FORWARD, DATA_GRADIENT, WEIGHT_GRADIENT, TRANSPOSED)
-_OPS = {op.problem.name: op for op in ALL if op is not TRANSPOSED}
+ALL: tuple[Op[Any], ...] = (FORWARD, DATA_GRADIENT, WEIGHT_GRADIENT, TRANSPOSED, WITH_PROLOGUE)
+_OPS: dict[str, Op[Any]] = {op.problem.name: op for op in (FORWARD, DATA_GRADIENT, WEIGHT_GRADIENT)}

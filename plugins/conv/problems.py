@@ -1,10 +1,12 @@
 """The convolution problems: one geometry, and a class for each of its three passes."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 from autotune import FLOATS, Signature, Tensor, layout_field, per_axis
+from autotune.plugins.common.calls import WITHOUT_SCALARS
 from autotune.plugins.common.epilogue import Epilogue
 from autotune.plugins.common.slices import normalise_pitch
 
@@ -162,6 +164,44 @@ class Forward(Epilogue, Conv):
         return replace(
             found, inputs={**found.inputs, "residual": rows.pitched(self.residual_pitch)}
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithPrologue(Forward):
+    """A forward pass over `input_activation(x * input_scale + input_shift)`, or over `x * gate`.
+
+    That value is rounded to the dtype, and only then padded.
+    """
+
+    gated: bool = False
+    """Whether x has a gate, with a row for each sample, in place of the scale and the shift."""
+    input_activation: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        allowed = (None,) if self.gated else WITHOUT_SCALARS
+        if self.input_activation not in allowed:
+            raise ValueError(
+                f"input_activation must be one of {allowed}, not {self.input_activation!r}"
+            )
+
+    @property
+    def factors(self) -> dict[str, Tensor]:
+        if self.gated:
+            shape = self.batch, *[1] * len(self.size), self.in_channels
+            return {"gate": Tensor(shape, self.stored_dtype)}
+        vector = Tensor((self.in_channels,), "float64" if self.dtype == "float64" else "float32")
+        return {"input_scale": vector, "input_shift": vector}
+
+    @cached_property
+    def plain(self) -> Forward:
+        """The layer that follows the prologue."""
+        shared = {field.name: getattr(self, field.name) for field in fields(Forward)}
+        return replace(Forward(**shared), x_pitch=0)
+
+    def tensors(self) -> Signature:
+        found = super().tensors()
+        return replace(found, inputs={**found.inputs, **self.factors})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from autotune import Noise
-from autotune.plugins.conv.problems import Conv, DataGradient, Forward, WeightGradient
+from autotune.plugins.common.epilogue import activated
+from autotune.plugins.conv.problems import Conv, DataGradient, Forward, WeightGradient, WithPrologue
 from autotune.plugins.conv.transposed import Transposed
 
 Values = NDArray[Any]
@@ -34,6 +35,14 @@ def forward(
             sums = _unrolled(conv, windows[piece]) @ filters.mT
             y[piece] = sums.swapaxes(0, 1).reshape(y[piece].shape)
     return conv.finished(y, bias, **epilogue)
+
+
+def with_prologue(conv: WithPrologue, x: Values, **others: Any) -> Values:
+    scale, *shift = (others.pop(name).astype(np.float64) for name in conv.factors)
+    x = x * scale + sum(shift)
+    return forward(
+        conv, activated(conv.input_activation, x) if conv.input_activation else x, **others
+    )
 
 
 def transposed(conv: Transposed, x: Values, weight: Values, **epilogue: Any) -> Values:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient
+from autotune.plugins.conv.problems import DataGradient, Forward, WeightGradient, WithPrologue
 from autotune.plugins.conv.transposed import Transposed
 
 _GROUPED: dict[str, Any] = {
@@ -61,6 +61,14 @@ FORWARD = (
     Forward(**_POINTWISE, in_channels=256, out_channels=48, residual=True),
     replace(Forward(**_WIDE), in_channels=3, stride=(2, 2), bias=True, dtype="bfloat16"),
     replace(Forward(**_WIDE), dtype="bfloat16", x_pitch=80, **_SLICED, **_RESIDUAL_LAST),
+)
+_FUSED: dict[str, Any] = {"batch": 5, "size": (7, 6), "kernel_size": (1,), "out_channels": 40}
+WITH_PROLOGUE = (
+    WithPrologue(**_ODD, input_activation="silu", bias=True),
+    WithPrologue(**_DEPTHWISE, gated=True),
+    WithPrologue(**_FUSED, in_channels=200, gated=True, dtype="bfloat16", **_NORM, residual=True),
+    WithPrologue(**_FUSED, in_channels=88, x_pitch=96, input_activation="relu", dtype="float16"),
+    replace(WithPrologue(**_WIDE), in_channels=8, dtype="float16"),
 )
 DATA_GRADIENT = (
     *(DataGradient(**fields) for fields in (_GROUPED, _ODD, _DEPTHWISE, _WIDE)),

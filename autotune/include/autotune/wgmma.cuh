@@ -67,6 +67,10 @@ __device__ __forceinline__ unsigned swizzled(unsigned shared) {
                operands ", keep, 1, 1" options "; }"                                               \
                : AUTOTUNE_ACC_##count(0) : "r"(int(accumulate)), "l"(b), __VA_ARGS__)
 
+#define AUTOTUNE_WGMMA_RS(columns, count, types, options, descriptor, w, x, y, z)                 \
+  AUTOTUNE_WGMMA(columns, count, types, count, "{%" #w ",%" #x ",%" #y ",%" #z "},%" #descriptor, \
+                 options, "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
+
 // The asm operands after the accumulators have the numbers `count`, `r`, and `w` to `z`.
 #define AUTOTUNE_DEFINE_WGMMA(columns, count, r, w, x, y, z)                                      \
   template <class Input, bool a_mn_major = false, bool b_mn_major = a_mn_major>                   \
@@ -87,15 +91,19 @@ __device__ __forceinline__ unsigned swizzled(unsigned shared) {
   template <class Input>                                                                          \
   __device__ __forceinline__ void wgmma(float (&acc)[count], const FragmentA& a,                  \
                                         MatrixDescriptor b, bool accumulate = true) {             \
-    static_assert(is_same_type<Input, float>, "wgmma takes A from registers only as float");      \
-    AUTOTUNE_WGMMA(columns, count, "k8.f32.tf32.tf32", count,                                     \
-                   "{%" #w ",%" #x ",%" #y ",%" #z "},%" #r, "",                                  \
-                   "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                   \
+    if constexpr (is_same_type<Input, float>) {                                                   \
+      AUTOTUNE_WGMMA_RS(columns, count, "k8.f32.tf32.tf32", "", r, w, x, y, z);                   \
+    } else if constexpr (is_same_type<Input, bfloat16>) {                                         \
+      AUTOTUNE_WGMMA_RS(columns, count, "k16.f32.bf16.bf16", ",0", r, w, x, y, z);                \
+    } else {                                                                                      \
+      static_assert(is_same_type<Input, float16>, "wgmma takes float16, bfloat16 or float");      \
+      AUTOTUNE_WGMMA_RS(columns, count, "k16.f32.f16.f16", ",0", r, w, x, y, z);                  \
+    }                                                                                             \
   }
 
 // `acc = a * b`, plus the old `acc` if `accumulate`, for float16, bfloat16, or float cut to TF32.
 // The rows of an operand in shared memory run along K, or along M or N if it is MN-major.
-// For TF32, A may also be in registers, with each warp's 16 rows laid out as for `mma`.
+// A may also be in registers, with each warp's 16 rows laid out as for `mma`. B is then K-major.
 AUTOTUNE_DEFINE_WGMMA(16, 8, 9, 10, 11, 12, 13)
 AUTOTUNE_DEFINE_WGMMA(32, 16, 17, 18, 19, 20, 21)
 AUTOTUNE_DEFINE_WGMMA(48, 24, 25, 26, 27, 28, 29)

@@ -9,7 +9,7 @@ from autotune.torch.compile.nodes import arguments, operator_name
 
 aten = torch.ops.aten
 
-_PLAIN = ("relu", "silu", "hardswish", "mish", "sigmoid")
+_PLAIN = ("relu", "silu", "hardswish", "hardsigmoid", "mish", "sigmoid")
 ACTIVATIONS = frozenset(
     getattr(aten, name).default for name in (*_PLAIN, "hardtanh", "gelu", "leaky_relu")
 )

@@ -20,6 +20,7 @@ from autotune.torch.compile.nodes import (
     is_pointwise,
     is_view,
     items,
+    trains,
     value,
 )
 from autotune.torch.compile.operators import CONCATENATE, LAUNCH
@@ -46,7 +47,7 @@ def reuse_prefixes(graph: Graph) -> None:
             if prefix := stored.get(key[:end]):
                 node.update_arg(0, tensors := [prefix, *key[end:]])
                 break
-        if len(tensors) >= _MOST_INPUTS and not _feeds_kernel(node):
+        if len(tensors) >= _MOST_INPUTS or _feeds_kernel(node):
             stored[key] = node
 
 
@@ -86,22 +87,38 @@ def write_into_concatenation(launch: Node, ordered: Container[Node]) -> None:
     piece, (first, *others) = items(launch).get(0), proposal.call.results
     if "out" not in proposal.call.function.strided or not piece or piece in ordered:
         return
-    wholes = (x for x in piece.users if x not in ordered and _has_place(x, piece, first.order))
-    if not (whole := next(wholes, None)):
+    if not (wholes := _wholes_around(piece, first.order, ordered)):
         return
-    sliced = replace(first, strides=tuple(dense_strides(value(whole).shape, first.order)))
-    if change_call(launch, replace(proposal.call, results=(sliced, *others))):
-        given = arguments(whole)
-        placed = [*given.get("placed", ()), given["tensors"].index(piece)]
+    outermost = value(wholes[-1]).shape
+    sliced = replace(first, strides=tuple(dense_strides(outermost, first.order)))
+    if not change_call(launch, replace(proposal.call, results=(sliced, *others))):
+        return
+    launch.meta[PROPOSAL] = replace(launch.meta[PROPOSAL], fused=(*proposal.fused, "cat"))
+    for part, whole in itertools.pairwise([piece, *wholes]):
+        given, axis = arguments(whole), first.order[-1]
+        placed = sorted({*given.get("placed", ()), given["tensors"].index(part)})
         whole.target, whole.kwargs = CONCATENATE, {}
-        whole.args = given["tensors"], first.order[-1], first.order, placed
-        launch.meta[PROPOSAL] = replace(launch.meta[PROPOSAL], fused=(*proposal.fused, "cat"))
+        whole.args = given["tensors"], axis, first.order, placed, outermost[axis]
+
+
+def _wholes_around(piece: Node, order: list[int], ordered: Container[Node]) -> list[Node]:
+    """The concatenation that has a place for the piece, then the one for that, and so on.
+
+    DenseNet's layers thus share one tensor. In training, each of them would be saved on its own.
+    """
+    wholes: list[Node] = []
+    while not (wholes and trains(piece.graph)):
+        places = (x for x in piece.users if x not in ordered and _has_place(x, piece, order))
+        if not (whole := next(places, None)):
+            break
+        wholes.append(piece := whole)
+    return wholes
 
 
 def save_only_wholes(graph: Graph) -> None:
     """Have the backward pass read each placed piece from its concatenation, which it has anyway."""
     for whole in graph.find_nodes(op="call_function", target=CONCATENATE):
-        tensors, axis, _, placed = arguments(whole).values()
+        tensors, axis, _, placed, _ = arguments(whole).values()
         edges = [0, *itertools.accumulate(value(x).shape[axis] for x in tensors)]
         for n in placed:
             place = Builder(whole, whole.next)(aten.slice.Tensor, whole, axis, *edges[n : n + 2])
@@ -118,7 +135,7 @@ def _replace_in_backward(old: Node, new: Node) -> None:
 def confirm_places(graph: Graph) -> None:
     """By now Inductor has dropped the steps that do nothing, and chosen what training saves."""
     for whole in graph.find_nodes(op="call_function", target=CONCATENATE):
-        tensors, _, _, placed = arguments(whole).values()
+        tensors, _, _, placed, _ = arguments(whole).values()
         whole.update_arg(3, [n for n in placed if _may_share_memory(tensors[n], whole)])
 
 

@@ -198,14 +198,18 @@ def _dense(x: Any, order: list[int]) -> Any:
 
 
 @register_lowering(CONCATENATE, type_promotion_kind=None)  # type: ignore[untyped-decorator]
-def _concatenate(pieces: list[Any], axis: int, order: list[int], placed: list[int]) -> Any:
+def _concatenate(
+    pieces: list[Any], axis: int, order: list[int], placed: list[int], width: int
+) -> Any:
     """As Inductor's own `ConcatKernel`, which takes in only the buffers that it lays out itself."""
     whole = ConcatKernel(name=None, layout=_layout_of(value(V.graph.current_node)), inputs=[])
     storage, start = StorageBox(whole), 0
     for position, piece in enumerate(pieces):
         place = SliceView.create(storage, axis, start, start := start + piece.get_size()[axis])
         buffer = piece.data.data if isinstance(piece.data, StorageBox) else None
-        is_free = isinstance(buffer, _Result) and isinstance(buffer.layout, FixedLayout)
+        is_free = isinstance(buffer, _Result | ConcatKernel) and isinstance(
+            buffer.layout, FixedLayout
+        )
         if buffer and is_free and position in placed:
             buffer.layout = NonOwningLayout(place)
         else:

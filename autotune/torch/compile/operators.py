@@ -51,10 +51,15 @@ def _dense_fake(x: Tensor, order: Sequence[int]) -> Tensor:
 
 
 def _concatenate(
-    tensors: Sequence[Tensor], dim: int, order: Sequence[int], placed: Sequence[int]
+    tensors: Sequence[Tensor], dim: int, order: Sequence[int], placed: Sequence[int], width: int
 ) -> Tensor:
-    """The kernels that make the tensors at the positions `placed` write straight into it."""
-    return _dense(torch.cat(list(tensors), dim), order)
+    """The kernels that make the tensors at the positions `placed` write straight into it.
+
+    It has the strides of `width` elements along `dim`, as it may be placed in a longer one.
+    """
+    whole = torch.cat(list(tensors), dim)
+    shape = [width if axis == dim else size for axis, size in enumerate(whole.shape)]
+    return whole.new_empty_strided(whole.shape, dense_strides(shape, order)).copy_(whole)
 
 
 def _define(name: str, schema: str, kernel: Any, fake: Any) -> Any:
@@ -77,7 +82,7 @@ NOTE = _define(
 DENSE = _define("dense", "(Tensor x, int[] order) -> Tensor", _dense, _dense_fake)
 CONCATENATE = _define(
     "concatenate",
-    "(Tensor[] tensors, int dim, int[] order, int[] placed) -> Tensor",
+    "(Tensor[] tensors, int dim, int[] order, int[] placed, int width) -> Tensor",
     _concatenate,
     _concatenate,
 )

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from autotune import (
     Algorithm,
@@ -15,35 +15,16 @@ from autotune import (
     Plan,
     Source,
     Tensor,
-    TensorMap,
     ctype,
     require,
 )
-from autotune.plugins.common.cost import CostedPlan
+from autotune.plugins.conv.common.copies import Copies
 from autotune.plugins.conv.common.geometry import INDEX32_LIMIT, ceil_div, geometry_of
 from autotune.plugins.conv.problems import Conv, DataGradient
 
 _SOURCE = Source(Path(__file__).with_name("padded.cu"))
 _THREADS = 256
 _WORD_BYTES, _SECTOR_BYTES = 16, 32
-
-
-class Padding(NamedTuple):
-    launches: list[Launch]
-    workspace: dict[str, Tensor]
-
-    def redirected(self, arg: Any) -> Any:
-        """A kernel's argument, with the copies in place of their operands."""
-        if isinstance(arg, tuple):
-            return tuple(map(self.redirected, arg))
-        if isinstance(arg, TensorMap):
-            return dataclasses.replace(arg, tensor=self.redirected(arg.tensor))
-        return (
-            f"padded_{arg}" if isinstance(arg, str) and f"padded_{arg}" in self.workspace else arg
-        )
-
-    def before(self, plan: Plan) -> Plan:
-        return Plan([*self.launches, *plan.launches], {**self.workspace, **plan.workspace})
 
 
 def padded_channels(channels: int, itemsize: int) -> int:
@@ -53,7 +34,7 @@ def padded_channels(channels: int, itemsize: int) -> int:
     return ceil_div(size, unit) * unit // itemsize
 
 
-def padding_of(conv: Conv, device: Device, wanted: Mapping[str, Tensor]) -> Padding:
+def padding_of(conv: Conv, device: Device, wanted: Mapping[str, Tensor]) -> Copies:
     """One launch that pads up to two operands, each along one axis, to their `wanted` shapes."""
     inputs, copies, workspace, vector = conv.tensors().inputs, [], {}, _WORD_BYTES
     for name, padded in wanted.items():
@@ -70,13 +51,13 @@ def padding_of(conv: Conv, device: Device, wanted: Mapping[str, Tensor]) -> Padd
         workspace[f"padded_{name}"] = padded
         vector = min(vector, geometry_of(conv).vector(row, device))
     if not copies:
-        return Padding([], {})
+        return Copies([], {}, {})
     kernel = _SOURCE.kernel(
         "conv_pad_channels", DTYPE=ctype(conv.stored_dtype), VECTOR=vector, THREADS=_THREADS
     )
     blocks = sum(copy[-1] for copy in copies)
     launch = Launch(kernel, blocks, _THREADS, (copies[0], copies[-1]), overlap=True)
-    return Padding([launch], workspace)
+    return Copies([launch], workspace, {name: copy for name, copy, *_ in copies})
 
 
 def algorithm(aligned: Algorithm) -> Algorithm:
@@ -87,14 +68,8 @@ def algorithm(aligned: Algorithm) -> Algorithm:
         if twin is conv:
             return aligned.plan(conv, device, **params)
         twin_plan = aligned.plan(twin, device, **params)
-        assert isinstance(twin_plan, CostedPlan)
         operands = {name: twin.tensors().inputs[name] for name in geometry_of(conv).operands[:2]}
-        padding = padding_of(conv, device, operands)
-        launches = [
-            dataclasses.replace(launch, args=padding.redirected(launch.args))
-            for launch in twin_plan.launches
-        ]
-        return CostedPlan.of(padding.before(Plan(launches, twin_plan.workspace)), twin_plan.main)
+        return padding_of(conv, device, operands).before(twin_plan)
 
     return Algorithm(plan, aligned.space)
 

@@ -11,6 +11,7 @@ from torch.fx import Node
 from autotune.plugins.common.torch.epilogue import FROZEN_NORM, match_epilogue
 from autotune.plugins.common.torch.precision import conv_allows_tf32, tf32_option
 from autotune.plugins.conv import calls
+from autotune.plugins.conv.torch.prologue import match_prologue
 from autotune.torch.patterns import (
     ACTIVATIONS,
     Builder,
@@ -35,22 +36,38 @@ def forward(node: Node) -> Iterator[Match]:
     found, y = match_epilogue(node, broadcasts=not is_transposed), value(node)
     build = Builder(node, found.last)
     norm, scalars = found.norm_and_scalars(build)
+    steps = ["padding"] * (x is not source) + ["bias"] * bool(bias) + found.steps
+    inputs, more = [x], []
     if is_transposed:
         function = calls.transposed_with_norm if norm else calls.transposed
+    elif _is_pointwise(node) and (prologue := match_prologue(source)):
+        function = calls.with_prologue_and_norm if norm else calls.with_prologue
+        inputs, more = [*prologue.factors(build), prologue.x], [prologue.activation]
+        steps = prologue.steps + steps
     else:
         function = calls.forward_with_norm if norm else calls.forward
     (result,) = build.launch(
-        *(function, *norm, x, weight, bias, found.residual),
+        *(function, *norm, *inputs, weight, bias, found.residual),
         *(y.dim() - 2, found.activation, found.residual_last),
         *(groups, *[output_padding] * bool(is_transposed), stride, padding, dilation),
-        tf32_option(y, conv_allows_tf32),
+        *(tf32_option(y, conv_allows_tf32), *more),
         results=[y],
         scalars=scalars,
         channels_last=True,
-        fused=["padding"] * (x is not source) + ["bias"] * bool(bias) + found.steps,
+        fused=steps,
         needs_race=_is_dense(value(weight), groups),
     )
     yield found.replacements(build, result)
+
+
+def _is_pointwise(node: Node) -> bool:
+    """Whether each pixel of the output is a dense product with the same pixel of the input."""
+    given: Any = node.args
+    x, weight = map(value, given[:2])
+    ones = [1] * (x.dim() - 2)
+    return are_equal(weight.shape[1:], [x.shape[1], *ones]) and are_equal(
+        value(node).shape[2:], x.shape[2:]
+    )
 
 
 def _before_padding(x: Any, padding: Any) -> tuple[Node, Any]:

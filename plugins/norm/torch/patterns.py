@@ -162,7 +162,7 @@ def frozen(node: Node) -> Iterator[Match]:
     if layer := layers.frozen_norm(node):
         yield _both_passes(layer, match_chain(layer))
         return
-    yield "it is in eval mode, and follows no convolution that could take it in"
+    yield "it is in eval mode, so Inductor fuses it, unless the next layer does"
     if [*items(node)] == [0]:
         yield {items(node)[0]: Builder(node).inline(_scale_and_shift, *node.args)}
 

@@ -11,14 +11,15 @@ from autotune import Config, numpy_dtype
 from autotune.contract import Rejected
 from autotune.measure.fixture import make_inputs
 from autotune.plugins import conv
+from autotune.plugins.common.calls import WITHOUT_SCALARS, epilogue_arguments
 from autotune.plugins.common.epilogue import ACTIVATIONS, NORM_TENSORS, Epilogue, pytorch_activation
-from autotune.plugins.conv import ops, reference
+from autotune.plugins.conv import calls, ops, reference
 from autotune.plugins.conv.problems import DTYPES
 
 torch = pytest.importorskip("torch")
 
 OPS = {op.name: op for op in ops.ALL}
-FUSED = (ops.FORWARD, ops.TRANSPOSED)
+FUSED = (ops.FORWARD, ops.TRANSPOSED, ops.WITH_PROLOGUE)
 ALGORITHMS = [(op.name, name) for op in OPS.values() for name in op.algorithms]
 ROUNDING = {"float64": 1e-12, "float32": 1e-5, "tf32": 3e-3, "float16": 2**-10, "bfloat16": 2**-7}
 CHANNELS = (1, 3, 4, 7, 8, 17, 32, 45, 90)
@@ -38,7 +39,7 @@ def draw_problem(op, rng, dtype, algorithm=None):
     if algorithm in ("depthwise", "depthwise_mma") or rng.random() < 0.15:
         groups = rng.choice((*CHANNELS, 72))
         channels = groups, groups
-    if algorithm == "hopper":
+    if algorithm in ("hopper", "hopper_fused"):
         groups, channels = 1, (rng.choice(WHOLE_ROWS), rng.choice(WHOLE_ROWS))
     fields = {
         "batch": rng.randint(1, 3),
@@ -58,6 +59,11 @@ def draw_problem(op, rng, dtype, algorithm=None):
         fields["size"] = tuple(-(-size // 2) for size in fields["size"])
     elif rng.random() < 0.4:
         fields["end_padding"] = tuple(rng.randint(-before, 3) for before in fields["padding"])
+    if algorithm == "hopper_fused":
+        fields |= {"kernel_size": 1, "stride": 1, "padding": 0, "end_padding": 0}
+    if op is ops.WITH_PROLOGUE:
+        gate, activation = {"gated": True}, {"input_activation": rng.choice(WITHOUT_SCALARS)}
+        fields |= rng.choice((gate, activation))
     if op in FUSED:
         for flag in ("batch_norm", "norm_weight", "norm_bias", "norm_float32"):
             fields[flag] = rng.random() < 0.6
@@ -75,7 +81,7 @@ def draw_case(op, algorithm, device, seed):
     rng = random.Random(f"{op.name} {algorithm} {seed}")
     dtypes = [dtype for dtype in DTYPES if dtype != "float64" or algorithm == "direct"]
     transposes = op is ops.WEIGHT_GRADIENT and algorithm in ("hopper", "patch", "depthwise_mma")
-    if transposes or algorithm == "hopper_patch":
+    if transposes or algorithm in ("hopper_patch", "hopper_fused"):
         dtypes = ["float16", "bfloat16"]
     space = op.algorithms[algorithm].space
     for _ in range(1000):
@@ -102,9 +108,11 @@ def by_pytorch(op, problem, inputs, eps=EPS, negative_slope=SLOPE):
         for name, array in inputs.items()
     }
     x, window = tensors["x"].movedim(-1, 1), window_of(problem)
+    if op is ops.WITH_PROLOGUE:
+        x = after_prologue(problem, tensors).movedim(-1, 1)
     if op is not ops.TRANSPOSED:
         x = functional.pad(x, [size for pair in window.pop("padding")[::-1] for size in pair])
-    function = getattr(functional, f"{op.name if op in FUSED else 'conv'}{rank}d")
+    function = getattr(functional, f"{op.name if op is ops.TRANSPOSED else 'conv'}{rank}d")
     y = function(x, tensors["weight"].movedim(-1, 1), tensors.get("bias"), **window)
     if op not in FUSED:
         y.movedim(1, -1).backward(tensors["grad"])
@@ -121,6 +129,27 @@ def by_pytorch(op, problem, inputs, eps=EPS, negative_slope=SLOPE):
     return (y + after).numpy()
 
 
+def after_prologue(problem, tensors):
+    if problem.gated:
+        return tensors["x"] * tensors["gate"]
+    x = tensors["x"] * tensors["input_scale"] + tensors["input_shift"]
+    return pytorch_activation(problem.input_activation)(x) if problem.input_activation else x
+
+
+def with_prologue(problem, inputs):
+    """Only the back end makes this call, so it has no function with keywords."""
+    norm = (*map(inputs.get, NORM_TENSORS), EPS) if problem.batch_norm else None
+    norm, scalars = epilogue_arguments(norm, problem.activation, SLOPE)
+    call = calls.with_prologue_and_norm if norm else calls.with_prologue
+    return call(
+        *map(inputs.get, call.arrays),
+        *(len(problem.size), problem.activation, problem.residual_last, problem.groups),
+        *(problem.stride, problem.pads, problem.dilation, problem.dtype == "tf32"),
+        problem.input_activation,
+        **scalars,
+    )
+
+
 def window_of(problem):
     names = ("stride", "padding", "output_padding", "dilation", "groups")
     window = {name: getattr(problem, name) for name in names if hasattr(problem, name)}
@@ -128,6 +157,8 @@ def window_of(problem):
 
 
 def by_autotune(op, problem, inputs):
+    if op is ops.WITH_PROLOGUE:
+        return with_prologue(problem, inputs)
     rank, options = len(problem.size), window_of(problem)
     name = f"{op.name}{rank}d" if op in FUSED else op.name.replace("conv", f"conv{rank}d")
     if op in FUSED:
@@ -148,7 +179,8 @@ def assert_agrees(op, problem, arrays, seed=0):
     got = arrays.get(by_autotune(op, problem, {n: arrays.put(x) for n, x in inputs.items()}))
     assert got.dtype == numpy_dtype(problem.dtype.replace("tf", "float"))
     rounding = ROUNDING[problem.dtype]
-    floor = (rounding if got.itemsize > 2 else 1e-5) * np.abs(expected).max() + 1e-7 * rounding
+    rounds_inputs = got.itemsize > 2 or op is ops.WITH_PROLOGUE
+    floor = (rounding if rounds_inputs else 1e-5) * np.abs(expected).max() + 1e-7 * rounding
     assert_allclose(got.astype(np.float64), expected, rounding, floor, err_msg=str(problem))
 
 

@@ -12,6 +12,7 @@ enum class ActivationKind {
   relu6,
   leaky_relu,
   hardswish,
+  hardsigmoid,
   sigmoid,
   silu,
   gelu,
@@ -34,6 +35,7 @@ struct Activation {
     if constexpr (kind == Kind::leaky_relu) return passes(z) ? z : z * negative_slope;
     if constexpr (only_selects) return z <= 0 ? 0 : passes(z) ? z : 6;
     if constexpr (kind == Kind::gelu) return z * normal_cdf<Fit::ulps>(z);
+    if constexpr (kind == Kind::hardsigmoid) return z == z ? gate(z) : z;
     return kind == Kind::sigmoid ? gate(z) : z * gate(z);
   }
 
@@ -46,6 +48,7 @@ struct Activation {
     if constexpr (kind == Kind::hardswish) {
       return z <= -3 ? 0 : z < 3 ? grad * fma(z, 1 / Real(3), Real(0.5)) : grad;
     }
+    if constexpr (kind == Kind::hardsigmoid) return z > -3 && z < 3 ? grad / 6 : 0;
     // Where mish's gate has rounded to 1, its derivative is only rounding, which z must not
     // magnify.
     const Real factor = kind == Kind::mish ? fmin(z, Real(20)) : z;
@@ -101,9 +104,9 @@ struct Activation {
   // GELU's tanh form is z times the logistic of z (linear + cubic z z), as tanh is 2 logistic - 1.
   static constexpr Real linear = 1.59576912160573071176, cubic = 0.044715 * 1.59576912160573071176;
 
-  // The smooth activations, except the sigmoid, are z times this factor.
+  // The smooth activations, except the sigmoids, are z times this factor.
   static __device__ __forceinline__ Real gate(Real z) {
-    if constexpr (kind == Kind::hardswish) {
+    if constexpr (kind == Kind::hardswish || kind == Kind::hardsigmoid) {
       return fmin(fmax(fma(z, 1 / Real(6), Real(0.5)), Real(0)), Real(1));
     }
     if constexpr (kind == Kind::gelu) return normal_cdf<Fit::absolute>(z);

@@ -52,6 +52,30 @@ __device__ __forceinline__ unsigned round_pair(float low, float high, bfloat16) 
 }
 #endif
 
+// The values after an activation, in the type `Stored`.
+template <class Stored, ActivationKind kind, class Real, int count>
+__device__ __forceinline__ Vector<Stored, count> rounded(Vector<Real, count> values,
+                                                         Real negative_slope = 0) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (sizeof(Stored) == 2 && count % 2 == 0) {
+    constexpr bool relu = kind == ActivationKind::relu;
+    const auto activated = [&](int i) {
+      return relu ? values[i] : Activation<kind, Stored>::forward(values[i], negative_slope);
+    };
+    unsigned pairs[count / 2];
+#pragma unroll
+    for (int i = 0; i < count; i += 2) {
+      pairs[i / 2] = round_pair<relu>(activated(i), activated(i + 1), Stored{});
+    }
+    Vector<Stored, count> packed;
+    memcpy(&packed, pairs, sizeof(packed));
+    return packed;
+  }
+#endif
+  Activate<kind, Stored>{negative_slope}(values, /*place=*/0);
+  return convert<Stored>(values);
+}
+
 // Stands for the output that a `gemm::StagedWriter` sends with the TMA.
 template <class Stored>
 struct Staged {};
@@ -71,31 +95,7 @@ struct Store {
   template <int count, class Place>
   __device__ __forceinline__ void operator()(Vector<Real, count>& values,
                                              const Place& place) const {
-    place.write(out, rounded(values, place));
-  }
-
- private:
-  template <int count, class Place>
-  __device__ __forceinline__ Vector<Stored, count> rounded(Vector<Real, count> values,
-                                                           const Place& place) const {
-#if __CUDA_ARCH__ >= 800
-    if constexpr (sizeof(Stored) == 2 && count % 2 == 0) {
-      constexpr bool relu = kind == ActivationKind::relu;
-      const auto activated = [&](int i) {
-        return relu ? values[i] : Activation<kind, Stored>::forward(values[i], negative_slope);
-      };
-      unsigned pairs[count / 2];
-#pragma unroll
-      for (int i = 0; i < count; i += 2) {
-        pairs[i / 2] = round_pair<relu>(activated(i), activated(i + 1), Stored{});
-      }
-      Vector<Stored, count> packed;
-      memcpy(&packed, pairs, sizeof(packed));
-      return packed;
-    }
-#endif
-    Activate<kind, Stored>{negative_slope}(values, place);
-    return convert<Stored>(values);
+    place.write(out, rounded<Stored, kind>(values, negative_slope));
   }
 };
 

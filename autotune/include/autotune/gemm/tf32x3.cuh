@@ -70,21 +70,17 @@ struct Tf32x3Mma {
   __device__ __forceinline__ void issue(float (&acc)[m64_tiles][count],
                                         const KMajorTile<row_bytes>& a, const B& b, bool) const {
 #pragma unroll
-    for (int m = 0; m < m64_tiles; ++m) add<row_bytes>(acc[m], a.address + m * 64 * row_bytes, b);
+    for (int m = 0; m < m64_tiles; ++m)
+      add(acc[m], KMajorTile<row_bytes>{a.address + m * 64 * row_bytes}, b);
   }
 
  private:
   // Each K-tile starts from zero and is added outside the tensor cores, which round toward zero.
-  template <int row_bytes, int count, class B>
-  __device__ __forceinline__ void add(float (&total)[count], unsigned a, const B& b) const {
-    const int lane = lane_index();
-    const unsigned row =
-        swizzled<row_bytes>(a + (warp_row + lane % 16) * row_bytes + lane / 16 * 16);
+  template <int count, class A, class B>
+  __device__ __forceinline__ void add(float (&total)[count], const A& a, const B& b) const {
     FragmentA a_big[k_steps], a_small[k_steps];
 #pragma unroll
-    for (int step = 0; step < k_steps; ++step) {
-      a_big[step] = load_matrices(shared_pointer<char>(row ^ 32 * step));
-    }
+    for (int step = 0; step < k_steps; ++step) a_big[step] = a.load_fragment(warp_row, step);
     split_tf32(a_big, a_small);
     fence_registers(a_big), fence_registers(a_small);
 

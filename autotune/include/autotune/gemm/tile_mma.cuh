@@ -22,6 +22,14 @@ struct KMajorTile {
     const auto start = matrix_descriptor<row_bytes>(address);
     return [=](int mn, int step) { return start + mn * row_bytes / 16 + 2 * step; };
   }
+
+  // The calling warp's 16 rows from `first` on, as A in registers.
+  __device__ __forceinline__ FragmentA load_fragment(int first, int step) const {
+    const int lane = lane_index();
+    const unsigned row =
+        swizzled<row_bytes>(address + (first + lane % 16) * row_bytes + lane / 16 * 16);
+    return load_matrices(shared_pointer<char>(row ^ 32 * step));
+  }
 };
 
 // One swizzled row for each element of K, in 16-bit floats. A tile that is wider than a row is cut

@@ -9,6 +9,7 @@
 //
 //   forward_scheduler.cuh  which tiles, and which part of K, a block takes
 //   forward_loaders.cuh    how one warp loads A and another B, and how they lie in shared memory
+//   forward_prologue.cuh   how A is loaded and changed, if the layer has a prologue
 //   forward_consumer.cuh   a consumer warpgroup's MMAs, and the steps of its epilogue
 //   forward_epilogue.cuh   where the results go
 //
@@ -39,6 +40,7 @@
 //               sums replace the stages.
 //   CLUSTER_M   the blocks of a cluster that take neighbouring tiles, and share their loads of B
 //   TMA_STORE   whether results go through shared memory, from which the TMA stores them
+//   PROLOGUE    whether A goes through registers, and so through common/prologue.cuh
 //   MAX_THREADS, RESIDENT
 //               the launch bounds, which only cap a thread's registers. RESIDENT need not be the
 //               config's `resident`.
@@ -54,9 +56,18 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, RESIDENT)
 #if TMA_STORE
                const __grid_constant__ TensorMap y_map,
 #endif
+#if PROLOGUE
+               const __grid_constant__ TensorMap scale_map,
+#endif
+#if PROLOGUE && !GATED
+               const __grid_constant__ TensorMap shift_map,
+#endif
                Operands operands, Shape shape, Tiling tiling) {
 #if !TMA_STORE
   const TensorMap& y_map = a_map;  // It is never read, and one more argument slows every launch.
+#endif
+#if PROLOGUE && GATED
+  const TensorMap& shift_map = scale_map;
 #endif
   const int consumer_warps = 4 * tiling.consumers;
   const int producer = warp_index() - consumer_warps;  // negative in a consumer warp
@@ -67,6 +78,9 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, RESIDENT)
     }
     if (PUSHES_SUMS && producer == -1) pushed_split_k.init();
     if (TMA_STORE && producer == -1) y_map.prefetch();
+#if PROLOGUE
+    if (producer == -2) scale_map.prefetch(), shift_map.prefetch();
+#endif
     if (TF32X3 && producer == 2) {
       for (int stage = 0; stage < tiling.b_stages; ++stage) b_splitter.init(stage);
     }
@@ -96,7 +110,11 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, RESIDENT)
   } else {
     if constexpr (PRODUCER_REGISTERS > 0) warpgroup_reg_dealloc<PRODUCER_REGISTERS>();
     if (producer == 0) {
+#if PROLOGUE
+      gemm::produce(PrologueLoader{{{}, a_map, tiling}, &scale_map, &shift_map}, scheduler);
+#else
       gemm::produce(SourceLoader{{}, a_map, tiling}, scheduler);
+#endif
     } else if (producer == 1) {
       if (!DIAGONAL && elect_one()) gemm::produce(WeightLoader{{}, b_map, tiling}, scheduler);
     } else {

@@ -8,6 +8,7 @@ from autotune import Algorithm, Device, Divisor, Launch, Plan, Source, require
 from autotune.plugins.common.cost import CostedPlan, MainKernel
 from autotune.plugins.common.sm90 import SWIZZLE_PERIOD, room_for_stages, shared_bytes_to_spread
 from autotune.plugins.conv.algorithms.wgmma_sm90.cost import ForwardTiling
+from autotune.plugins.conv.algorithms.wgmma_sm90.forward_prologue import Table
 from autotune.plugins.conv.algorithms.wgmma_sm90.forward_registers import budget
 from autotune.plugins.conv.algorithms.wgmma_sm90.forward_tiles import tiles_of
 from autotune.plugins.conv.algorithms.wgmma_sm90.forward_work import (
@@ -60,6 +61,7 @@ def plan(
     require(tile_n == 32 or tile_n < 2 * weights.slab_results, "the tile is wider than the GEMM")
     whole_slab = tile_n == DIAGONAL_SLAB and split == 1
     require(whole_slab or not weights.diagonal, "narrow groups take one slab to a tile")
+    table = Table.of(conv, device, tile_m, row)
     threads, registers = budget(weights, consumers, m64_tiles, tile_n, resident)
 
     tiles = tiles_of(conv, consumers, m64_tiles, halo, boxes)
@@ -77,7 +79,7 @@ def plan(
     require(sums_bytes <= stage_room, "the K-split's sums do not fit in shared memory")
     stages = min(stages, k.a_loads * blocks.tiles_per_block)
     pushed_bytes = k.pushed_bytes(consumers, m64_tiles * tile_n, geometry.itemsize)
-    ring = Stages.of(weights, tiles, tile_n, k, stages, stage_room, pushed_bytes)
+    ring = Stages.of(weights, tiles, tile_n, k, stages, stage_room, pushed_bytes, table.stage_bytes)
     filling = blocks.filling(tiles, k, cluster_m, room)
     much_shorter = filling.tiles_per_block <= _WORTH_RELOADING * blocks.tiles_per_block
     if not ring.b_fits or (much_shorter and k.k_tiles >= _LONG_K_TILES and not weights.diagonal):
@@ -129,6 +131,8 @@ def plan(
         PUSHES_SUMS=ring.pushed_bytes > 0,
         CLUSTER_M=cluster_m,
         TMA_STORE=tma_store,
+        PROLOGUE=bool(table.maps),
+        **dict(table.macros),
         **registers,
     )
     tiling = (  # This is the struct `Tiling` of forward_scheduler.cuh, a line for each of its own.
@@ -139,6 +143,7 @@ def plan(
         *(Divisor(images), image_tiles, tuple(axis.source for axis in stencil.axes)),
         *(ring.a, tiles.copies, tiles.copy_pixels * row, ring.a_bytes, tiles.stage_width),
         *(ring.b, int(ring.b_fits)),
+        *table.tiling,
     )
     shared_bytes = SWIZZLE_PERIOD + max(ring.nbytes + store_bytes, sums_bytes)
     shape = geometry.shape
@@ -147,7 +152,7 @@ def plan(
         if conv.weight.nbytes >= 2 * _SHORT_PREFETCH:
             shape = geometry.shape_prefetching(_SHORT_PREFETCH)
     y_maps = [tiles.result_map(store_row)] if tma_store else []
-    args: tuple[Any, ...] = a_map, b_map, *y_maps, geometry.operands, shape, tiling
+    args: tuple[Any, ...] = a_map, b_map, *y_maps, *table.maps, geometry.operands, shape, tiling
     launch = Launch(
         kernel, grid, threads, args, shared_bytes, overlap=True, cluster=(cluster_m, k.splits)
     )

@@ -59,3 +59,9 @@ def _likely(consumers: int, m64_tiles: int, tile_n: int) -> Iterator[Config]:
 
 
 LIKELY = tuple(config for tile in _TILES for config in _likely(*tile))
+FUSING = tuple(
+    Config("hopper_fused", **config.params)
+    for config in LIKELY
+    if not {"halo", "boxes"} & config.params.keys()
+)
+"""Those for a pointwise layer whose prologue runs in the same kernel."""

@@ -6,6 +6,9 @@
 #include <autotune/gemm/staged_writer.cuh>
 
 #include "forward_epilogue.cuh"
+#if PROLOGUE
+#include "forward_prologue.cuh"
+#endif
 
 // The accumulators start as the residual, unless it is added late. With 3xTF32 they otherwise start
 // as zeros. In all other cases the first MMA overwrites them.
@@ -14,6 +17,8 @@ constexpr bool sets_accumulators = starts_as_residual || TF32X3;
 
 #if TF32X3
 using Mainloop = gemm::Mainloop<gemm::Tf32x3Mma<K_STEPS>, SourceLoader, WeightLoader>;
+#elif PROLOGUE
+using Mainloop = gemm::Mainloop<gemm::PrologueMma<Element, K_STEPS>, PrologueLoader, WeightLoader>;
 #elif DIAGONAL
 using Mma = gemm::BlockDiagonalMma<Element, K_STEPS, diagonal_side>;
 using Mainloop = gemm::Mainloop<Mma, SourceLoader, DiagonalLoader>;
@@ -33,7 +38,7 @@ struct Consumer {
   const TensorMap &a_map, &b_map, &y_map;
   int held_columns = -1;  // the first of those whose operands are in shared memory
   Acc acc;
-  Mainloop mainloop{{{}, a_map, tiling}, {{}, b_map, tiling}};
+  Mainloop mainloop{{SourceLoader{{}, a_map, tiling}}, {{}, b_map, tiling}};
   gemm::HeldResidual<Acc, Element> held_residual;
   gemm::StagedWriter<Acc, Element, 2> writer{mainloop.a.address(tiling.a_stages)};
 

@@ -4,6 +4,7 @@ from autotune import require
 from autotune.plugins.common.sm90 import max_warps, registers_per_thread
 from autotune.plugins.conv.algorithms.wgmma_sm90.weights import Weights
 from autotune.plugins.conv.common.geometry import ceil_div, geometry_of
+from autotune.plugins.conv.problems import WithPrologue
 
 _BLOCK_WARPS = 32  # the most that a block can have
 _LEAST_BOUND_WARPS = 12  # This leaves a thread 168 registers, which most configs stay within.
@@ -23,7 +24,9 @@ def budget(
     geometry, tf32x3 = geometry_of(weights.conv), weights.conv.dtype == "float32"
     warps = 4 * consumers + (4 if tf32x3 else 2)
     split_operands = tile_n // 2 + weights.row_bytes // 4 if tf32x3 else 0
-    needed = m64_tiles * tile_n // 2 + split_operands + _OTHER_REGISTERS
+    # A prologue holds a K-tile of A, and the factors of two steps.
+    fragments = 4 * (m64_tiles * weights.k_steps + 5) * isinstance(weights.conv, WithPrologue)
+    needed = m64_tiles * tile_n // 2 + split_operands + fragments + _OTHER_REGISTERS
     late_residual = geometry.residual and (
         geometry.batch_norm or geometry.residual_last or geometry.phases > 1 or weights.ragged > 0
     )

@@ -26,6 +26,10 @@ struct Tiling : PixelGrid {
   // A stage of A is filled by `a_copies` TMA loads. The source's rows are `a_width` pixels apart.
   unsigned a_stages, a_copies, a_copy_bytes, a_stage_bytes, a_width;
   unsigned b_stages, b_fits;
+#if PROLOGUE
+  Divisor sample_pixels;
+  unsigned table_bytes;
+#endif
 };
 
 using SplitK = gemm::ClusterSplitK<K_SPLITS>;

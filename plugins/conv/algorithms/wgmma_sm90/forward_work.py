@@ -108,9 +108,11 @@ class Stages(NamedTuple):
         a_stages: int,
         room: int,
         pushed_bytes: int,
+        table_bytes: int,
     ) -> "Stages":
-        """B gets what A leaves of `room` bytes."""
-        a_bytes = swizzled_bytes(tiles.copies * tiles.copy_pixels, weights.row_bytes)
+        """B gets what A leaves of `room` bytes. A stage of A ends with its prologue's table."""
+        rows = tiles.copies * tiles.copy_pixels + ceil_div(table_bytes, weights.row_bytes)
+        a_bytes = swizzled_bytes(rows, weights.row_bytes)
         b_bytes = weights.stage_bytes(tile_n)
         room -= a_stages * a_bytes
         if room - pushed_bytes < max(_MIN_B_STAGES, a_stages) * b_bytes:

@@ -23,8 +23,9 @@ from autotune.plugins.conv.algorithms.wgmma_sm90.limits import (
     swizzled_bytes,
 )
 from autotune.plugins.conv.algorithms.wgmma_sm90.pixels import row_bytes
+from autotune.plugins.conv.common.copies import Copies
 from autotune.plugins.conv.common.geometry import INDEX32_LIMIT, ceil_div, geometry_of
-from autotune.plugins.conv.common.padded import Padding, padded_channels, padding_of
+from autotune.plugins.conv.common.padded import padded_channels, padding_of
 from autotune.plugins.conv.problems import WeightGradient
 
 _SOURCE = Source(Path(__file__).with_name("weight_gradient.cu"))
@@ -139,7 +140,7 @@ def plan(
         kernel,
         (cluster, tiles, splits),
         128 * consumers + 32,
-        (*padding.redirected(maps), (a.name, b.name, *operands[2:]), partials, sizes),
+        (*maps, (a.name, b.name, *operands[2:]), partials, sizes),
         shared_bytes,
         overlap=True,
         cluster=(cluster, 1, 1),
@@ -154,7 +155,7 @@ def plan(
 
 
 @lru_cache(maxsize=64)
-def _padding(conv: WeightGradient, device: Device) -> Padding:
+def _padding(conv: WeightGradient, device: Device) -> Copies:
     wanted = {
         name: Tensor((*tensor.shape[:-1], padded_channels(tensor.shape[-1], 2)), tensor.dtype)
         for name, tensor in conv.tensors().inputs.items()

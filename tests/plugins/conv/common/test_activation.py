@@ -7,7 +7,7 @@ from autotune.plugins.common.epilogue import pytorch_activation
 
 torch = pytest.importorskip("torch")
 
-APPROXIMATED = ["gelu", "gelu_tanh", "silu", "hardswish", "mish", "sigmoid"]
+APPROXIMATED = ["gelu", "gelu_tanh", "silu", "hardswish", "hardsigmoid", "mish", "sigmoid"]
 
 
 def ours_and_exact(arrays, x, activation):

@@ -1,0 +1,107 @@
+"""Finds a gate, or a scale, a shift and an activation, between a stored value and a convolution."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from autotune.torch.patterns import (
+    Builder,
+    activation_of,
+    are_alike,
+    are_equal,
+    is_kernel_result,
+    only_user,
+    original,
+    value,
+)
+
+aten = torch.ops.aten
+
+_CAST = torch.ops.prims.convert_element_type.default
+
+
+@dataclass(frozen=True)
+class Prologue:
+    x: Node
+    gate: Node | None = None
+    scale: Node | None = None
+    shift: Node | None = None
+    activation: str | None = None
+
+    @property
+    def steps(self) -> list[str]:
+        steps = ["gate"] if self.gate else ["scale", "shift", self.activation]
+        return [f"input {step}" for step in steps if step]
+
+    def factors(self, build: Builder) -> list[Node | None]:
+        """The gate, the scale and the shift, as the kernels take them."""
+        real = _real(value(self.x))
+
+        def vector(x: Node) -> Node:
+            flat = build(aten.reshape.default, x, [-1])
+            return flat if value(x).dtype == real else build(_CAST, flat, real)
+
+        return [self.gate, *(x and vector(x) for x in (self.scale, self.shift))]
+
+
+def match_prologue(last: Node) -> Prologue | None:
+    """The steps that end in `last`, if Inductor would make a pass over memory just for them."""
+    y = value(last)
+    if not only_user(last):
+        return None
+    gate = y.new_empty(*y.shape[:2], *[1] * (y.dim() - 2))
+    for x, other in _operands(last, aten.mul.Tensor):
+        if are_alike(value(other), gate) and _is_stored(x, y) and not are_alike(y, gate):
+            return Prologue(x, gate=other)
+    activation, scalars = activation_of(last) or (None, {})
+    inner = _inner(last.all_input_nodes[0]) if activation else last
+    for product, shift in _operands(_uncast(inner), aten.add.Tensor):
+        for widened, scale in _operands(_inner(product), aten.mul.Tensor):
+            is_widened = widened.target is _CAST and value(widened).dtype == _real(y)
+            x = original(widened.args[0] if is_widened else widened)
+            if _is_stored(x, y) and _are_per_channel(y, scale, shift) and not scalars:
+                return Prologue(x, None, scale, shift, activation)
+    return None
+
+
+def _real(x: Tensor) -> torch.dtype:
+    return torch.promote_types(x.dtype, torch.float32)
+
+
+def _inner(node: Node) -> Node | None:
+    return node if only_user(node) else None
+
+
+def _uncast(node: Node | None) -> Node | None:
+    return _inner(node.all_input_nodes[0]) if node and node.target is _CAST else node
+
+
+def _operands(node: Node | None, target: Any) -> list[tuple[Node, Node]]:
+    """Those of a plain sum or product of two tensors, in both orders."""
+    if not node or node.target is not target or node.kwargs or len(node.args) != 2:
+        return []
+    operands = [x for x in node.all_input_nodes if isinstance(value(x), Tensor)]
+    return list(zip(operands, reversed(operands), strict=True)) if len(operands) == 2 else []
+
+
+def _is_stored(x: Node, like: Tensor) -> bool:
+    """Inductor would apply the steps for nothing to a value that it computes or transposes."""
+    if x.target is aten.cat.default:
+        parts: Any = x.args[0]
+        return are_alike(value(x), like) and is_kernel_result(original(parts[-1]))
+    return are_alike(value(x), like) and is_kernel_result(original(x))
+
+
+def _are_per_channel(y: Tensor, *vectors: Node) -> bool:
+    """They must be no wider than the kernels' arithmetic."""
+    dtypes = y.dtype, _real(y)
+    wanted = [1, y.shape[1], *[1] * (y.dim() - 2)]
+    return all(
+        x.dtype in dtypes
+        and x.device == y.device
+        and are_equal([1] * (y.dim() - x.dim()) + list(x.shape), wanted)
+        for x in map(value, vectors)
+    )
