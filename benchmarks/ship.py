@@ -32,9 +32,10 @@ def shipped_cases():
 
 
 def matmul_cases():
-    """The catalogue, CubeK's shapes with a column-major B, and its squares in float32."""
+    """The catalogue, and CubeK's shapes with a column-major B. Its squares get two more forms."""
     cases = select_cases(["matmul"], None, None, None, None)
     cases += [vary(x, layout="nt") for x in cases if "cubek" in x.tags]
+    cases += [vary(x, layout="tn") for x in cases if "square" in x.tags]
     cases += select_cases(["matmul"], None, ["square"], "float32", None)
     return list({case.problem: case for case in cases}.values())  # A vector has just one layout.
 
