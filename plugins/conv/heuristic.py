@@ -22,7 +22,7 @@ from autotune.plugins.conv.algorithms.wgmma_sm90.forward_prologue import can_fus
 from autotune.plugins.conv.common import patchify
 from autotune.plugins.conv.common.geometry import INDEX32_LIMIT
 from autotune.plugins.conv.estimate import estimate_ns
-from autotune.plugins.conv.problems import Conv, WeightGradient, WithPrologue
+from autotune.plugins.conv.problems import Conv, Forward, WeightGradient, WithPrologue
 
 # Each is a batch and an output's side, with two to four times the pixels of the one before.
 _SCALES = (
@@ -44,7 +44,7 @@ class Heuristic:
 
     def __init__(self, plan: Callable[[Conv, Device, Config], Plan]) -> None:
         self._plan = plan
-        self._ranking = lru_cache(maxsize=1024)(self._rank_likely)
+        self._dense_ranking = lru_cache(maxsize=1024)(self._rank_likely)
 
     def defaults(self, conv: Conv, device: Device) -> Iterator[Config]:
         """The best config on the shortlist, then the other likely ones for a search to try."""
@@ -72,6 +72,12 @@ class Heuristic:
             for config in tuple(best):
                 best += *gemm.with_long_splits(config), *wgmma_weights.resized(merged, config)
         return self._rank(conv, device, dict.fromkeys(best))
+
+    def _ranking(self, conv: Conv, device: Device) -> dict[Config, float]:
+        """Every kernel writes a slice as it writes a dense tensor, so such layers share one."""
+        if isinstance(conv, Forward):
+            conv = dataclasses.replace(conv, y_pitch=0, residual_pitch=0)
+        return self._dense_ranking(conv, device)
 
     def _rank_likely(self, conv: Conv, device: Device) -> dict[Config, float]:
         return self._rank(conv, device, likely_configs(conv, device))
