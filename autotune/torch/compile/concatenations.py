@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +23,7 @@ from autotune.torch.compile.nodes import (
     trains,
     value,
 )
-from autotune.torch.compile.operators import CONCATENATE, LAUNCH
+from autotune.torch.compile.operators import CONCATENATE, DENSE, LAUNCH
 from autotune.torch.compile.slices import change_call
 from autotune.torch.compile.strides import dense_strides
 
@@ -35,10 +35,14 @@ _SPLITS = (aten.split.Tensor, aten.split_with_sizes.default)
 # Inductor reads a few tensors straight into the kernel that uses their concatenation. Given more
 # than eight, it first copies each of them into every concatenation that holds it.
 _MOST_INPUTS = 5
+_MOST_GROWTH = 2
 
 
 def reuse_prefixes(graph: Graph) -> None:
-    """Have a long concatenation start from an earlier one, of which only a few are then stored."""
+    """Have a long concatenation start from an earlier one, of which only a few are then stored.
+
+    One that a kernel reads is stored in any case.
+    """
     stored: dict[tuple[object, ...], Node] = {}
     for node in graph.find_nodes(op="call_function", target=aten.cat.default):
         tensors, axis = arguments(node).values()
@@ -87,32 +91,37 @@ def write_into_concatenation(launch: Node, ordered: Container[Node]) -> None:
     piece, (first, *others) = items(launch).get(0), proposal.call.results
     if "out" not in proposal.call.function.strided or not piece or piece in ordered:
         return
-    if not (wholes := _wholes_around(piece, first.order, ordered)):
+    if not (wholes := [*_wholes_around(piece, first.order, ordered)]):
         return
-    outermost = value(wholes[-1]).shape
-    sliced = replace(first, strides=tuple(dense_strides(outermost, first.order)))
+    axis, shape = first.order[-1], [*value(wholes[-1]).shape]
+    shape[axis] = arguments(wholes[-1]).get("width", shape[axis])
+    sliced = replace(first, strides=tuple(dense_strides(shape, first.order)))
     if not change_call(launch, replace(proposal.call, results=(sliced, *others))):
         return
     launch.meta[PROPOSAL] = replace(launch.meta[PROPOSAL], fused=(*proposal.fused, "cat"))
     for part, whole in itertools.pairwise([piece, *wholes]):
-        given, axis = arguments(whole), first.order[-1]
-        placed = sorted({*given.get("placed", ()), given["tensors"].index(part)})
+        given = arguments(whole)
+        placed = [*given.get("placed", ()), given["tensors"].index(part)]
         whole.target, whole.kwargs = CONCATENATE, {}
-        whole.args = given["tensors"], axis, first.order, placed, outermost[axis]
+        whole.args = given["tensors"], axis, first.order, placed, shape[axis]
 
 
-def _wholes_around(piece: Node, order: list[int], ordered: Container[Node]) -> list[Node]:
+def _wholes_around(piece: Node, order: list[int], ordered: Container[Node]) -> Iterator[Node]:
     """The concatenation that has a place for the piece, then the one for that, and so on.
 
-    DenseNet's layers thus share one tensor. In training, each of them would be saved on its own.
+    DenseNet's layers thus share one tensor. The list ends at one that a kernel already writes
+    into, since that has settled its strides. In training, each would be saved on its own.
     """
-    wholes: list[Node] = []
-    while not (wholes and trains(piece.graph)):
-        places = (x for x in piece.users if x not in ordered and _has_place(x, piece, order))
-        if not (whole := next(places, None)):
-            break
-        wholes.append(piece := whole)
-    return wholes
+    places = (x for x in piece.users if x not in ordered and _has_place(x, piece, order))
+    if not (whole := next(places, None)):
+        return
+    # The outer one is allocated as early as the inner, which only a large share of it repays.
+    outer, inner = (value(x).shape[order[-1]] for x in (whole, piece))
+    if piece.target in _CONCATENATIONS and outer > _MOST_GROWTH * inner:
+        return
+    yield whole
+    if whole.target is not CONCATENATE and not trains(piece.graph):
+        yield from _wholes_around(whole, order, ordered)
 
 
 def save_only_wholes(graph: Graph) -> None:
@@ -183,7 +192,14 @@ def _feeds_kernel(node: Node) -> bool:
 
 
 def _is_only_read(node: Node, *also_by: object) -> bool:
-    readers = (LAUNCH, *_CONCATENATIONS, aten._unsafe_index.Tensor, aten.sym_size.int, *also_by)
+    readers = (
+        LAUNCH,
+        DENSE,
+        *_CONCATENATIONS,
+        aten._unsafe_index.Tensor,
+        aten.sym_size.int,
+        *also_by,
+    )
     return all(
         _is_only_read(user, *also_by)
         if _is_alias(user) or user.target is aten.clone.default

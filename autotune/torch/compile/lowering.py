@@ -210,7 +210,7 @@ def _concatenate(
         is_free = isinstance(buffer, _Result | ConcatKernel) and isinstance(
             buffer.layout, FixedLayout
         )
-        if buffer and is_free and position in placed:
+        if buffer and is_free and position in placed and _has_strides_of(buffer, place):
             buffer.layout = NonOwningLayout(place)
         else:
             buffer = ConcatKernel.realize_into(
@@ -221,3 +221,9 @@ def _concatenate(
     whole.inputs = ConcatKernel.unwrap_storage(whole.inputs)
     V.graph.register_operation(whole)
     return TensorBox(storage)
+
+
+def _has_strides_of(buffer: Any, place: Any) -> bool:
+    """A kernel has its strides built in, and with others would write outside its place."""
+    strides = buffer.get_stride(), place.get_stride()
+    return bool(V.graph.sizevars.statically_known_list_equals(*strides))

@@ -40,7 +40,7 @@ def forward(node: Node) -> Iterator[Match]:
     inputs, more = [x], []
     if is_transposed:
         function = calls.transposed_with_norm if norm else calls.transposed
-    elif _is_pointwise(node) and (prologue := match_prologue(source)):
+    elif _is_one_by_one(node) and (prologue := match_prologue(source)):
         function = calls.with_prologue_and_norm if norm else calls.with_prologue
         inputs, more = [*prologue.factors(build), prologue.x], [prologue.activation]
         steps = prologue.steps + steps
@@ -60,14 +60,12 @@ def forward(node: Node) -> Iterator[Match]:
     yield found.replacements(build, result)
 
 
-def _is_pointwise(node: Node) -> bool:
-    """Whether each pixel of the output is a dense product with the same pixel of the input."""
+def _is_one_by_one(node: Node) -> bool:
+    """Whether the layer has one group and one tap, and keeps the image's size."""
     given: Any = node.args
     x, weight = map(value, given[:2])
-    ones = [1] * (x.dim() - 2)
-    return are_equal(weight.shape[1:], [x.shape[1], *ones]) and are_equal(
-        value(node).shape[2:], x.shape[2:]
-    )
+    has_one_tap = are_equal(weight.shape[1:], [x.shape[1], *[1] * (x.dim() - 2)])
+    return has_one_tap and are_equal(value(node).shape[2:], x.shape[2:])
 
 
 def _before_padding(x: Any, padding: Any) -> tuple[Node, Any]:

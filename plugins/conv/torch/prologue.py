@@ -49,20 +49,28 @@ class Prologue:
 
 def match_prologue(last: Node) -> Prologue | None:
     """The steps that end in `last`, if Inductor would make a pass over memory just for them."""
+    return (_gated(last) or _scaled(last)) if only_user(last) else None
+
+
+def _gated(last: Node) -> Prologue | None:
     y = value(last)
-    if not only_user(last):
-        return None
     gate = y.new_empty(*y.shape[:2], *[1] * (y.dim() - 2))
     for x, other in _operands(last, aten.mul.Tensor):
         if are_alike(value(other), gate) and _is_stored(x, y) and not are_alike(y, gate):
             return Prologue(x, gate=other)
-    activation, scalars = activation_of(last) or (None, {})
+    return None
+
+
+def _scaled(last: Node) -> Prologue | None:
+    y, (activation, slope) = value(last), activation_of(last) or (None, {})
+    if slope:  # The kernels have only the epilogue's.
+        return None
     inner = _inner(last.all_input_nodes[0]) if activation else last
     for product, shift in _operands(_uncast(inner), aten.add.Tensor):
         for widened, scale in _operands(_inner(product), aten.mul.Tensor):
             is_widened = widened.target is _CAST and value(widened).dtype == _real(y)
             x = original(widened.args[0] if is_widened else widened)
-            if _is_stored(x, y) and _are_per_channel(y, scale, shift) and not scalars:
+            if _is_stored(x, y) and _are_per_channel(y, scale, shift):
                 return Prologue(x, None, scale, shift, activation)
     return None
 

@@ -1,5 +1,7 @@
 """Kernels read the parts of a split, and write those of a concatenation, in place."""
 
+import re
+
 import pytest
 import torch
 from torch import nn
@@ -201,3 +203,40 @@ def test_a_slice_whose_pitch_varies_is_copied(device, rewritten):
     for channels in 8, 10:
         x = torch.randn(2, channels, 6, 6).to(device, memory_format=torch.channels_last)
         assert_close(fast(x), function(x))
+
+
+class Nested(nn.Module):
+    """A concatenation that two longer ones start with. Each of the three feeds a kernel."""
+
+    def __init__(self, more, reader):
+        super().__init__()
+        self.parts = nn.ModuleList(nn.Conv2d(4, width, 1) for width in (4, 4, *more))
+        self.inner = reader(8, 4, 3)
+        self.outer = nn.ModuleList(nn.Conv2d(8 + width, 4, 1) for width in more)
+
+    def forward(self, x):
+        shared = [part(x) for part in self.parts[:2]]
+        results = [self.inner(torch.cat(shared, 1))]
+        for part, outer in zip(self.parts[2:], self.outer, strict=True):
+            results.append(outer(torch.cat([*shared, part(x)], 1)))
+        return results
+
+
+@pytest.mark.parametrize(
+    ("more", "reader", "wide"),
+    [
+        ((4, 8), nn.Conv2d, [12, 16]),
+        ((8,), nn.ConvTranspose2d, [8, 16]),  # This reads a dense copy.
+        ((40,), nn.Conv2d, [8, 48]),
+    ],
+)
+def test_a_concatenation_lies_in_one_other_that_is_not_much_wider(more, reader, wide, device):
+    model = Nested(more, reader).to(device, memory_format=torch.channels_last)
+    x = torch.randn(2, 4, 5, 3).to(device, memory_format=torch.channels_last)
+    with torch.no_grad():
+        y, (code,) = torch._inductor.utils.run_and_get_code(
+            torch.compile(model, backend="autotune"), x
+        )
+        assert_close(y, model(x), **CLOSE)
+    pitches = re.findall(r"= empty_strided\w*\(\(2, \d+, 5, 3\), \(\d+, 1, \d+, (\d+)\)", code)
+    assert sorted(pitch for pitch in map(int, pitches) if pitch > 4) == wide
