@@ -211,6 +211,7 @@ def test_the_references_agree_with_pytorch(name, monkeypatch):
 def test_the_peers_compute_the_same_thing(name):
     op = OPS[name]
     for sample in op.samples:
+        torch.compiler.reset()  # Dynamo limits how often it compiles one function.
         problem = dataclasses.replace(sample, dtype="float64")
         inputs = make_inputs(op, problem, seed=0)
         expected = op.reference(problem, **inputs, **op.tensors(problem).scalars)
