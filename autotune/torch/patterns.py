@@ -3,6 +3,7 @@
 from autotune.torch.compile.builder import Builder
 from autotune.torch.compile.chains import ACTIVATIONS, activation_of, only_user, share_a_checkpoint
 from autotune.torch.compile.nodes import (
+    CAST,
     RESHAPES,
     are_alike,
     arguments,
@@ -20,6 +21,7 @@ from autotune.torch.compile.strides import are_equal
 
 __all__ = [
     "ACTIVATIONS",
+    "CAST",
     "RESHAPES",
     "Builder",
     "Match",

@@ -164,5 +164,10 @@ def _is_per_channel(operand: Node | None, y: Tensor, channel_axis: int | None) -
         return False
     if channel_axis is None or not isinstance(y.shape[channel_axis], int):
         return False
+    return broadcasts_along(x, y, channel_axis)
+
+
+def broadcasts_along(x: Tensor, y: Tensor, channel_axis: int) -> bool:
+    """Whether `x` has one value for each of the channels of `y`."""
     wanted = [size if axis == channel_axis else 1 for axis, size in enumerate(y.shape)]
     return are_equal([1] * (y.dim() - x.dim()) + list(x.shape), wanted)

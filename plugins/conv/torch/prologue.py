@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
+from autotune.plugins.common.torch.epilogue import broadcasts_along
 from autotune.torch.patterns import (
+    CAST,
     Builder,
     activation_of,
     are_alike,
-    are_equal,
+    arguments,
     is_kernel_result,
     only_user,
     original,
@@ -19,8 +21,6 @@ from autotune.torch.patterns import (
 )
 
 aten = torch.ops.aten
-
-_CAST = torch.ops.prims.convert_element_type.default
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Prologue:
 
         def vector(x: Node) -> Node:
             flat = build(aten.reshape.default, x, [-1])
-            return flat if value(x).dtype == real else build(_CAST, flat, real)
+            return flat if value(x).dtype == real else build(CAST, flat, real)
 
         return [self.gate, *(x and vector(x) for x in (self.scale, self.shift))]
 
@@ -68,7 +68,7 @@ def _scaled(last: Node) -> Prologue | None:
     inner = _inner(last.all_input_nodes[0]) if activation else last
     for product, shift in _operands(_uncast(inner), aten.add.Tensor):
         for widened, scale in _operands(_inner(product), aten.mul.Tensor):
-            is_widened = widened.target is _CAST and value(widened).dtype == _real(y)
+            is_widened = widened.target is CAST and value(widened).dtype == _real(y)
             x = original(widened.args[0] if is_widened else widened)
             if _is_stored(x, y) and _are_per_channel(y, scale, shift):
                 return Prologue(x, None, scale, shift, activation)
@@ -84,7 +84,7 @@ def _inner(node: Node) -> Node | None:
 
 
 def _uncast(node: Node | None) -> Node | None:
-    return _inner(node.all_input_nodes[0]) if node and node.target is _CAST else node
+    return _inner(node.all_input_nodes[0]) if node and node.target is CAST else node
 
 
 def _operands(node: Node | None, target: Any) -> list[tuple[Node, Node]]:
@@ -97,19 +97,14 @@ def _operands(node: Node | None, target: Any) -> list[tuple[Node, Node]]:
 
 def _is_stored(x: Node, like: Tensor) -> bool:
     """Inductor would apply the steps for nothing to a value that it computes or transposes."""
-    if x.target is aten.cat.default:
-        parts: Any = x.args[0]
-        return are_alike(value(x), like) and is_kernel_result(original(parts[-1]))
-    return are_alike(value(x), like) and is_kernel_result(original(x))
+    last: Any = arguments(x)["tensors"][-1] if x.target is aten.cat.default else x
+    return are_alike(value(x), like) and is_kernel_result(original(last))
 
 
 def _are_per_channel(y: Tensor, *vectors: Node) -> bool:
     """They must be no wider than the kernels' arithmetic."""
     dtypes = y.dtype, _real(y)
-    wanted = [1, y.shape[1], *[1] * (y.dim() - 2)]
     return all(
-        x.dtype in dtypes
-        and x.device == y.device
-        and are_equal([1] * (y.dim() - x.dim()) + list(x.shape), wanted)
+        x.dtype in dtypes and x.device == y.device and broadcasts_along(x, y, 1)
         for x in map(value, vectors)
     )

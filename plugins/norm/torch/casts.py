@@ -10,8 +10,8 @@ import torch
 from torch.fx import Node
 
 from autotune.plugins.norm.torch.chain import Chain, match_chain
-from autotune.plugins.norm.torch.layers import CAST, Layer
-from autotune.torch.patterns import original, readers, share_a_checkpoint, value
+from autotune.plugins.norm.torch.layers import Layer
+from autotune.torch.patterns import CAST, original, readers, share_a_checkpoint, value
 
 
 def widened(node: Node) -> Any:

@@ -7,11 +7,19 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from autotune.torch.patterns import are_alike, are_equal, arguments, items, original, readers, value
+from autotune.torch.patterns import (
+    CAST,
+    are_alike,
+    are_equal,
+    arguments,
+    items,
+    original,
+    readers,
+    value,
+)
 
 aten = torch.ops.aten
 
-CAST = torch.ops.prims.convert_element_type.default
 BATCH_GRADIENT = aten.native_batch_norm_backward.default
 GROUP_GRADIENT = aten.native_group_norm_backward.default
 FIRST_RUNNING = 3

@@ -16,9 +16,10 @@ from autotune.plugins.norm import calls
 from autotune.plugins.norm.problems import MASKABLE, Norm
 from autotune.plugins.norm.torch import casts, layers
 from autotune.plugins.norm.torch.chain import ACTIVATION_GRADIENTS, Chain, addends, match_chain
-from autotune.plugins.norm.torch.layers import CAST, FIRST_RUNNING, Gradient, Layer
+from autotune.plugins.norm.torch.layers import FIRST_RUNNING, Gradient, Layer
 from autotune.torch.patterns import (
     ACTIVATIONS,
+    CAST,
     Builder,
     Match,
     Patterns,

@@ -6,7 +6,7 @@ import torch
 from torch.fx import Node
 
 from autotune.plugins.reduce import calls
-from autotune.torch.patterns import Builder, Match, Patterns, arguments, items, value
+from autotune.torch.patterns import CAST, Builder, Match, Patterns, arguments, items, value
 
 
 def topk(node: Node) -> Iterator[Match]:
@@ -18,7 +18,7 @@ def topk(node: Node) -> Iterator[Match]:
     build, (like, wide) = Builder(node), value(node)
     results = [like, torch.empty_like(wide, dtype=torch.int32)]
     values, indices = build.launch(calls.topk, x, k, axis, largest, results=results)
-    made = values, build(torch.ops.prims.convert_element_type.default, indices, torch.int64)
+    made = values, build(CAST, indices, torch.int64)
     yield {item: made[position] for position, item in items(node).items()}
 
 

@@ -131,8 +131,7 @@ def plan(
         PUSHES_SUMS=ring.pushed_bytes > 0,
         CLUSTER_M=cluster_m,
         TMA_STORE=tma_store,
-        PROLOGUE=bool(table.maps),
-        **dict(table.macros),
+        **table.macros,
         **registers,
     )
     tiling = (  # This is the struct `Tiling` of forward_scheduler.cuh, a line for each of its own.

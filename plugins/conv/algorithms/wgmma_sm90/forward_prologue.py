@@ -21,18 +21,18 @@ def can_fuse(conv: WithPrologue, device: Device) -> bool:
 
 
 class Table(NamedTuple):
-    """By default, that of a layer with no prologue."""
+    """A layer with no prologue has an empty one."""
 
-    stage_bytes: int = 0
-    maps: tuple[TensorMap, ...] = ()
-    tiling: tuple[Any, ...] = ()
+    stage_bytes: int
+    maps: tuple[TensorMap, ...]
+    tiling: tuple[Any, ...]
     """The last members of the kernel's `Tiling`."""
-    macros: tuple[tuple[str, Any], ...] = ()
+    macros: dict[str, Any]
 
     @classmethod
     def of(cls, conv: Conv, device: Device, tile_m: int, row_bytes: int) -> "Table":
         if not isinstance(conv, WithPrologue):
-            return cls()
+            return cls(0, (), (), {"PROLOGUE": False})
         require(can_fuse(conv, device), "it is for pointwise layers of aligned 16-bit floats")
         pixels = math.prod(conv.size)
         rows = 1 + ceil_div(tile_m - 1, pixels) if conv.gated else 1
@@ -44,4 +44,5 @@ class Table(NamedTuple):
         )
         nbytes = sum(math.prod(box) * x.itemsize for x in conv.factors.values())
         stage_bytes = nbytes if conv.gated else 2 * _SHIFTS_OFFSET
-        return cls(stage_bytes, maps, (Divisor(pixels), nbytes), (*prologue.macros(conv).items(),))
+        macros = {"PROLOGUE": True, **prologue.macros(conv)}
+        return cls(stage_bytes, maps, (Divisor(pixels), nbytes), macros)

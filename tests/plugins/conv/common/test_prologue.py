@@ -38,7 +38,6 @@ def test_a_pass_of_its_own_comes_before_any_algorithm(backend, problem, config):
     assert check(backend, problem, config).error < 1e-2
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("problem", [SCALED, GATED], ids=["scaled", "gated"])
 @pytest.mark.parametrize(
     ("changes", "params"),
@@ -53,12 +52,10 @@ def test_a_pass_of_its_own_comes_before_any_algorithm(backend, problem, config):
         ({"in_channels": 2000, "size": (40, 55)}, {"cluster_m": 2, "tile_n": 128}),
     ],
 )
-def test_the_hopper_kernel_fuses_it(backend, problem, changes, params):
-    if backend.device.capability != 90:
-        pytest.skip("it needs sm_90")
+def test_the_hopper_kernel_fuses_it(sm_90, problem, changes, params):
     window = {"stride": 1, "padding": 0, "end_padding": 0, "dilation": 1}
     layer = replace(problem, **window, **changes)
-    assert check(backend, layer, Config("hopper_fused", **params)).error < 1e-2
+    assert check(sm_90, layer, Config("hopper_fused", **params)).error < 1e-2
 
 
 @pytest.mark.parametrize("problem", [SCALED, GATED])
